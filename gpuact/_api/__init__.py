@@ -1,0 +1,1 @@
+"""Tensors, functions and transforms, as users call them."""

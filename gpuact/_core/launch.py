@@ -1,0 +1,50 @@
+"""What the planner hands to the runtime, and what it must know of the device."""
+
+from typing import NamedTuple
+
+# WebGPU's default alignment of buffer offsets; no adapter may ask for more.
+OFFSET_ALIGNMENT = 256
+# Every kernel sees a window of this size onto the submit's one uniform buffer.
+PARAMS_BYTES = 16384
+# Kernels divide indices by multiplying, which is exact below 2³¹.
+MAX_ELEMENTS = 2**31 - 1
+MAX_WORKGROUPS = 65535
+# Arithmetic in one submit: under a second on a weak GPU, whose watchdog allows about two.
+MAX_SUBMIT_COST = 2**35
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+class Capabilities(NamedTuple):
+    """The defaults are WebGPU's default limits, on a GPU."""
+
+    bindings: int = 8
+    binding_bytes: int = 2**27
+    buffer_bytes: int = 2**28
+    # A GPU wants workgroup tiles; a software adapter wants no barriers and long invocations.
+    cooperative: bool = True
+
+
+class Binding(NamedTuple):
+    """One of a plan's buffers, from `offset` for as many bytes as a binding can hold."""
+
+    slot: int
+    offset: int
+
+
+class Launch(NamedTuple):
+    """One dispatch. Scalars, shapes and strides are in `params`, so `source` is only structure."""
+
+    label: str
+    source: str
+    bindings: tuple[Binding, ...]
+    writable: tuple[bool, ...]
+    params: bytes
+    workgroups: int
+    cost: int

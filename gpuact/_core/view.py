@@ -1,0 +1,147 @@
+"""A view maps the indices of a tensor to the places of its elements in a flat run of storage."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+def row_major_strides(shape: Sequence[int]) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def inverse_order(order: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+class View(NamedTuple):
+    """Strides and the offset count elements. Arguments are trusted: `_ops` checks them."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def row_major(shape: Sequence[int], offset: int = 0) -> View:
+        return View(tuple(shape), row_major_strides(shape), offset)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.coalesced().strides in ((), (1,)) or self.size == 0
+
+    @property
+    def is_broadcast(self) -> bool:
+        """Whether two indices share one element."""
+        return self.size > 0 and 0 in self.coalesced().strides
+
+    def covers(self, size: int) -> bool:
+        """Whether the view visits each of `size` stored elements exactly once."""
+        in_order = self.permute(self.memory_order())
+        return self.size == size and self.offset == 0 and in_order.is_contiguous
+
+    def memory_order(self) -> Shape:
+        """The axes from outermost to innermost. Unit and broadcast axes keep their places."""
+        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
+        order = list(range(len(self.shape)))
+        for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(self.strides[a]))):
+            order[place] = axis
+        return tuple(order)
+
+    def coalesced(self) -> View:
+        """The same elements in the same order, on the fewest axes."""
+        shape: list[int] = []
+        strides: list[int] = []
+        for size, stride in zip(self.shape, self.strides):
+            if size == 1:
+                continue
+            if shape and strides[-1] == size * stride:
+                shape[-1] *= size
+                strides[-1] = stride
+            else:
+                shape.append(size)
+                strides.append(stride)
+        return View(tuple(shape), tuple(strides), self.offset)
+
+    def permute(self, order: Sequence[int]) -> View:
+        shape = tuple(self.shape[axis] for axis in order)
+        return View(shape, tuple(self.strides[axis] for axis in order), self.offset)
+
+    def expand(self, shape: Shape) -> View:
+        new = len(shape) - len(self.shape)
+        kept = zip(self.shape, self.strides, shape[new:])
+        strides = tuple(stride if size == wanted else 0 for size, stride, wanted in kept)
+        return View(shape, (0,) * new + strides, self.offset)
+
+    def narrow(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        skipped = start * self.strides[axis] if count else 0
+        return View(tuple(shape), tuple(strides), self.offset + skipped)
+
+    def select(self, axis: int, index: int) -> View:
+        others = self.permute([other for other in range(len(self.shape)) if other != axis])
+        return others._replace(offset=self.offset + index * self.strides[axis])
+
+    def reshape(self, shape: Shape) -> View | None:
+        """The same elements under a new shape, or None where that takes a copy."""
+        if self.is_contiguous:
+            return View.row_major(shape, self.offset)
+        composed = View.row_major(shape).through(self)
+        return composed if composed and composed.shape == shape else None
+
+    def inverse(self) -> View:
+        """For a view that covers its storage: the map from a place back to its flat index."""
+        return View.row_major(self.shape).permute(self.memory_order())
+
+    def through(self, inner: View) -> View | None:
+        """One view that does the work of two: `self` picks flat indices of `inner`.
+
+        Axes are split where they cross axes of `inner`. None if no strides can say it.
+        """
+        sizes, inner_strides, offset = inner.coalesced()
+        steps = row_major_strides(sizes)
+        low = [self.offset // step % size for size, step in zip(sizes, steps)]
+        high = low.copy()
+        offset += sum(index * stride for index, stride in zip(low, inner_strides))
+        axes: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides):
+            pieces = []
+            while size > 1 and stride:
+                axis = next(axis for axis, step in enumerate(steps) if step <= abs(stride))
+                jump, uneven = divmod(stride, steps[axis])
+                fits = (size - 1) * abs(jump) < sizes[axis]
+                count = size if fits else sizes[axis] // abs(jump)
+                if uneven or size % count or not (fits or sizes[axis] % jump == 0):
+                    return None
+                (high if jump > 0 else low)[axis] += (count - 1) * jump
+                pieces.append((count, jump * inner_strides[axis]))
+                size, stride = size // count, stride * count
+            if size > 1 or not pieces:
+                pieces.append((size, 0))
+            axes.extend(reversed(pieces))
+        if any(first < 0 or last >= size for first, last, size in zip(low, high, sizes)):
+            return None
+        return View(tuple(size for size, _ in axes), tuple(step for _, step in axes), offset)
+
+    def reach(self, first: int = 0, last: int | None = None) -> tuple[int, int]:
+        """Bounds, both inclusive, on the places of the flat indices from `first` to `last`."""
+        view = self.coalesced()
+        if last is not None and view.shape:
+            inner = view.size // view.shape[0]
+            rows = min(last // inner + 1, view.shape[0]) - first // inner
+            view = view.narrow(0, first // inner, max(rows, 1))
+        spans = [(size - 1) * stride for size, stride in zip(view.shape, view.strides)]
+        return (
+            view.offset + sum(span for span in spans if span < 0),
+            view.offset + sum(span for span in spans if span > 0),
+        )

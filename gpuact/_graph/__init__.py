@@ -1,0 +1,1 @@
+"""Compiler passes: pure functions from a graph of ops to a plan of launches."""

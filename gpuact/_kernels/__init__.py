@@ -1,0 +1,1 @@
+"""From a group of ops to WGSL and launches."""

@@ -1,0 +1,1 @@
+"""Devices, pipelines, buffers and the stream of work: the only code that touches wgpu."""

@@ -1,0 +1,1 @@
+"""The shaders, shipped as the package `gpuact._wgsl`."""
