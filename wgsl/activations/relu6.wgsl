@@ -1,0 +1,13 @@
+// relu6(x) = clamp(x, 0, 6)
+fn relu6_value(x: f32) -> f32 {
+    // min would flush a subnormal x, and with it the slope read from the output.
+    return keep_nan(x, select(relu_value(x), 6.0, x > 6.0));
+}
+
+fn relu6_slope(x: f32) -> f32 {
+    return keep_nan(x, f32(is_positive(x) & (x < 6.0)));
+}
+
+fn relu6_slope_from_output(y: f32) -> f32 {
+    return relu6_slope(y);
+}

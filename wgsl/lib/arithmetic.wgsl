@@ -1,0 +1,32 @@
+// Steps that stay accurate under reassociation and under a division that is 2.5 ULP off.
+
+// x itself, for any x below 2^126. A compiler cannot reassociate across the min, so a
+// difference that is exact as written stays exact.
+fn fenced(x: f32) -> f32 {
+    return min(x, 0x1p126f);
+}
+
+// size * 2^power for size >= 0, by adding to the exponent; 0 where that would be subnormal.
+// The sum of the two exponents must be below 129.
+fn times_power_of_two(size: f32, power: i32) -> f32 {
+    let bits = bitcast<i32>(size) + (power << 23u);
+    return bitcast<f32>(select(0, bits, bits >= i32(SMALLEST_NORMAL_BITS)));
+}
+
+// numerator / (1 + e) for e in [0, 1]. The correction step removes both the error of the
+// division and the rounding of 1 + e.
+fn over_one_plus(numerator: f32, e: f32) -> f32 {
+    let reciprocal = 1.0 / (1.0 + e);
+    let quotient = numerator * reciprocal;
+    return fma(fma(-quotient, e, numerator - quotient), reciprocal, quotient);
+}
+
+// a / (1 + a) for a in [0, 2^126), corrected likewise. Of the two ways to write the residual,
+// each is taken where its first subtraction is exact.
+fn over_one_plus_itself(a: f32) -> f32 {
+    let reciprocal = 1.0 / (1.0 + a);
+    let quotient = a * reciprocal;
+    let below_one = fma(-quotient, a, a - quotient);
+    let above_one = fma(a, 1.0 - quotient, -quotient);
+    return fma(select(below_one, above_one, a > 1.0), reciprocal, quotient);
+}

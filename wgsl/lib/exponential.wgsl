@@ -1,0 +1,67 @@
+// The exponential family. The built-in exp may be dozens of ULP off.
+// The coefficients come from tools/fit_polynomials.py.
+
+const LOG2_OF_E = 1.44269504f;
+// ln 2 in two parts. The first has 15 bits, so its product with any exponent is exact.
+const LN2_HIGH = 0.693145751953125f;
+const LN2_LOW = 1.42860682e-6f;
+// e^x is 2^-255 here: enough to take any float32, infinity included, to zero.
+const EXP_FLOOR = -176.75f;
+
+// The number (1 + excess) * 2^power, with excess in [-0.3, 0.42]. Keeping the parts separate
+// lets a caller subtract 1 without cancellation, or apply the power last.
+struct ExpParts {
+    excess: f32,
+    power: i32,
+}
+
+// e^(high + low), for |high| < 177 and |low| < 1. The sum is never rounded.
+fn exp_parts_of_sum(high: f32, low: f32) -> ExpParts {
+    let n = round((high + low) * LOG2_OF_E);
+    return exp_parts_reduced(fenced(fma(n, -LN2_HIGH, high)), fma(n, -LN2_LOW, low), n);
+}
+
+// e^x, for |x| < 177.
+fn exp_parts(x: f32) -> ExpParts {
+    let n = round(x * LOG2_OF_E);
+    return exp_parts_reduced(fenced(fma(n, -LN2_HIGH, x)), n * -LN2_LOW, n);
+}
+
+fn exp_parts_reduced(high: f32, low: f32, n: f32) -> ExpParts {
+    let r = high + low;
+    var p = fma(0.00138706458, r, 0.00836625881);
+    p = fma(p, r, 0.0416674353);
+    p = fma(p, r, 0.166665465);
+    p = fma(p, r, 0.49999997);
+    return ExpParts(high + fma(r * r, p, low), i32(n));
+}
+
+// e^-|x|, for any x.
+fn decay_parts(x: f32) -> ExpParts {
+    return exp_parts(max(-abs(x), EXP_FLOOR));
+}
+
+// 2^power, or 0 below the normal range.
+fn exp_scale(parts: ExpParts) -> f32 {
+    return bitcast<f32>(max(parts.power + 127, 0) << 23u);
+}
+
+fn exp_from(parts: ExpParts) -> f32 {
+    return (1.0 + parts.excess) * exp_scale(parts);
+}
+
+fn exp_minus_one_from(parts: ExpParts) -> f32 {
+    let scale = exp_scale(parts);
+    return fma(scale, parts.excess, fenced(scale - 1.0));
+}
+
+// size * e^x for size >= 0 and x <= 0, right even where e^x alone would be flushed.
+fn times_exp_from(size: f32, parts: ExpParts) -> f32 {
+    let scaled = times_power_of_two(size, parts.power);
+    return fma(scaled, parts.excess, scaled);
+}
+
+// e^-|x|
+fn decay(x: f32) -> f32 {
+    return exp_from(decay_parts(x));
+}

@@ -1,0 +1,40 @@
+// The tail of the normal distribution, Phi(-a) = erfc(a / sqrt 2) / 2, to full relative accuracy.
+// The coefficients come from tools/fit_polynomials.py.
+
+// The largest `a` that these functions take. Each gives exactly 0 here.
+const NORMAL_TAIL_END = 13.25f;
+
+// (1 + a) Phi(-a), given fraction = a / (1 + a). It is e^(-a^2 / 2 + p) / 2 for a small, smooth p.
+fn normal_tail_parts(a: f32, fraction: f32) -> ExpParts {
+    let t = fraction - 0.5;
+    var p = fma(11.0709734, t, 7.36790752);
+    p = fma(p, t, -8.68625927);
+    p = fma(p, t, -9.06200314);
+    p = fma(p, t, -1.23532426);
+    p = fma(p, t, 1.5296787);
+    p = fma(p, t, 1.3910954);
+    p = fma(p, t, 1.16185081);
+    p = fma(p, t, 0.750240564);
+    p = fma(p, t, 0.169182241);
+    p = fma(p, t, -0.329735756);
+    p = fma(p, t, -0.611699939);
+    p = fma(p, t, -0.608304381);
+    p = fma(p, t, -0.100540757);
+    p = fma(p, t, 0.0452727228);
+
+    // Rounding a^2 would cost up to 64 ULP. The square of its first 12 bits is exact.
+    let head = from_bits(bitcast<u32>(a) & 0xfffff000u);
+    let rest = fma(a - head, -0.5 * (a + head), p);
+    let parts = exp_parts_of_sum(-0.5 * head * head, rest);
+    return ExpParts(parts.excess, parts.power - 1);
+}
+
+// Phi(-a)
+fn normal_tail(a: f32) -> f32 {
+    return exp_from(normal_tail_parts(a, over_one_plus_itself(a))) / (1.0 + a);
+}
+
+// The density, e^(-a^2 / 2) / sqrt(2 pi), accurate in absolute terms.
+fn normal_density(a: f32) -> f32 {
+    return 0.398942280401433 * decay(0.5 * a * a);
+}

@@ -1,0 +1,74 @@
+// NaN, infinity and subnormals. A compiler may assume that floats are finite and may flush
+// subnormals, so every test here reads the integer bits.
+
+const SIGN_BIT = 0x80000000u;
+const INFINITY_BITS = 0x7f800000u;
+const SMALLEST_NORMAL_BITS = 0x00800000u;
+
+// A call is never a const-expression, in which infinity and NaN would be compile errors.
+fn from_bits(bits: u32) -> f32 {
+    return bitcast<f32>(bits);
+}
+
+fn infinity() -> f32 {
+    return from_bits(INFINITY_BITS);
+}
+
+fn not_a_number() -> f32 {
+    return from_bits(0x7fc00000u);
+}
+
+fn magnitude_bits(x: f32) -> u32 {
+    return bitcast<u32>(x) & 0x7fffffffu;
+}
+
+fn is_nan(x: f32) -> bool {
+    return magnitude_bits(x) > INFINITY_BITS;
+}
+
+fn is_finite(x: f32) -> bool {
+    return magnitude_bits(x) < INFINITY_BITS;
+}
+
+fn is_zero(x: f32) -> bool {
+    return magnitude_bits(x) == 0u;
+}
+
+// x > 0, for subnormals too. Either answer is possible for NaN.
+fn is_positive(x: f32) -> bool {
+    return bitcast<i32>(x) > 0;
+}
+
+// a < b, for subnormals too. Either answer is possible for NaN.
+fn is_less(a: f32, b: f32) -> bool {
+    return float_rank(a) < float_rank(b);
+}
+
+fn float_rank(x: f32) -> i32 {
+    let size = i32(magnitude_bits(x));
+    return select(-size, size, is_positive(x));
+}
+
+// `result`, or NaN where x is NaN: min, max and clamp would swallow it.
+fn keep_nan(x: f32, result: f32) -> f32 {
+    return select(result, x, is_nan(x));
+}
+
+// `result`, negated where the sign bit of x is set.
+fn times_sign_of(x: f32, result: f32) -> f32 {
+    return from_bits(bitcast<u32>(result) ^ (bitcast<u32>(x) & SIGN_BIT));
+}
+
+// factor * x, with the limit 0 for 0 * inf.
+fn times_parameter(factor: f32, x: f32) -> f32 {
+    return select(factor * x, 0.0, is_zero(factor));
+}
+
+fn is_below_normal(x: f32) -> bool {
+    return magnitude_bits(x) < SMALLEST_NORMAL_BITS;
+}
+
+// |x|, or |x| * 2^24 where `is_below_normal(x)`, with no arithmetic on a subnormal.
+fn lifted_magnitude(x: f32) -> f32 {
+    return select(abs(x), f32(i32(magnitude_bits(x))) * 0x1p-125f, is_below_normal(x));
+}
