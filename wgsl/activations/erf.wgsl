@@ -2,7 +2,7 @@
 const ROOT_OF_TWO = 1.41421356237310f;
 
 fn erf_value(x: f32) -> f32 {
-    let a = min(abs(x), 9.0);
+    let a = magnitude_up_to(x, 9.0);
     let square = a * a;
     var p = fma(7.80690316e-05, square, -0.00079978531);
     p = fma(p, square, 0.0051871622);

@@ -1,12 +1,15 @@
 // gelu(x) = x Phi(x) = max(x, 0) - |x| Phi(-|x|)
 fn gelu_value(x: f32) -> f32 {
-    let a = min(abs(x), NORMAL_TAIL_END);
+    if is_nan(x) {
+        return x;
+    }
+    let a = magnitude_up_to(x, NORMAL_TAIL_END);
     let fraction = over_one_plus_itself(a);
-    return keep_nan(x, max(x, 0.0) - times_exp_from(fraction, normal_tail_parts(a, fraction)));
+    return relu_value(x) - times_exp_from(fraction, normal_tail_parts(a, fraction));
 }
 
 fn gelu_slope(x: f32) -> f32 {
-    let a = min(abs(x), NORMAL_TAIL_END);
+    let a = magnitude_up_to(x, NORMAL_TAIL_END);
     let lower = normal_tail(a) - a * normal_density(a);
     return keep_nan(x, select(1.0 - lower, lower, x < 0.0));
 }

@@ -1,7 +1,7 @@
 // hardswish(x) = x clamp((x + 3) / 6, 0, 1)
 fn hardswish_value(x: f32) -> f32 {
     // x + 3 is exact near -3, where x / 6 + 0.5 would cancel.
-    let bounded = max(x, -3.0);
+    let bounded = select(x, -3.0, x < -3.0);
     let curve = bounded * fenced(bounded + 3.0) * (1.0 / 6.0);
     return select(curve, x, (x >= 3.0) | is_nan(x));
 }

@@ -1,10 +1,10 @@
 // softsign(x) = x / (1 + |x|)
 fn softsign_value(x: f32) -> f32 {
     // Past 2^25 the quotient rounds to 1; the bound also keeps inf / inf away.
-    return keep_nan(x, times_sign_of(x, over_one_plus_itself(min(abs(x), 0x1p30f))));
+    return keep_nan(x, times_sign_of(x, over_one_plus_itself(magnitude_up_to(x, 0x1p30f))));
 }
 
 fn softsign_slope(x: f32) -> f32 {
-    let reciprocal = 1.0 / (1.0 + min(abs(x), 0x1p100f));
+    let reciprocal = 1.0 / (1.0 + magnitude_up_to(x, 0x1p100f));
     return keep_nan(x, reciprocal * reciprocal);
 }

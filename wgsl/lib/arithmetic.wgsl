@@ -1,9 +1,19 @@
 // Steps that stay accurate under reassociation and under a division that is 2.5 ULP off.
 
-// x itself, for any x below 2^126. A compiler cannot reassociate across the min, so a
-// difference that is exact as written stays exact.
+// x itself, for any x but NaN. A compiler cannot reassociate across the integer operation, so the
+// steps on either side of it round as they are written.
 fn fenced(x: f32) -> f32 {
-    return min(x, 0x1p126f);
+    return bitcast<f32>(min(bitcast<i32>(x), i32(INFINITY_BITS)));
+}
+
+// min(|x|, limit), and `limit` for NaN. A float min costs some drivers three instructions.
+fn magnitude_up_to(x: f32, limit: f32) -> f32 {
+    return from_bits(min(magnitude_bits(x), bitcast<u32>(limit)));
+}
+
+// i32(n) for a whole n below 2^22 in size, without the clamps of the built-in conversion.
+fn whole_to_integer(n: f32) -> i32 {
+    return bitcast<i32>(n + 0x1.8p23f) - 0x4b400000;
 }
 
 // size * 2^power for size >= 0, by adding to the exponent; 0 where that would be subnormal.
@@ -17,7 +27,7 @@ fn times_power_of_two(size: f32, power: i32) -> f32 {
 // division and the rounding of 1 + e.
 fn over_one_plus(numerator: f32, e: f32) -> f32 {
     let reciprocal = 1.0 / (1.0 + e);
-    let quotient = numerator * reciprocal;
+    let quotient = fenced(numerator * reciprocal);
     return fma(fma(-quotient, e, numerator - quotient), reciprocal, quotient);
 }
 
@@ -25,8 +35,8 @@ fn over_one_plus(numerator: f32, e: f32) -> f32 {
 // each is taken where its first subtraction is exact.
 fn over_one_plus_itself(a: f32) -> f32 {
     let reciprocal = 1.0 / (1.0 + a);
-    let quotient = a * reciprocal;
+    let quotient = fenced(a * reciprocal);
     let below_one = fma(-quotient, a, a - quotient);
-    let above_one = fma(a, 1.0 - quotient, -quotient);
+    let above_one = fma(a, fenced(1.0 - quotient), -quotient);
     return fma(select(below_one, above_one, a > 1.0), reciprocal, quotient);
 }

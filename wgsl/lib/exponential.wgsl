@@ -5,8 +5,8 @@ const LOG2_OF_E = 1.44269504f;
 // ln 2 in two parts. The first has 15 bits, so its product with any exponent is exact.
 const LN2_HIGH = 0.693145751953125f;
 const LN2_LOW = 1.42860682e-6f;
-// e^x is 2^-255 here: enough to take any float32, infinity included, to zero.
-const EXP_FLOOR = -176.75f;
+// e^-x is 2^-255 here: enough to take any float32 to zero.
+const DECAY_END = 176.75f;
 
 // The number (1 + excess) * 2^power, with excess in [-0.3, 0.42]. Keeping the parts separate
 // lets a caller subtract 1 without cancellation, or apply the power last.
@@ -29,16 +29,15 @@ fn exp_parts(x: f32) -> ExpParts {
 
 fn exp_parts_reduced(high: f32, low: f32, n: f32) -> ExpParts {
     let r = high + low;
-    var p = fma(0.00138706458, r, 0.00836625881);
-    p = fma(p, r, 0.0416674353);
-    p = fma(p, r, 0.166665465);
-    p = fma(p, r, 0.49999997);
-    return ExpParts(high + fma(r * r, p, low), i32(n));
+    let square = r * r;
+    let upper = fma(0.00138706458, square, fma(0.00836625881, r, 0.0416674353));
+    let p = fma(upper, square, fma(0.166665465, r, 0.49999997));
+    return ExpParts(high + fma(square, p, low), whole_to_integer(n));
 }
 
 // e^-|x|, for any x.
 fn decay_parts(x: f32) -> ExpParts {
-    return exp_parts(max(-abs(x), EXP_FLOOR));
+    return exp_parts(-magnitude_up_to(x, DECAY_END));
 }
 
 // 2^power, or 0 below the normal range.
@@ -55,10 +54,9 @@ fn exp_minus_one_from(parts: ExpParts) -> f32 {
     return fma(scale, parts.excess, fenced(scale - 1.0));
 }
 
-// size * e^x for size >= 0 and x <= 0, right even where e^x alone would be flushed.
+// size * e^x for size in [0, 2^127] and x <= 0, right even where e^x alone would be flushed.
 fn times_exp_from(size: f32, parts: ExpParts) -> f32 {
-    let scaled = times_power_of_two(size, parts.power);
-    return fma(scaled, parts.excess, scaled);
+    return times_power_of_two(fma(size, parts.excess, size), parts.power);
 }
 
 // e^-|x|

@@ -3,7 +3,8 @@
 fn times_sigmoid(x: f32, z: f32) -> f32 {
     // Either side needs only x sigmoid(-|z|), whose tail outlives that of the sigmoid itself.
     let parts = decay_parts(z);
-    let lower = times_sign_of(x, over_one_plus(times_exp_from(abs(x), parts), exp_from(parts)));
+    let half_tail = times_exp_from(magnitude_up_to(0.5 * x, 0x1p127f), parts);
+    let lower = times_sign_of(x, 2.0 * over_one_plus(half_tail, exp_from(parts)));
     return select(lower, x - lower, z > 0.0);
 }
 

@@ -17,6 +17,6 @@ fn float_to_half(x: f32) -> u32 {
     let size = magnitude_bits(x);
     let rounded = (size - HALF_REBIAS + 0x0fffu + ((size >> 13u) & 1u)) >> 13u;
     let normal = select(min(rounded, 0x7c00u), 0x7e00u, is_nan(x));
-    let subnormal = u32(i32(round(from_bits(min(size, 0x38800000u)) * 0x1p24f)));
+    let subnormal = u32(whole_to_integer(round(from_bits(size) * 0x1p24f)));
     return select(normal, subnormal, size < 0x38800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }

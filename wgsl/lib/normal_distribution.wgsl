@@ -7,20 +7,15 @@ const NORMAL_TAIL_END = 13.25f;
 // (1 + a) Phi(-a), given fraction = a / (1 + a). It is e^(-a^2 / 2 + p) / 2 for a small, smooth p.
 fn normal_tail_parts(a: f32, fraction: f32) -> ExpParts {
     let t = fraction - 0.5;
-    var p = fma(11.0709734, t, 7.36790752);
-    p = fma(p, t, -8.68625927);
-    p = fma(p, t, -9.06200314);
-    p = fma(p, t, -1.23532426);
-    p = fma(p, t, 1.5296787);
-    p = fma(p, t, 1.3910954);
-    p = fma(p, t, 1.16185081);
-    p = fma(p, t, 0.750240564);
-    p = fma(p, t, 0.169182241);
-    p = fma(p, t, -0.329735756);
-    p = fma(p, t, -0.611699939);
-    p = fma(p, t, -0.608304381);
-    p = fma(p, t, -0.100540757);
-    p = fma(p, t, 0.0452727228);
+    // Pairs of terms, in powers of t^2, halve the chain of dependent steps.
+    let square = t * t;
+    var p = fma(11.0709734, square, fma(7.36790752, t, -8.68625927));
+    p = fma(p, square, fma(-9.06200314, t, -1.23532426));
+    p = fma(p, square, fma(1.5296787, t, 1.3910954));
+    p = fma(p, square, fma(1.16185081, t, 0.750240564));
+    p = fma(p, square, fma(0.169182241, t, -0.329735756));
+    p = fma(p, square, fma(-0.611699939, t, -0.608304381));
+    p = fma(p, square, fma(-0.100540757, t, 0.0452727228));
 
     // Rounding a^2 would cost up to 64 ULP. The square of its first 12 bits is exact.
     let head = from_bits(bitcast<u32>(a) & 0xfffff000u);
