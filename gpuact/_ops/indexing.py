@@ -1,0 +1,142 @@
+"""Users' axes, shapes and subscripts, checked and turned into plain integers and views."""
+
+import math
+import numbers
+from typing import Any
+
+from gpuact._core.errors import IndexingError, ParameterError, ShapeError
+from gpuact._core.view import Shape, View
+
+
+def as_int(label: str, name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ParameterError(f"{label}: {name} must be an integer, not {value!r}.")
+    return int(value)
+
+
+def as_ints(label: str, name: str, values: Any) -> Shape:
+    """One integer, or a sequence of them, as a tuple."""
+    many = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
+    return tuple(as_int(label, name, value) for value in (values if many else (values,)))
+
+
+def as_pair(label: str, name: str, values: Any, least: int) -> tuple[int, int]:
+    """A height and a width, which one integer may stand for."""
+    sizes = as_ints(label, name, values)
+    if len(sizes) not in (1, 2) or not least <= min(sizes) <= max(sizes) < 2**30:
+        raise ParameterError(
+            f"{label}: {name} must be one or two integers from {least} to 2**30 - 1, "
+            f"not {values!r}."
+        )
+    return sizes[0], sizes[-1]
+
+
+def resolve_axis(label: str, axis: Any, shape: Shape) -> int:
+    index, ndim = as_int(label, "axis", axis), len(shape)
+    if not -ndim <= index < ndim:
+        advice = f"Use one from {-ndim} to {ndim - 1}." if ndim else "It has no axes."
+        raise IndexingError(f"{label}: axis {axis} is out of range for shape {shape}. {advice}")
+    return index % ndim
+
+
+def resolve_axes(label: str, axes: Any, shape: Shape) -> Shape:
+    """None stands for every axis."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    resolved = tuple(resolve_axis(label, axis, shape) for axis in as_ints(label, "axis", axes))
+    if len(set(resolved)) < len(resolved):
+        raise IndexingError(f"{label}: axes {axes} name one axis twice. Name each once.")
+    return resolved
+
+
+def resolve_permutation(axes: Any, shape: Shape) -> Shape:
+    order = resolve_axes("permute", axes, shape)
+    if len(order) != len(shape):
+        raise ShapeError(f"permute: shape {shape} has {len(shape)} axes. Name each, not {axes}.")
+    return order
+
+
+def resolve_new_shape(wanted: Any, shape: Shape) -> Shape:
+    """The shape that `reshape` was asked for, with its −1 filled in."""
+    sizes, size = as_ints("reshape", "shape", wanted), math.prod(shape)
+    known = math.prod(length for length in sizes if length != -1)
+    if sizes.count(-1) == 1 and known > 0 and size % known == 0:
+        sizes = tuple(size // known if length == -1 else length for length in sizes)
+    if math.prod(sizes) != size or any(length < 0 for length in sizes):
+        raise ShapeError(
+            f"reshape: the {size} elements of shape {shape} do not fill shape {sizes}. "
+            "Keep the product of the sizes; one of them may be -1."
+        )
+    return sizes
+
+
+def resolve_expansion(wanted: Any, shape: Shape) -> Shape:
+    """The shape that `expand` was asked for, in which −1 keeps a size."""
+    sizes = as_ints("expand", "shape", wanted)
+    new = len(sizes) - len(shape)
+    kept = tuple(old if size == -1 else size for old, size in zip(shape, sizes[new:]))
+    fits = new >= 0 and all(old in (1, size) for old, size in zip(shape, kept))
+    if not fits or any(size < 0 for size in sizes[:new] + kept):
+        raise ShapeError(
+            f"expand: shape {shape} cannot become {sizes}. Only axes of size 1 grow, "
+            "and new axes go in front."
+        )
+    return sizes[:new] + kept
+
+
+def broadcast_shapes(label: str, *shapes: Shape) -> Shape:
+    ndim = max(map(len, shapes))
+    columns = [set(sizes) - {1} for sizes in zip(*((1,) * (ndim - len(s)) + s for s in shapes))]
+    if any(len(sizes) > 1 for sizes in columns):
+        raise ShapeError(
+            f"{label}: shapes {' and '.join(map(str, shapes))} do not broadcast. "
+            "Counting from the right, sizes must be equal or 1."
+        )
+    return tuple(sizes.pop() if sizes else 1 for sizes in columns)
+
+
+def subscript(view: View, key: Any) -> View:
+    """NumPy's basic indexing: integers, slices, `...` and None."""
+    items, shape = list(key) if isinstance(key, tuple) else [key], view.shape
+    spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
+    if spare < 0 or sum(item is Ellipsis for item in items) > 1:
+        raise IndexingError(f"Too many indices for shape {shape}. Give at most {len(shape)}.")
+    axis = 0
+    for item in items:
+        if item is Ellipsis:
+            axis += spare
+        elif item is None:
+            view, axis = _insert_axis(view, axis), axis + 1
+        elif isinstance(item, slice):
+            picked = _slice_range(item, view.shape[axis])
+            view, axis = view.narrow(axis, picked.start, len(picked), picked.step), axis + 1
+        else:
+            view = view.select(axis, _position(item, view.shape[axis]))
+    return view
+
+
+def _insert_axis(view: View, axis: int) -> View:
+    shape, strides = list(view.shape), list(view.strides)
+    strides.insert(axis, max(shape[axis], 1) * strides[axis] if axis < len(shape) else 1)
+    shape.insert(axis, 1)
+    return View(tuple(shape), tuple(strides), view.offset)
+
+
+def _slice_range(item: slice, size: int) -> range:
+    try:
+        picked = range(size)[item]
+    except (TypeError, ValueError) as error:
+        raise IndexingError(f"Cannot slice with {item}: {error}.") from None
+    return picked if len(picked) > 1 else range(picked.start, picked.start + len(picked))
+
+
+def _position(item: Any, size: int) -> int:
+    try:
+        index = as_int("index", "index", item)
+    except ParameterError:
+        raise IndexingError(
+            f"Cannot index with a {type(item).__name__}. Use integers, slices, ... and None."
+        ) from None
+    if not -size <= index < size:
+        raise IndexingError(f"Index {index} is out of range for an axis of size {size}.")
+    return index % size

@@ -1,0 +1,111 @@
+"""Matrix products, and the bias and activation that follow a layer."""
+
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import FLOAT32, DType, promote
+from gpuact._core.errors import ShapeError
+from gpuact._ops.activation import Activate, activate
+from gpuact._ops.indexing import broadcast_shapes
+from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
+from gpuact._ops.pointwise import add, cast, require_float
+from gpuact._ops.reduce import accumulate
+
+# Terms that one invocation sums. Some drivers end an invocation's loops after 65,535 iterations.
+MAX_DEPTH = 16384
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """(…, M, K) by (…, K, N), both with the same leading axes and any strides."""
+
+    kind = Kind.CONTRACTION
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        a, b = node.inputs
+        return product(grad, transposed(b)) if position == 0 else product(transposed(a), grad)
+
+
+def transposed(x: Value) -> Value:
+    return x.permute((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def product(a: Value, b: Value) -> Value:
+    """The float32 product of two stacks of matrices whose shapes are known to fit."""
+    batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    shape = (*batch, rows, columns)
+    if depth == 0 or 0 in shape:
+        return full(shape, 0, FLOAT32)
+    if depth > MAX_DEPTH:
+        return _product_in_parts(a, b)
+    if batch and b.size == depth * columns:
+        # One matrix serves the whole batch, so the batch is just more rows.
+        tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)))
+        return reshape(tall, shape)
+    if columns == 1 < rows:
+        # Kernels spread columns over invocations, and a column lies in memory as a row does.
+        return reshape(product(transposed(b), transposed(a)), shape)
+    inputs = (a.expand((*batch, rows, depth)), b.expand((*batch, depth, columns)))
+    return make(MatMul(), inputs, shape, FLOAT32)
+
+
+def _product_in_parts(a: Value, b: Value) -> Value:
+    parts, rest = divmod(a.shape[-1], MAX_DEPTH)
+    whole = parts * MAX_DEPTH
+
+    def stacked(x: Value) -> Value:
+        """(…, K, N) as (…, parts, MAX_DEPTH, N)."""
+        head = x.narrow(x.ndim - 2, 0, whole)
+        return reshape(head, (*x.shape[:-2], parts, MAX_DEPTH, x.shape[-1]))
+
+    partial = product(transposed(stacked(transposed(a))), stacked(b))
+    total = accumulate("sum", partial, (partial.ndim - 3,))
+    if not rest:
+        return total
+    return add(total, product(a.narrow(a.ndim - 1, whole, rest), b.narrow(b.ndim - 2, whole, rest)))
+
+
+def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtype: DType) -> Value:
+    """Bias and activation see the float32 sums, so that a float16 result is rounded once."""
+    y = y if bias is None else add(y, bias)
+    return cast(y if activation is None else activate(y, activation), dtype)
+
+
+def _product_of_any_rank(label: str, a: Value, b: Value) -> Value:
+    """As in NumPy, a vector is a row on the left and a column on the right."""
+    require_float(label, a, b)
+    if a.ndim == 0 or b.ndim == 0:
+        raise ShapeError(f"{label}: a 0-d tensor is no matrix. Use * to scale.")
+    left = reshape(a, (1, a.size)) if a.ndim == 1 else a
+    right = reshape(b, (b.size, 1)) if b.ndim == 1 else b
+    if left.shape[-1] != right.shape[-2]:
+        raise ShapeError(
+            f"{label}: {a.shape} has {left.shape[-1]} columns, but {b.shape} has "
+            f"{right.shape[-2]} rows. They must be equal; transpose one if it is the other way."
+        )
+    y = product(left, right)
+    y = y.select(y.ndim - 2, 0) if a.ndim == 1 else y
+    return y.select(y.ndim - 1, 0) if b.ndim == 1 else y
+
+
+def matmul(a: Value, b: Value, activation: Activate | None = None) -> Value:
+    y = _product_of_any_rank("matmul", a, b)
+    return finish_layer(y, None, activation, promote(a.dtype, b.dtype))
+
+
+def linear(x: Value, weight: Value, bias: Value | None, activation: Activate | None) -> Value:
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+        raise ShapeError(
+            f"linear: x has shape {x.shape} and weight {weight.shape}. "
+            "The weight must be (out_features, in_features), and x must end in in_features."
+        )
+    y = _product_of_any_rank("linear", x, transposed(weight) if weight.ndim == 2 else weight)
+    if bias is not None:
+        require_float("linear", bias)
+        if bias.shape not in ((), (1,), weight.shape[:-1]):
+            raise ShapeError(
+                f"linear: bias has shape {bias.shape}. It must be {weight.shape[:-1]}, "
+                "one value for each output feature."
+            )
+        bias = bias if weight.ndim == 2 else reshape(bias, ())
+    return finish_layer(y, bias, activation, promote(x.dtype, weight.dtype))

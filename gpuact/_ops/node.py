@@ -1,0 +1,205 @@
+"""The graph: a node is a row-major array that one op computes, and a value is a view of a node.
+
+Views live on the edges, so there is no node for a permutation, and two that cancel leave no trace.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from gpuact._core.dtypes import INT64, DType, is_float
+from gpuact._core.errors import GradientError, LimitError
+from gpuact._core.launch import MAX_ELEMENTS
+from gpuact._core.view import Shape, View
+
+
+class Kind(Enum):
+    """All that fusion knows about an op."""
+
+    BUFFER = auto()  # is in memory before any kernel runs
+    GENERATED = auto()  # is computed from the index alone, wherever it is read
+    POINTWISE = auto()
+    REDUCTION = auto()  # takes pointwise work before and after it
+    CONTRACTION = auto()  # takes pointwise work after it
+
+
+class Op:
+    """Subclasses are immutable, and equal when they compute the same thing."""
+
+    kind: ClassVar[Kind]
+
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
+    def needs_buffer(self, position: int) -> bool:
+        """Whether that input must be in memory, rather than computed where it is read."""
+        return self.kind is Kind.CONTRACTION
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
+        """The gradient of one input, given that of the node. None stands for zero."""
+        raise GradientError(
+            f"{self.label} has no gradient. Keep it out of the function that is differentiated."
+        )
+
+
+class Node:
+    __slots__ = ("dtype", "inputs", "op", "shape", "size")
+
+    def __init__(self, op: Op, inputs: Sequence[Value], shape: Shape, dtype: DType) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+
+    @property
+    def value(self) -> Value:
+        return Value(self, View.row_major(self.shape))
+
+
+class Value(NamedTuple):
+    node: Node
+    view: View
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.view.shape)
+
+    @property
+    def size(self) -> int:
+        return self.view.size
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    def permute(self, order: Sequence[int]) -> Value:
+        return Value(self.node, self.view.permute(order))
+
+    def expand(self, shape: Shape) -> Value:
+        return Value(self.node, self.view.expand(shape))
+
+    def narrow(self, axis: int, start: int, count: int, step: int = 1) -> Value:
+        return Value(self.node, self.view.narrow(axis, start, count, step))
+
+    def select(self, axis: int, index: int) -> Value:
+        return Value(self.node, self.view.select(axis, index))
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """A buffer that the caller supplies. A `padded` one may be read up to a multiple of four."""
+
+    kind = Kind.BUFFER
+    padded: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Empty(Op):
+    """A buffer with nothing in it yet."""
+
+    kind = Kind.BUFFER
+
+
+@dataclass(frozen=True)
+class Scalar(Op):
+    """One number, kept as its bytes so that NaN equals itself and −0 differs from 0."""
+
+    kind = Kind.GENERATED
+    bits: bytes
+
+
+@dataclass(frozen=True)
+class Index(Op):
+    """Each element is its own flat index."""
+
+    kind = Kind.GENERATED
+
+
+def check_size(label: str, shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise LimitError(
+            f"{label}: shape {shape} has {math.prod(shape):,} elements, and 32-bit indexing "
+            f"reaches {MAX_ELEMENTS:,}. Work on it in pieces."
+        )
+
+
+def make(op: Op, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Value:
+    """A new node. One with no elements depends on nothing, and so costs nothing."""
+    if 0 in shape:
+        return Node(Empty(), (), shape, dtype).value
+    for checked in (shape, *(value.shape for value in inputs if op.kind is Kind.REDUCTION)):
+        check_size(op.label, checked)
+    operands = [
+        in_memory(value) if op.needs_buffer(position) else value
+        for position, value in enumerate(inputs)
+    ]
+    return Node(op, operands, shape, dtype).value
+
+
+def placeholder(shape: Shape, dtype: DType) -> Value:
+    """A row-major input of a graph."""
+    return Node(Input(), (), shape, dtype).value
+
+
+def float_bits(number: float) -> bytes:
+    try:
+        return struct.pack("<f", number)
+    except OverflowError:
+        return struct.pack("<f", math.inf if number > 0 else -math.inf)
+
+
+def full(shape: Shape, number: float, dtype: DType) -> Value:
+    """`number` at every index, in no memory."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(number).astype(dtype)
+    bits = float_bits(float(rounded)) if is_float(dtype) else struct.pack("<q", int(rounded))
+    return Node(Scalar(bits), (), (), dtype).value.expand(shape)
+
+
+def arange(count: int) -> Value:
+    """0, 1, … count − 1 as int64, in no memory."""
+    return make(Index(), (), (count,), INT64)
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """The input in row-major order, rounded or wrapped to the node's dtype."""
+
+    kind = Kind.POINTWISE
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        return grad
+
+
+def copy(x: Value) -> Value:
+    return make(Copy(), (x,), x.shape, x.dtype)
+
+
+def in_memory(x: Value) -> Value:
+    """`x`, as a view of something that a buffer can hold."""
+    if x.node.op.kind is not Kind.GENERATED:
+        return x
+    return Value(copy(x.node.value).node, x.view)
+
+
+def contiguous(x: Value) -> Value:
+    return x if x.view.is_contiguous else copy(x)
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    """A view where strides can say it, else a view of a copy."""
+    view = x.view.reshape(shape)
+    return Value(x.node, view) if view else Value(copy(x).node, View.row_major(shape))

@@ -1,0 +1,125 @@
+"""Softmax and the norms: ops that fold a row, then rewrite each of its elements."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import FLOAT32
+from gpuact._core.errors import ShapeError
+from gpuact._core.view import Shape, inverse_order
+from gpuact._ops.activation import activate, activation_op
+from gpuact._ops.indexing import resolve_axis
+from gpuact._ops.node import Kind, Node, Op, Value, copy, make, reshape
+from gpuact._ops.pointwise import add, cast, divide, multiply, require_float, subtract
+from gpuact._ops.reduce import MAX_ROW, accumulate, mean
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Along the last axis, of at most MAX_ROW."""
+
+    kind = Kind.REDUCTION
+    length: int
+    log: bool
+
+    @property
+    def label(self) -> str:
+        return "log_softmax" if self.log else "softmax"
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        y, last = node.value, (grad.ndim - 1,)
+        if self.log:
+            return subtract(grad, multiply(_apply("exp", y), accumulate("sum", grad, last, True)))
+        return multiply(y, subtract(grad, accumulate("sum", multiply(grad, y), last, True)))
+
+
+@dataclass(frozen=True)
+class Standardize(Op):
+    """Along the last axis, of at most MAX_ROW: over the root mean square, about the mean or 0."""
+
+    kind = Kind.REDUCTION
+    length: int
+    eps: float
+    centred: bool
+
+    @property
+    def label(self) -> str:
+        return "layer_norm" if self.centred else "rms_norm"
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        y, last = node.value, (grad.ndim - 1,)
+        _, spread = _deviation_and_spread(node.inputs[0], self.eps, self.centred)
+        free = subtract(grad, multiply(y, mean(multiply(grad, y), last, True)))
+        return divide(subtract(free, mean(grad, last, True)) if self.centred else free, spread)
+
+
+def _apply(name: str, x: Value) -> Value:
+    return activate(x, activation_op(name))
+
+
+def _by_rows(x: Value, axes: Sequence[int], rewrite: Callable[[Value], Value]) -> Value:
+    """Rewrite `x` with `axes` as one last axis. The result has the memory order of `x`."""
+    memory_order = x.view.memory_order()
+    order = sorted(memory_order, key=lambda axis: axis in axes)
+    rows = x.permute(order)
+    flat = (*rows.shape[: x.ndim - len(axes)], math.prod(x.shape[axis] for axis in axes))
+    result = reshape(rewrite(reshape(rows, flat)), rows.shape).permute(inverse_order(order))
+    if result.permute(memory_order).view.is_contiguous:
+        return result
+    return copy(result.permute(memory_order)).permute(inverse_order(memory_order))
+
+
+def softmax(x: Value, axis: int, log: bool) -> Value:
+    label = Softmax(0, log).label
+    require_float(label, x)
+    if x.ndim == 0 and axis in (0, -1):
+        return reshape(softmax(reshape(x, (1,)), 0, log), ())
+
+    def rewrite(rows: Value) -> Value:
+        if rows.shape[-1] <= MAX_ROW:
+            return make(Softmax(rows.shape[-1], log), (rows,), rows.shape, FLOAT32)
+        last = (rows.ndim - 1,)
+        shifted = subtract(rows, accumulate("max", rows, last, True))
+        powers = _apply("exp", shifted)
+        total = accumulate("sum", powers, last, True)
+        return subtract(shifted, _apply("log", total)) if log else divide(powers, total)
+
+    return cast(_by_rows(x, (resolve_axis(label, axis, x.shape),), rewrite), x.dtype)
+
+
+def _deviation_and_spread(rows: Value, eps: float, centred: bool) -> tuple[Value, Value]:
+    rows, last = cast(rows, FLOAT32), (rows.ndim - 1,)
+    if centred:
+        # The first element is near enough to the mean to keep a large one from costing digits.
+        rows = subtract(rows, rows.narrow(rows.ndim - 1, 0, 1))
+        rows = subtract(rows, mean(rows, last, True))
+    return rows, _apply("sqrt", add(mean(multiply(rows, rows), last, True), eps))
+
+
+def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True) -> Value:
+    """(x − mean) / sqrt(variance + eps) over `axes`, as float32. Not centred, it is RMS norm."""
+
+    def rewrite(rows: Value) -> Value:
+        if rows.shape[-1] <= MAX_ROW:
+            return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)
+        return divide(*_deviation_and_spread(rows, eps, centred))
+
+    return _by_rows(x, axes, rewrite)
+
+
+def layer_norm(
+    x: Value, weight: Value | None, bias: Value | None, shape: Shape, eps: float
+) -> Value:
+    given = {"weight": weight, "bias": bias}
+    require_float("layer_norm", x, *(value for value in given.values() if value is not None))
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(
+            f"layer_norm: normalized_shape is {shape}, but x has shape {x.shape}. "
+            "Pass the sizes of the last axes of x."
+        )
+    for name, value in given.items():
+        if value is not None and value.shape != shape:
+            raise ShapeError(f"layer_norm: {name} has shape {value.shape}. It must be {shape}.")
+    y = standardize(x, range(x.ndim - len(shape), x.ndim), eps)
+    y = y if weight is None else multiply(y, weight)
+    return cast(y if bias is None else add(y, bias), x.dtype)

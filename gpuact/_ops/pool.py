@@ -1,0 +1,68 @@
+"""Two-dimensional max and average pooling."""
+
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import FLOAT32
+from gpuact._core.errors import LimitError, ParameterError
+from gpuact._ops.activation import Activate
+from gpuact._ops.matmul import MAX_DEPTH, finish_layer
+from gpuact._ops.node import Kind, Op, Value, full, make, reshape
+from gpuact._ops.pointwise import cast, divide, require_float
+from gpuact._ops.reduce import accumulate, identity, mean
+from gpuact._ops.window import Window, require_images
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The max, sum or mean of each window of (N, C, H, W).
+
+    A mean is over the taps inside the image, or inside its padding if that counts.
+    """
+
+    kind = Kind.CONTRACTION
+    name: str
+    rows: Window
+    columns: Window
+    padding_counts: bool = False
+
+    @property
+    def label(self) -> str:
+        return "max_pool2d" if self.name == "max" else "avg_pool2d"
+
+
+def pool(x: Value, op: Pool) -> Value:
+    """As float32."""
+    rows, columns = op.rows, op.columns
+    plane = (rows.positions(op.label, x.shape[2]), columns.positions(op.label, x.shape[3]))
+    shape = (*x.shape[:2], *plane)
+    if x.size == 0:
+        return full(shape, identity("max" if op.name == "max" else "sum", FLOAT32), FLOAT32)
+    windows = zip((rows, columns), x.shape[2:])
+    if all(w.taps == size and not (w.before or w.after) for w, size in windows) and plane == (1, 1):
+        wide = cast(x, FLOAT32)
+        return (
+            mean(wide, (2, 3), True) if op.name == "mean" else accumulate(op.name, x, (2, 3), True)
+        )
+    if max(rows.taps, columns.taps) > MAX_DEPTH:
+        raise LimitError(
+            f"{op.label}: a window may have {MAX_DEPTH:,} taps along an axis, not "
+            f"{max(rows.taps, columns.taps):,}. Pool twice, or use .max() or .mean()."
+        )
+    if rows.taps * columns.taps > MAX_DEPTH:
+        across = pool(x, Pool(op.name, Window(1), columns, op.padding_counts))
+        return pool(across, Pool(op.name, rows, Window(1), op.padding_counts))
+    return make(op, (x,), shape, FLOAT32)
+
+
+def pool2d(x: Value, op: Pool, divisor: int | None, activation: Activate | None) -> Value:
+    require_float(op.label, x)
+    require_images(op.label, x)
+    for window in (op.rows, op.columns):
+        if window.before > window.span // 2:
+            raise ParameterError(
+                f"{op.label}: padding {window.before} leaves windows with nothing in them. "
+                f"Use at most half the window, {window.span // 2}."
+            )
+    y = pool(x.expand((1,) * (4 - x.ndim) + x.shape), op)
+    y = finish_layer(y if divisor is None else divide(y, divisor), None, activation, x.dtype)
+    return reshape(y, y.shape[4 - x.ndim :])
