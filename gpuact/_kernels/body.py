@@ -1,0 +1,165 @@
+"""Writes a group's pointwise work as WGSL statements: loads, then steps, then stores."""
+
+import struct
+from typing import NamedTuple
+
+from gpuact._core.dtypes import FLOAT16, INT32, UINT8, DType, is_float
+from gpuact._kernels.group import Body, Chain, Group, evaluations, extended, inlined_inputs
+from gpuact._kernels.shader import Shader
+from gpuact._ops.movement import Take
+from gpuact._ops.node import Index, Kind, Node, Scalar
+from gpuact._ops.pointwise import Call
+
+_NARROWERS = {FLOAT16: "round_to_float16", INT32: "wrap_to_int32", UINT8: "wrap_to_uint8"}
+
+
+class Load(NamedTuple):
+    """`reader(place)` gives one element or, for a `quad`, four."""
+
+    name: str
+    type: str
+    reader: str
+    place: str
+    quad: bool
+
+
+class Write(NamedTuple):
+    buffer: str
+    type: str
+    value: str
+    place: str
+    quad: bool
+    count_expression: str
+
+
+class Code(NamedTuple):
+    loads: tuple[Load, ...]
+    steps: tuple[str, ...]
+    stores: tuple[Write, ...]
+    # In a prologue, the value that goes into the reduction.
+    result: str
+
+
+def register_type(dtype: DType) -> str:
+    return "f32" if is_float(dtype) else "Int"
+
+
+def constant(shader: Shader, scalar: Scalar) -> str:
+    if len(scalar.bits) == 4:
+        return shader.param(scalar.bits)
+    low, high = struct.unpack("<2I", scalar.bits)
+    return f"Int({shader.param(low)}, {shader.param(high)})"
+
+
+def _aligned_offset(chain: Chain) -> int | None:
+    """Where the chain starts, if it runs straight on from the start of a quad."""
+    if not chain:
+        return 0
+    straight = len(chain) == 1 and chain[0].is_contiguous and chain[0].offset % 4 == 0
+    return chain[0].offset if straight else None
+
+
+class BodyWriter:
+    """Binds its buffers when made; call `code` once all of the kernel's buffers are bound."""
+
+    def __init__(self, shader: Shader, group: Group, body: Body) -> None:
+        self._shader, self._group, self._body = shader, group, body
+        self._by_quads = group.anchor is None
+        self._inside = set(group.members)
+        self._names: dict[tuple[Node, Chain], str] = {}
+        self._uniforms: dict[Node, list[str]] = {}
+        self._loads: list[Load] = []
+        self._steps: list[str] = []
+        self._buffers: dict[Node, str] = {}
+        for node, chains in body.chains.items():
+            if node not in self._inside and node.op.kind is not Kind.GENERATED:
+                for chain in chains:
+                    self._bind(node, body.placed(chain), write=False)
+            elif node in self._inside and isinstance(node.op, Take):
+                self._buffers[node.inputs[0].node] = shader.bind(node.inputs[0].node)
+        for node in body.stores:
+            self._bind(node, body.destination(node), write=True)
+
+    def _bind(self, node: Node, chain: Chain, write: bool) -> None:
+        quad = self._by_quads and _aligned_offset(chain) is not None
+        known = chain if self._by_quads else None
+        self._buffers[node] = self._shader.bind(node, quad=quad, write=write, chain=known)
+
+    def code(self) -> Code:
+        body, anchor = self._body, self._group.anchor
+        unrounded = {}
+        for node in self._group.members:
+            for chain in body.chains.get(node, ()):
+                name = "computed" if node is anchor else self._let(self._expression(node, chain))
+                unrounded[node, chain] = name
+                narrow = _NARROWERS.get(node.dtype)
+                self._names[node, chain] = self._let(f"{narrow}({name})") if narrow else name
+        # Writing a float16 rounds it, so the rounded value is only for later steps.
+        stores = tuple(
+            self._write(node, (unrounded if is_float(node.dtype) else self._names)[node, chain])
+            for node, chain in body.stores.items()
+        )
+        result = ""
+        if anchor and body is self._group.prologue:
+            result = self._value(anchor.inputs[0].node, extended((), anchor.inputs[0].view))
+        return Code(tuple(self._loads), tuple(self._steps), stores, result)
+
+    def _let(self, expression: str) -> str:
+        name = f"v{len(self._steps)}"
+        self._steps.append(f"let {name} = {expression};")
+        return name
+
+    def _expression(self, node: Node, chain: Chain) -> str:
+        op = node.op
+        operands = [self._value(x, extended(chain, view)) for x, view in inlined_inputs(node)]
+        if isinstance(op, Take):
+            return self._take(node, chain, operands[0])
+        if not isinstance(op, Call):
+            return operands[0]
+        if op.source:
+            self._shader.definitions[op.source] = None
+        if node not in self._uniforms:
+            self._uniforms[node] = [self._shader.param(float(value)) for value in op.arguments]
+        return f"{op.function}({', '.join(operands + self._uniforms[node])})"
+
+    def _take(self, node: Node, chain: Chain, index: str) -> str:
+        source, rows = node.inputs[0]
+        starts = self._body.placed(extended(chain, rows.select(len(rows.shape) - 1, 0)))
+        start = self._load("u32", "u32", self._place(starts), quad=False)
+        size, stride = self._shader.param(rows.shape[-1]), self._shader.param(rows.strides[-1])
+        position = self._let(f"take_position({index}, {size})")
+        found = f"{self._buffers[source]}_read({start} + {position} * {stride})"
+        missing = "not_a_number()" if is_float(node.dtype) else "Int()"
+        return f"select({missing}, {found}, {position} < {size})"
+
+    def _value(self, node: Node, chain: Chain) -> str:
+        if isinstance(node.op, Scalar):
+            # A uniform for each use: if equal scalars shared one, values would shape the code.
+            return constant(self._shader, node.op)
+        if (node, chain) not in self._names:
+            placed = self._body.placed(chain)
+            if isinstance(node.op, Index):
+                name = self._load("Int", "int_from_word", self._place(placed), quad=False)
+            else:
+                quad = self._shader.is_quad(node)
+                reader = self._buffers[node] + ("_read4" if quad else "_read")
+                name = self._load(
+                    register_type(node.dtype), reader, self._place(placed, quad), quad
+                )
+            self._names[node, chain] = name
+        return self._names[node, chain]
+
+    def _load(self, kind: str, reader: str, place: str, quad: bool) -> str:
+        self._loads.append(Load(f"x{len(self._loads)}", kind, reader, place, quad))
+        return self._loads[-1].name
+
+    def _write(self, node: Node, value: str) -> Write:
+        quad = self._shader.is_quad(node)
+        place = self._place(self._body.destination(node), quad)
+        count = self._shader.param(evaluations(node)) if self._by_quads else ""
+        return Write(self._buffers[node], register_type(node.dtype), value, place, quad, count)
+
+    def _place(self, chain: Chain, quad: bool = False) -> str:
+        if quad:
+            return f"{self._shader.param(_aligned_offset(chain) or 0)} + i"
+        return self._shader.places(chain) if self._by_quads else self._shader.place(chain)

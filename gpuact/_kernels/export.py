@@ -1,0 +1,40 @@
+"""An activation as WGSL for other people's shaders."""
+
+import re
+import struct
+from typing import Any
+
+from gpuact._core.errors import ParameterError
+from gpuact._kernels.linker import link, with_prefix
+from gpuact._ops.node import float_bits
+from gpuact._ops.pointwise import Call
+
+_ENTRY = "exported_entry"
+
+
+def check_identifier(label: str, name: Any) -> None:
+    if not isinstance(name, str) or name == "x" or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ParameterError(
+            f"{label} {name!r} cannot be a WGSL name. Use a letter, then letters, digits and "
+            "underscores, and not x."
+        )
+
+
+def export(op: Call, name: str) -> str:
+    """`fn <name>(x: f32) -> f32`. All that it needs is named `<name>__…`."""
+    check_identifier("wgsl: the name", name)
+    arguments = "".join(f", {_literal(argument)}" for argument in op.arguments)
+    entry = f"fn {_ENTRY}(x: f32) -> f32 {{\n    return {op.function}(x{arguments});\n}}"
+    source = with_prefix(link("\n\n".join(filter(None, (entry, op.source)))), f"{name}__", _ENTRY)
+    if re.search(rf"(?<![.\w]){name}\s*[(<]", re.sub(r"//.*", "", source)):
+        raise ParameterError(
+            f"wgsl: {name!r} would hide a part of WGSL that the function uses. Try 'my_{name}'."
+        )
+    return source.replace(_ENTRY, name)
+
+
+def _literal(number: float) -> str:
+    """WGSL has no literal for infinity, and may flush a subnormal one."""
+    (bits,) = struct.unpack("<I", float_bits(number))
+    is_ordinary = number == 0 or 0 < bits >> 23 & 0xFF < 0xFF
+    return f"{number!r}f" if is_ordinary else f"from_bits({bits:#x}u)"

@@ -1,0 +1,146 @@
+"""A group is the set of ops that one kernel computes. This finds where each is evaluated.
+
+A kernel runs over flat indices. An op is reached from them through a chain of views, and is
+computed afresh for each distinct chain: that is how views, and broadcasts, fuse.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from gpuact._core.view import View
+from gpuact._ops.movement import Store, Take
+from gpuact._ops.node import Kind, Node
+
+# Outermost view first. The empty chain maps each index to itself.
+Chain: TypeAlias = tuple[View, ...]
+
+
+def extended(chain: Chain, *views: View) -> Chain:
+    for view in views:
+        composed = chain[-1].through(view) if chain else None
+        outer, last = (chain[:-1], composed) if composed else (chain, view)
+        last = last.coalesced()
+        is_identity = last.offset == 0 and last.strides in ((), (1,))
+        chain = outer if is_identity else (*outer, last)
+    return chain
+
+
+def is_one_to_one(chain: Chain, count: int, size: int) -> bool:
+    """Whether `count` indices reach each of `size` elements exactly once."""
+    return count == size and len(chain) <= 1 and all(view.covers(size) for view in chain)
+
+
+def evaluations(node: Node) -> int:
+    """How many elements a kernel computes to store the node."""
+    return node.op.view.size if isinstance(node.op, Store) else node.size
+
+
+def inlined_inputs(node: Node) -> Iterator[tuple[Node, View]]:
+    """The inputs that a pointwise node reads at its own index."""
+    for position, value in enumerate(node.inputs):
+        if not node.op.needs_buffer(position):
+            yield value
+
+
+class Body(NamedTuple):
+    """Pointwise work over one run of indices."""
+
+    size: int
+    # The chains at which each member, and each node that members read, is needed.
+    chains: dict[Node, dict[Chain, None]]
+    stores: dict[Node, Chain]
+    # Maps the kernel's index to the one that `chains` start from.
+    placement: Chain = ()
+
+    def placed(self, chain: Chain) -> Chain:
+        return extended(self.placement, *chain) if self.placement else chain
+
+    def destination(self, node: Node) -> Chain:
+        chain = self.placed(self.stores[node])
+        return extended(chain, node.op.view) if isinstance(node.op, Store) else chain
+
+
+class Group(NamedTuple):
+    members: tuple[Node, ...]
+    stored: tuple[Node, ...]
+    # The reduction or contraction, if there is one. Without, all the work is in the epilogue.
+    anchor: Node | None
+    prologue: Body | None
+    epilogue: Body
+
+    @property
+    def label(self) -> str:
+        return ", ".join(node.op.label for node in self.members)
+
+    def reads(self) -> list[Node]:
+        return buffers_read(self.members)
+
+    def is_read_in_step(self, source: Node, target: Node) -> bool:
+        """Whether each element of `source` is read only just before that of `target` is written."""
+        if target not in self.epilogue.stores or (self.prologue and source in self.prologue.chains):
+            return False
+        for node in self.members:
+            anywhere = node.inputs if node.op.kind is Kind.CONTRACTION else ()
+            anywhere = node.inputs[:1] if isinstance(node.op, Take) else anywhere
+            if any(value.node is source for value in anywhere):
+                return False
+        written = self.epilogue.destination(target)
+        return all(self.epilogue.placed(c) == written for c in self.epilogue.chains.get(source, ()))
+
+
+def buffers_read(members: Sequence[Node]) -> list[Node]:
+    """The nodes in memory that `members` read, or write into."""
+    inside = set(members)
+    sources = dict.fromkeys(value.node for node in members for value in node.inputs)
+    return [node for node in sources if node not in inside and node.op.kind is not Kind.GENERATED]
+
+
+def _trace_chains(
+    members: Sequence[Node], roots: Iterable[tuple[Node, Chain]]
+) -> dict[Node, dict[Chain, None]]:
+    chains = {node: {chain: None} for node, chain in roots}
+    for node in reversed(members):
+        if node in chains and node.op.kind is Kind.POINTWISE:
+            for source, view in inlined_inputs(node):
+                reached = (extended(chain, view) for chain in chains[node])
+                chains.setdefault(source, {}).update(dict.fromkeys(reached))
+    return chains
+
+
+def make_group(members: Sequence[Node], stored: Sequence[Node]) -> Group | None:
+    """None if no single kernel can compute `members`, which are in order, and store `stored`."""
+    anchor = next((node for node in members if node.op.kind is not Kind.POINTWISE), None)
+    prologue = None
+    if anchor and anchor.op.kind is Kind.REDUCTION:
+        prologue = _prologue(members, stored, anchor)
+        if prologue is None:
+            return None
+    roots = [node for node in stored if not (prologue and node in prologue.stores)]
+    epilogue = _epilogue(members, roots, anchor)
+    return epilogue and Group(tuple(members), tuple(stored), anchor, prologue, epilogue)
+
+
+def _prologue(members: Sequence[Node], stored: Sequence[Node], anchor: Node) -> Body | None:
+    source = anchor.inputs[0]
+    chains = _trace_chains(members, [(source.node, extended((), source.view))])
+    stores = {}
+    for node in stored:
+        if node in chains:
+            stores[node], *others = chains[node]
+            if others or not is_one_to_one(stores[node], source.size, node.size):
+                return None
+    return Body(source.size, chains, stores)
+
+
+def _epilogue(members: Sequence[Node], roots: Sequence[Node], anchor: Node | None) -> Body | None:
+    stores: dict[Node, Chain] = {node: () for node in roots if node is not anchor}
+    chains = _trace_chains(members, stores.items())
+    if anchor is None:
+        return Body(max(map(evaluations, roots)), chains, stores)
+    chain, *others = chains.setdefault(anchor, {(): None})
+    if others or not all(is_one_to_one(chain, evaluations(n), anchor.size) for n in roots):
+        return None
+    if anchor in roots:
+        stores[anchor] = chain
+    # The anchor sets the order of the work, so a permuted reader becomes a permuted store.
+    return Body(anchor.size, chains, stores, extended((), *(view.inverse() for view in chain)))

@@ -1,0 +1,29 @@
+"""Renders the kernels of `wgsl/kernels`. A line that starts with `$` is a Jinja statement."""
+
+import re
+from collections.abc import Hashable
+from functools import cache, lru_cache
+from importlib.resources import files
+
+import jinja2
+
+from gpuact._kernels.linker import link
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    folder = files("gpuact._wgsl") / "kernels"
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
+        undefined=jinja2.StrictUndefined,
+        line_statement_prefix="$",
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+@lru_cache(maxsize=1024)
+def render(template: str, definitions: tuple[str, ...], **structure: Hashable) -> str:
+    """A whole shader. `definitions` are the functions of users' own activations."""
+    kernel = _environment().get_template(template).render(structure)
+    return link("\n\n".join([re.sub(r"\n\s*\n", "\n\n", kernel).strip(), *definitions]))

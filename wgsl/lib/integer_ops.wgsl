@@ -1,0 +1,162 @@
+// Pointwise ops on integers. All are 64 bits wide in registers, as (low word, high word) in two's
+// complement, so that no adapter needs `shader-int64` and no value is cut short.
+
+alias Int = vec2<u32>;
+
+fn int_from_word(word: u32) -> Int {
+    return Int(word, u32(i32(word) >> 31u));
+}
+
+fn int_from_bool(truth: bool) -> Int {
+    return Int(u32(truth), 0u);
+}
+
+fn wrap_to_int32(a: Int) -> Int {
+    return int_from_word(a.x);
+}
+
+fn wrap_to_uint8(a: Int) -> Int {
+    return Int(a.x & 0xffu, 0u);
+}
+
+fn is_negative_int(a: Int) -> bool {
+    return i32(a.y) < 0;
+}
+
+fn is_zero_int(a: Int) -> bool {
+    return (a.x | a.y) == 0u;
+}
+
+fn is_below_unsigned(a: Int, b: Int) -> bool {
+    return a.y < b.y || (a.y == b.y && a.x < b.x);
+}
+
+fn is_less_int(a: Int, b: Int) -> bool {
+    return is_below_unsigned(a ^ Int(0u, SIGN_BIT), b ^ Int(0u, SIGN_BIT));
+}
+
+fn add_int(a: Int, b: Int) -> Int {
+    let low = a.x + b.x;
+    return Int(low, a.y + b.y + u32(low < a.x));
+}
+
+fn subtract_int(a: Int, b: Int) -> Int {
+    return Int(a.x - b.x, a.y - b.y - u32(a.x < b.x));
+}
+
+fn negate_int(a: Int) -> Int {
+    return subtract_int(Int(), a);
+}
+
+fn abs_int(a: Int) -> Int {
+    return select(a, negate_int(a), is_negative_int(a));
+}
+
+fn sign_int(a: Int) -> Int {
+    return select(int_from_bool(!is_zero_int(a)), Int(0xffffffffu), is_negative_int(a));
+}
+
+fn multiply_int(a: Int, b: Int) -> Int {
+    return Int(a.x * b.x, high_word(a.x, b.x) + a.x * b.y + a.y * b.x);
+}
+
+fn doubled_int(a: Int) -> Int {
+    return Int(a.x << 1u, (a.y << 1u) | (a.x >> 31u));
+}
+
+// (quotient, remainder) of two magnitudes. Dividing by zero gives zeros, as in NumPy.
+fn divide_magnitudes(a: Int, b: Int) -> vec4<u32> {
+    if is_zero_int(b) {
+        return vec4(0u);
+    }
+    if (a.y | b.y) == 0u {
+        return vec4(a.x / b.x, 0u, a.x % b.x, 0u);
+    }
+    var quotient = a;
+    var rest = Int();
+    for (var bit = 0u; bit < 64u; bit++) {
+        rest = doubled_int(rest) | Int(quotient.y >> 31u, 0u);
+        let goes = !is_below_unsigned(rest, b);
+        rest = select(rest, subtract_int(rest, b), goes);
+        quotient = doubled_int(quotient) | int_from_bool(goes);
+    }
+    return vec4(quotient, rest);
+}
+
+// Rounds toward zero.
+fn divide_int(a: Int, b: Int) -> Int {
+    let quotient = divide_magnitudes(abs_int(a), abs_int(b)).xy;
+    return select(quotient, negate_int(quotient), is_negative_int(a ^ b));
+}
+
+// Has the sign of a.
+fn fmod_int(a: Int, b: Int) -> Int {
+    let rest = divide_magnitudes(abs_int(a), abs_int(b)).zw;
+    return select(rest, negate_int(rest), is_negative_int(a));
+}
+
+// Has the sign of b.
+fn remainder_int(a: Int, b: Int) -> Int {
+    let rest = fmod_int(a, b);
+    return select(rest, add_int(rest, b), !is_zero_int(rest) && is_negative_int(rest ^ b));
+}
+
+// A negative power is truncated toward zero.
+fn pow_int(base: Int, exponent: Int) -> Int {
+    var result = Int(1u, 0u);
+    var square = base;
+    for (var bits = abs_int(exponent); !is_zero_int(bits);) {
+        result = select(result, multiply_int(result, square), (bits.x & 1u) != 0u);
+        square = multiply_int(square, square);
+        bits = Int((bits.x >> 1u) | (bits.y << 31u), bits.y >> 1u);
+    }
+    let vanishes = is_negative_int(exponent) && any(abs_int(base) != Int(1u, 0u));
+    return select(result, Int(), vanishes);
+}
+
+fn maximum_int(a: Int, b: Int) -> Int {
+    return select(a, b, is_less_int(a, b));
+}
+
+fn minimum_int(a: Int, b: Int) -> Int {
+    return select(b, a, is_less_int(a, b));
+}
+
+fn equal_int(a: Int, b: Int) -> Int {
+    return int_from_bool(all(a == b));
+}
+
+fn not_equal_int(a: Int, b: Int) -> Int {
+    return int_from_bool(any(a != b));
+}
+
+fn less_int(a: Int, b: Int) -> Int {
+    return int_from_bool(is_less_int(a, b));
+}
+
+fn less_equal_int(a: Int, b: Int) -> Int {
+    return int_from_bool(!is_less_int(b, a));
+}
+
+fn where_int(condition: Int, a: Int, b: Int) -> Int {
+    return select(b, a, condition.x != 0u);
+}
+
+// The top 32 bits, with the rest as a sticky bit, so that the result is rounded just once.
+fn int_to_float(a: Int) -> f32 {
+    let size = abs_int(a);
+    let spare = countLeadingZeros(size.y);
+    let top = (size.y << spare) | ((size.x >> 1u) >> (31u - spare)) | u32((size.x << spare) != 0u);
+    let wide = f32(top) * from_bits((159u - spare) << 23u);
+    let magnitude = select(wide, f32(size.x), size.y == 0u);
+    return select(magnitude, -magnitude, is_negative_int(a));
+}
+
+// Rounds toward zero. NaN and values past the range give the least int64.
+fn truncate(x: f32) -> Int {
+    let size = trunc(abs(x));
+    let high = floor(size * 0x1p-32f);
+    let whole = Int(u32(size - high * 0x1p32f), u32(high));
+    let signed = select(whole, negate_int(whole), x < 0.0);
+    return select(Int(0u, SIGN_BIT), signed, magnitude_bits(x) < 0x5f000000u);
+}
