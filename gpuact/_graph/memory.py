@@ -1,0 +1,91 @@
+"""Gives each stored value a buffer, reusing those whose values are dead.
+
+A value takes, in this order of priority:
+1. in place, the buffer of the first operand of its size and type that its kernel reads last, and
+   reads only in step with its writes;
+2. the smallest free buffer that holds it and is not wastefully large;
+3. the largest smaller free buffer, grown;
+4. a new buffer.
+Inputs are never free, nor are results. Gradients are part of the graph by now, so a value that one
+needs is simply still alive.
+"""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuact._core.dtypes import stored_bytes
+from gpuact._kernels.group import Group
+from gpuact._ops.movement import Store
+from gpuact._ops.node import Node, Value
+
+# Scratch may sit in a buffer this many times its size. A result outlives the call, so it may not.
+_MAX_SLACK = 4
+
+
+class Memory(NamedTuple):
+    """The inputs have the first slots, and `sizes` are the bytes of those that follow."""
+
+    slots: dict[Node, int]
+    sizes: list[int]
+
+
+def assign_memory(
+    inputs: Sequence[Node], groups: Sequence[Group], outputs: Sequence[Value]
+) -> Memory:
+    owner = _owners(groups)
+    last_use = {
+        owner.get(node, node): index
+        for index, group in enumerate(groups)
+        for node in (*group.reads(), *group.stored)
+    }
+    results = {owner.get(x.node, x.node) for x in outputs}
+    last_use.update((node, len(groups)) for node in (*inputs, *results))
+    slots = {node: slot for slot, node in enumerate(inputs)}
+    sizes = [0] * len(inputs)
+    free: list[tuple[int, int]] = []
+    for index, group in enumerate(groups):
+        read = dict.fromkeys(owner.get(node, node) for node in group.reads())
+        dying = [node for node in read if last_use[node] == index and node in slots]
+        for node in group.stored:
+            home = owner.get(node, node)
+            if home not in slots:
+                needed = stored_bytes(node.dtype, node.size)
+                most = needed if home in results else needed * _MAX_SLACK
+                donor = next((x for x in dying if _can_overwrite(group, x, node)), None)
+                if donor and (home not in results or sizes[slots[donor]] <= most):
+                    dying.remove(donor)
+                    slots[home] = slots[donor]
+                else:
+                    slots[home] = _claim(free, sizes, needed, most)
+            slots[node] = slots[home]
+        for node in dying:
+            bisect.insort(free, (sizes[slots[node]], slots[node]))
+    return Memory(slots, sizes[len(inputs) :])
+
+
+def _owners(groups: Sequence[Group]) -> dict[Node, Node]:
+    """For each store, the node whose buffer it writes into."""
+    owner: dict[Node, Node] = {}
+    for node in (node for group in groups for node in group.stored if isinstance(node.op, Store)):
+        target = node.inputs[0].node
+        owner[node] = owner.get(target, target)
+    return owner
+
+
+def _can_overwrite(group: Group, source: Node, target: Node) -> bool:
+    alike = (source.size, source.dtype) == (target.size, target.dtype)
+    in_epilogue = source in group.epilogue.chains and not isinstance(target.op, Store)
+    return alike and in_epilogue and group.is_read_in_step(source, target)
+
+
+def _claim(free: list[tuple[int, int]], sizes: list[int], needed: int, most: int) -> int:
+    at = bisect.bisect_left(free, (needed, 0))
+    if at == len(free) or free[at][0] > most:
+        at -= 1
+    if at < 0:
+        sizes.append(needed)
+        return len(sizes) - 1
+    size, slot = free.pop(at)
+    sizes[slot] = max(size, needed)
+    return slot

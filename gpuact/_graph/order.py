@@ -1,0 +1,33 @@
+"""Topological order, without recursion, so that a graph may be of any depth."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from gpuact._ops.node import Node, Value
+
+T = TypeVar("T", bound=Hashable)
+
+
+def postorder(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T]:
+    """Depth first, which finishes one branch before the next and so keeps few values alive."""
+    order: list[T] = []
+    seen: set[T] = set()
+    path: list[T] = []
+    pending = [iter(roots)]
+    while pending:
+        for item in pending[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                pending.append(iter(sources(item)))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
+    return order
+
+
+def nodes_behind(outputs: Iterable[Value]) -> list[Node]:
+    """Every node that `outputs` depend on, inputs first. Dead values are never reached."""
+    return postorder((x.node for x in outputs), lambda node: (x.node for x in node.inputs))

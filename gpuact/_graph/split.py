@@ -1,0 +1,104 @@
+"""Cuts fused kernels down to the budgets, and puts the resulting groups in order."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuact._core.dtypes import stored_bytes
+from gpuact._core.launch import Capabilities, ceil_div
+from gpuact._graph.order import postorder
+from gpuact._kernels.group import Group, make_group
+from gpuact._kernels.shader import LAYOUT_ROWS
+from gpuact._ops.movement import Store, Take
+from gpuact._ops.node import Kind, Node, Scalar, Value
+from gpuact._ops.pointwise import Call
+from gpuact._ops.reduce import RunningSum
+
+# WebGPU's default, so that a plan is the same on every adapter.
+MAX_BUFFERS = 8
+# Bounds a shader's compile time, and keeps its uniforms within one struct's 1,023 members.
+MAX_STEPS = 200
+_MAX_LOADS = 48
+# Four of these in a kernel stay within the loop iterations that some drivers allow.
+_LOOP_STEPS = MAX_STEPS // 4
+
+
+def split(
+    kernels: Sequence[Sequence[Node]], outputs: Sequence[Value], capabilities: Capabilities
+) -> list[Group]:
+    """Groups within the budgets, each after those that it reads."""
+    shared = {x.node for x in outputs}
+    for members in kernels:
+        shared |= {x.node for node in members for x in node.inputs} - set(members)
+    groups = [group for members in kernels for group in _cut(members, shared, capabilities)]
+    maker = {node: index for index, group in enumerate(groups) for node in group.stored}
+    order = postorder(
+        (maker[x.node] for x in outputs if x.node in maker),
+        lambda index: (maker[node] for node in groups[index].reads() if node in maker),
+    )
+    return [groups[index] for index in order]
+
+
+def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities) -> Iterator[Group]:
+    """Take the longest run that fits, again and again. One op alone is always taken."""
+    last_read = {x.node: index for index, node in enumerate(members) for x in node.inputs}
+    last_read.update((node, len(members)) for node in members if node in shared)
+    start = 0
+    while start < len(members):
+        for end in reversed(_ends_within_buffers(members, start, last_read, capabilities)):
+            run = members[start:end]
+            group = make_group(run, [node for node in run if last_read[node] >= end])
+            if group and (len(run) == 1 or _fits(group, capabilities)):
+                yield group
+                start = end
+                break
+
+
+def _ends_within_buffers(
+    members: Sequence[Node], start: int, last_read: dict[Node, int], capabilities: Capabilities
+) -> list[int]:
+    budget = min(MAX_BUFFERS, capabilities.bindings)
+    ends = [start + 1]
+    inside: set[Node] = set()
+    read: set[Node] = set()
+    alive: set[Node] = set()
+    for index in range(start, min(start + MAX_STEPS, len(members))):
+        node = members[index]
+        for source, _ in node.inputs[isinstance(node.op, Store) :]:
+            if source not in inside and source.op.kind is not Kind.GENERATED:
+                read.add(source)
+            if last_read[source] == index:
+                alive.discard(source)
+        inside.add(node)
+        alive.add(node)
+        if len(read) >= budget:
+            break
+        if index > start and len(read) + len(alive) <= budget:
+            ends.append(index + 1)
+    return ends
+
+
+def _fits(group: Group, capabilities: Capabilities) -> bool:
+    inside = set(group.members)
+    steps = loads = rows = 0
+    for body in filter(None, (group.prologue, group.epilogue)):
+        for node, chains in body.chains.items():
+            if node in inside:
+                loops = isinstance(node.op, Call) and node.op.has_loop
+                if loops and group.anchor and isinstance(group.anchor.op, RunningSum):
+                    return False
+                steps += len(chains) * (_LOOP_STEPS if loops else 1)
+                loads += len(chains) if isinstance(node.op, Take) else 0
+            elif not isinstance(node.op, Scalar):
+                loads += len(chains)
+                rows += sum(len(view.shape) for c in chains for view in body.placed(c))
+    within = steps <= MAX_STEPS and loads <= _MAX_LOADS and rows <= LAYOUT_ROWS // 2
+    return within and _bindings(group, capabilities) <= capabilities.bindings
+
+
+def _bindings(group: Group, capabilities: Capabilities) -> int:
+    """A buffer past the binding limit takes several, unless the kernel walks straight along it."""
+    total = 0
+    for node in [*group.reads(), *(n for n in group.stored if not isinstance(n.op, Store))]:
+        walked = node in group.stored or list(group.epilogue.chains.get(node, ())) == [()]
+        windows = ceil_div(stored_bytes(node.dtype, node.size), capabilities.binding_bytes)
+        total += 1 if walked and group.anchor is None else windows
+    return total
