@@ -1,0 +1,49 @@
+"""Batching, waiting and bookkeeping, across all open devices."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+
+from gpuact._runtime.device import open_streams
+from gpuact._runtime.stats import Stats
+from gpuact._runtime.stream import Stream, batching
+
+
+@contextmanager
+def batch() -> Iterator[None]:
+    """Send all that this thread records inside as one command buffer, on leaving. It nests.
+
+    A readback, from any thread, submits what came before it, and so splits the batch.
+    """
+    if batching.streams is not None:
+        yield
+        return
+    used: set[Stream] = set()
+    batching.streams = used
+    try:
+        yield
+    finally:
+        batching.streams = None
+        with ExitStack() as flushes:
+            for stream in used:
+                flushes.callback(stream.flush)
+
+
+def synchronize() -> None:
+    """Submit all recorded work, and wait until it is done."""
+    for stream in open_streams():
+        stream.synchronize()
+
+
+def empty_cache() -> None:
+    """Free the buffers that wait in the pool. Tensors keep theirs."""
+    for stream in open_streams():
+        stream.empty_cache()
+
+
+def stats() -> Stats:
+    """A snapshot of the counters, summed over the open devices."""
+    streams = open_streams()
+    for stream in streams:
+        stream.collect()
+    return Stats(*(sum(getattr(s.counters, f.name) for s in streams) for f in fields(Stats)))

@@ -1,0 +1,160 @@
+"""Finds adapters, picks one, and opens it on first use."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from functools import cached_property
+from typing import Any
+
+import wgpu
+
+from gpuact._core.errors import DeviceError, DTypeError
+from gpuact._core.launch import OFFSET_ALIGNMENT, Capabilities
+from gpuact._runtime.stream import Stream
+
+_TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+_SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
+_INSTALL_ADVICE = {
+    "linux": "Install your GPU's Vulkan driver, or a software one: `apt-get install "
+    "mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on "
+    "Fedora, `pacman -S vulkan-swrast` on Arch.",
+    "darwin": "Metal is part of macOS; in a virtual machine, turn on its GPU passthrough.",
+    "win32": "Install your GPU's driver, or update Windows, which has a software DX12 adapter.",
+}
+
+_lock = threading.RLock()
+_listed: list[Device] | None = None
+_default: Device | None = None
+_opened: weakref.WeakSet[Device] = weakref.WeakSet()
+
+
+class Device:
+    """An adapter, which is opened when it is first used. Get one from `gpuact.devices()`."""
+
+    def __init__(self, adapter: Any, opened: Any = None) -> None:
+        self._adapter = adapter
+        self._wgpu = opened
+
+    @classmethod
+    def from_wgpu(cls, device: Any) -> Device:
+        """Work on a `wgpu.GPUDevice` that another program made, and so share buffers with it."""
+        if not isinstance(device, wgpu.GPUDevice):
+            raise DTypeError(
+                f"Device.from_wgpu takes a wgpu.GPUDevice, not {type(device).__name__}. "
+                "Get one from adapter.request_device_sync()."
+            )
+        with _lock:
+            known = next((ours for ours in _opened if ours._wgpu is device), None)
+            shared = known or cls(device.adapter, device)
+            # Opening it enters it among those that the next call finds.
+            shared._stream  # noqa: B018
+            return shared
+
+    @property
+    def name(self) -> str:
+        return str(self._adapter.info["device"])
+
+    @property
+    def backend(self) -> str:
+        """Vulkan, Metal, D3D12 or OpenGL."""
+        return str(self._adapter.info["backend_type"])
+
+    @property
+    def is_software(self) -> bool:
+        """Whether this is a driver that runs shaders on the CPU."""
+        named = any(name in self.name.lower() for name in _SOFTWARE_NAMES)
+        return named or self._adapter.info["adapter_type"] == "CPU"
+
+    @property
+    def wgpu(self) -> Any:
+        """The `wgpu.GPUDevice`."""
+        return self._stream.wgpu
+
+    def __repr__(self) -> str:
+        return f"<Device {self}>"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.backend}{', software adapter' if self.is_software else ''})"
+
+    @cached_property
+    def _stream(self) -> Stream:
+        with _lock:
+            if "_stream" not in vars(self):
+                self._wgpu = self._wgpu or self._open()
+                opengl = self.backend.startswith("OpenGL")
+                vars(self)["_stream"] = Stream(self._wgpu, self._capabilities(), opengl)
+                _opened.add(self)
+            stream: Stream = vars(self)["_stream"]
+            return stream
+
+    def _open(self) -> Any:
+        features = {"timestamp-query"} & set(self._adapter.features)
+        try:
+            return self._adapter.request_device_sync(
+                required_features=sorted(features), required_limits=dict(self._adapter.limits)
+            )
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise DeviceError(
+                f"Could not open {self}: {error} Pick another adapter with GPUACT_ADAPTER."
+            ) from error
+
+    def _capabilities(self) -> Capabilities:
+        limits = self._wgpu.limits
+        # Shaders count a binding's bytes in 32 bits, and some drivers take them as signed.
+        binding = min(limits["max-storage-buffer-binding-size"], 2**31 - 1)
+        return Capabilities(
+            bindings=limits["max-storage-buffers-per-shader-stage"],
+            binding_bytes=binding - binding % OFFSET_ALIGNMENT,
+            buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
+            cooperative=not self.is_software,
+        )
+
+    def _rank(self) -> tuple[int, bool]:
+        kind = "CPU" if self.is_software else self._adapter.info["adapter_type"]
+        return _TYPE_RANK.get(kind, 2), self.backend.startswith("OpenGL")
+
+
+def devices() -> list[Device]:
+    """Every adapter, best first: discrete, integrated, then software."""
+    global _listed
+    with _lock:
+        if _listed is None:
+            if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
+                # Without this, Mesa complains on stderr while it looks for a display.
+                os.environ.setdefault("XDG_RUNTIME_DIR", os.environ.get("TMPDIR", "/tmp"))
+            _listed = sorted(map(Device, wgpu.gpu.enumerate_adapters_sync()), key=Device._rank)
+        return list(_listed)
+
+
+def default_device() -> Device:
+    """The best device, or the one that GPUACT_ADAPTER picks by index, name or backend."""
+    global _default
+    if _default is None:
+        with _lock:
+            _default = _default or pick(devices(), os.environ.get("GPUACT_ADAPTER", ""))
+    return _default
+
+
+def pick(found: list[Device], choice: str) -> Device:
+    if not found:
+        advice = _INSTALL_ADVICE.get(sys.platform, _INSTALL_ADVICE["linux"])
+        raise DeviceError(f"wgpu found no GPU and no software adapter. {advice}")
+    wanted = choice.strip().lower().replace("dx12", "d3d12")
+    # A short number is an index. A longer one, such as 4090, is part of a name.
+    is_index = wanted.isdecimal() and len(wanted) < 3
+    for index, device in enumerate(found):
+        if int(wanted) == index if is_index else wanted in str(device).lower():
+            return device
+    listing = "; ".join(f"{index}: {device}" for index, device in enumerate(found))
+    raise DeviceError(
+        f"GPUACT_ADAPTER={choice!r} matches no adapter. Set it to an index, or to part of a name "
+        f"or a backend, from: {listing}."
+    )
+
+
+def open_streams() -> list[Stream]:
+    with _lock:
+        return [device._stream for device in _opened]

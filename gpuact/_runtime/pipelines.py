@@ -1,0 +1,70 @@
+"""The pipeline cache: a shader is compiled on first use, once, however many threads ask."""
+
+import logging
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import wgpu
+
+from gpuact._core.cache import BoundedCache
+from gpuact._core.errors import ShaderError
+from gpuact._core.launch import PARAMS_BYTES
+from gpuact._runtime.stats import Counters
+
+MAX_PIPELINES = 1024
+
+_log = logging.getLogger("gpuact")
+
+
+class Pipeline(NamedTuple):
+    wgpu: Any
+    # Shared by all pipelines with the same bindings, and so are their bind groups.
+    layout: Any
+
+
+class PipelineCache:
+    def __init__(self, device: Any, counters: Counters, turn: AbstractContextManager[Any]) -> None:
+        self._device = device
+        self._counters = counters
+        self._turn = turn
+        self._pipelines: BoundedCache[Pipeline] = BoundedCache(MAX_PIPELINES)
+        self._layouts: BoundedCache[Any] = BoundedCache(MAX_PIPELINES)
+
+    def get(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
+        return self._pipelines.get_or_make(source, lambda: self._compile(source, writable))
+
+    def validate(self, source: str) -> None:
+        """Raise a ShaderError, with the compiler's own report, unless `source` is valid WGSL."""
+        with self._turn:
+            self._module(source)
+
+    def _module(self, source: str) -> Any:
+        try:
+            return self._device.create_shader_module(code=source)
+        except wgpu.GPUError as error:
+            raise ShaderError(str(error)) from None
+
+    def _compile(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
+        _log.debug("Compiling:\n%s", source)
+        with self._turn:
+            layout = self._layouts.get_or_make(writable, lambda: self._layout(writable))
+            stage = {"module": self._module(source), "entry_point": "main"}
+            try:
+                pipeline = self._device.create_compute_pipeline(
+                    layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
+                    compute=stage,
+                )
+            except wgpu.GPUError as error:
+                raise ShaderError(f"The driver refused a kernel: {error}") from None
+        self._counters.pipelines_compiled += 1
+        return Pipeline(pipeline, layout)
+
+    def _layout(self, writable: tuple[bool, ...]) -> Any:
+        params = {"type": "uniform", "has_dynamic_offset": True, "min_binding_size": PARAMS_BYTES}
+        buffers = [{"type": "storage" if writes else "read-only-storage"} for writes in writable]
+        return self._device.create_bind_group_layout(
+            entries=[
+                {"binding": index, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": buffer}
+                for index, buffer in enumerate([params, *buffers])
+            ]
+        )
