@@ -1,0 +1,55 @@
+"""`ga.relu` and its kin, made from the catalogue. The stub beside this file is made from it too."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gpuact._api.descriptor import activation
+from gpuact._api.tensor import Tensor, TensorLike, call
+from gpuact._core.errors import ParameterError
+from gpuact._ops.activation import activate
+from gpuact._ops.catalogue import CATALOGUE, REQUIRED, Entry
+
+__all__ = list(CATALOGUE)
+
+
+def _function_for(entry: Entry) -> Callable[..., Tensor]:
+    name, keys = entry.name, tuple(entry.defaults)
+    required = [key for key, default in entry.defaults.items() if default is REQUIRED]
+    with_defaults = None if required else (activation(name)._op,)
+
+    def function(x: TensorLike, *args: Any, out: Tensor | None = None, **params: Any) -> Tensor:
+        if with_defaults and not args and not params:
+            return call(activate, (x,), with_defaults, out)
+        if len(args) > len(keys) or not params.keys().isdisjoint(keys[: len(args)]):
+            raise ParameterError(
+                f"{name}: too many arguments. It takes {', '.join(('x', *keys))} and out=."
+            )
+        return activation(name, **dict(zip(keys, args)), **params)(x, out)
+
+    example = "".join(f", {key}=1.0" for key in required)
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "gpuact"
+    function.__signature__ = _signature(entry)  # type: ignore[attr-defined]
+    function.__doc__ = f"""{entry.formula}
+
+    >>> x = ga.tensor([0.5, 2.0])
+    >>> ga.{name}(x{example}).shape
+    (2,)
+    >>> ga.{name}(x{example}, out=x) is x
+    True
+    """
+    return function
+
+
+def _signature(entry: Entry) -> inspect.Signature:
+    parameter, positional = inspect.Parameter, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    own = [
+        parameter(key, positional, default=parameter.empty if default is REQUIRED else default)
+        for key, default in entry.defaults.items()
+    ]
+    out = parameter("out", parameter.KEYWORD_ONLY, default=None)
+    return inspect.Signature([parameter("x", positional), *own, out], return_annotation=Tensor)
+
+
+globals().update({name: _function_for(entry) for name, entry in CATALOGUE.items()})

@@ -1,0 +1,179 @@
+"""`ga.vjp` and `ga.grad`. Inside `ga.compile` they only add to its graph, so gradients fuse."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuact._api.compile import is_array
+from gpuact._api.dispatch import assign
+from gpuact._api.program import Handle
+from gpuact._api.tensor import Tensor, tensor
+from gpuact._api.trace import Trace, active, tracing
+from gpuact._api.tree import flatten, rebuild
+from gpuact._core.dtypes import is_float
+from gpuact._core.errors import DTypeError, GradientError, ParameterError, ShapeError, TraceError
+from gpuact._core.view import inverse_order
+from gpuact._graph.autodiff import gradients, residuals, substitute
+from gpuact._ops.indexing import as_ints
+from gpuact._ops.node import Value, full, placeholder
+from gpuact._ops.pointwise import clone
+from gpuact._runtime.device import Device, default_device
+
+
+def _as_tensors(tree: Any, device: Device | None = None) -> tuple[Any, list[Tensor]]:
+    """A list of plain numbers is one tensor; other lists, tuples and dicts are containers."""
+
+    def convert(item: Any) -> Any:
+        leaves: list[Any] = []
+        flatten(item, leaves)
+        numeric = isinstance(item, list) and leaves and not any(map(is_array, leaves))
+        if isinstance(item, Tensor):
+            return item
+        if numeric or not isinstance(item, tuple | list | dict):
+            return tensor(item, device=device)
+        parts = list(item.values() if isinstance(item, dict) else item)
+        shell = (type(item), tuple(item) if isinstance(item, dict) else None, (None,) * len(parts))
+        return rebuild(shell, map(convert, parts))
+
+    tensors: list[Tensor] = []
+    return flatten(convert(tree), tensors), tensors
+
+
+class _Forward:
+    """One traced call of a function, from stand-ins for its arguments to its results."""
+
+    def __init__(self, trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        self.arg_structure, given = _as_tensors(tuple(args))
+        for x in given:
+            if not is_float(x.dtype):
+                raise DTypeError(f"Only floats have gradients, not {x.dtype}. Use .astype() first.")
+        # Each argument gets a node of its own: it may share storage with another, or with a weight.
+        self.args = [clone(trace.value_of(x._storage, x._view)) for x in given]
+        self.device = trace.device or default_device()
+        stand_ins = (Tensor(*trace.handle_of(value, self.device)) for value in self.args)
+        results: list[Any] = []
+        with tracing(trace):
+            returned = function(*rebuild(self.arg_structure, stand_ins))
+        self.structure: Any = flatten(returned, results)
+        if not all(isinstance(result, Tensor) for result in results):
+            raise DTypeError(
+                "A function that is differentiated must return tensors. A float or an array that "
+                "was read back has lost its gradient; keep to gpuact's functions."
+            )
+        self.outputs = [trace.value_of(x._storage, x._view) for x in results]
+
+    def backward(self, seeds: Sequence[Value]) -> list[Value]:
+        found = gradients(self.outputs, seeds, [arg.node for arg in self.args])
+        orders = (inverse_order(arg.view.memory_order()) for arg in self.args)
+        # A gradient may be a broadcast, or be shared by two arguments, and callers write to them.
+        return [clone(grad.permute(order)) for grad, order in zip(found, orders)]
+
+    def seeds(self, grad: Any) -> list[Tensor]:
+        _, given = _as_tensors(grad, self.device)
+        if isinstance(grad, dict) and self.structure and set(grad) == set(self.structure[1] or ()):
+            _, given = _as_tensors({key: grad[key] for key in self.structure[1]}, self.device)
+        shapes, wanted = [x.shape for x in given], [x.shape for x in self.outputs]
+        if shapes != wanted:
+            raise ShapeError(
+                f"pullback: got gradients of shapes {shapes}, for outputs of shapes {wanted}. "
+                "Pass one of the same shape for each output."
+            )
+        return given
+
+    def as_gradients(self, handles: Sequence[Handle]) -> tuple[Any, ...]:
+        return tuple(rebuild(self.arg_structure, (Tensor(*handle) for handle in handles)))
+
+
+def _open_trace() -> Trace:
+    return active.trace or Trace(None, concrete=True)
+
+
+def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handle]:
+    """Tensors for `values`: stand-ins if `trace` is an outer one that is still open."""
+    if active.trace is trace:
+        return [trace.handle_of(value, device) for value in values]
+    writes = trace.writes()
+    handles = trace.evaluate([*values, *(value for _, value in writes)], device)
+    for storage, _ in reversed(writes):
+        assign(storage, handles.pop())
+    return handles
+
+
+def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`(function(*args), pullback)`. `pullback(grad)` gives one gradient for each argument.
+
+    >>> y, pullback = ga.vjp(ga.relu, ga.tensor([-1.0, 2.0]))
+    >>> pullback(ga.tensor([5.0, 5.0]))[0].numpy()
+    array([0., 5.], dtype=float32)
+    """
+    outer, trace = active.trace, _open_trace()
+    forward = _Forward(trace, function, args)
+    needed = []
+    if outer is None:
+        seeds = [placeholder(x.shape, x.dtype) for x in forward.outputs]
+        needed = residuals(forward.outputs, forward.backward(seeds))
+    before = {storage: storage.version for storage in trace.sources.values()}
+    handles = _finish(trace, [*forward.outputs, *(n.value for n in needed)], forward.device)
+    count = len(forward.outputs)
+    saved = [(n, x, before.get(x, x.version)) for n, (x, _) in zip(needed, handles[count:])]
+
+    def pullback(grad: Any) -> tuple[Any, ...]:
+        if outer is not None and active.trace is not outer:
+            raise TraceError("This pullback was made inside a traced function. Call it there.")
+        if any(storage.version != version for _, storage, version in saved):
+            raise GradientError(
+                "A tensor that this gradient needs has been overwritten through out=. "
+                "Call the pullback first, or write to a .clone()."
+            )
+        trace = _open_trace()
+        found = forward.backward([trace.value_of(x._storage, x._view) for x in forward.seeds(grad)])
+        if saved:
+            kept = {node: trace.value_of(x, node.value.view).node for node, x, _ in saved}
+            found = substitute(found, kept)
+        return forward.as_gradients(_finish(trace, found, forward.device))
+
+    return rebuild(forward.structure, (Tensor(*x) for x in handles[:count])), pullback
+
+
+class _Gradient:
+    """A class rather than a closure, so that it pickles whenever its function does."""
+
+    def __init__(self, function: Callable[..., Any], argnums: int | Sequence[int]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._argnums = as_ints("grad", "argnums", argnums)
+        self._many = isinstance(argnums, Sequence)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        chosen = [n % len(args) for n in self._argnums if -len(args) <= n < len(args)]
+        if len(set(chosen)) < len(self._argnums):
+            raise ParameterError(
+                f"grad: argnums is {self._argnums}, and the call has {len(args)} positional "
+                "arguments. Name each of them at most once."
+            )
+
+        def of_chosen(*varying: Any) -> Any:
+            replaced = dict(zip(chosen, varying))
+            return self._function(*(replaced.get(n, x) for n, x in enumerate(args)), **kwargs)
+
+        trace = _open_trace()
+        forward = _Forward(trace, of_chosen, [args[n] for n in chosen])
+        if forward.structure is not None or forward.outputs[0].size != 1:
+            raise ShapeError(
+                "grad: the function must return one scalar, not shapes "
+                f"{[x.shape for x in forward.outputs]}. Add .sum(), or use ga.vjp."
+            )
+        seed = full(forward.outputs[0].shape, 1, forward.outputs[0].dtype)
+        found = forward.as_gradients(_finish(trace, forward.backward([seed]), forward.device))
+        return found if self._many else found[0]
+
+
+def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The gradient of a function that returns a scalar, for the arguments at `argnums`.
+
+    >>> ga.grad(lambda x: (x * x).sum())(ga.tensor([1.0, 3.0])).numpy()
+    array([2., 6.], dtype=float32)
+    """
+    if not callable(function):
+        raise DTypeError(f"grad takes a function, not {type(function).__name__}.")
+    return _Gradient(function, argnums)

@@ -1,0 +1,204 @@
+"""`ga.compile`: trace once for each signature, then replay."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from gpuact._api.dispatch import assign
+from gpuact._api.program import Program
+from gpuact._api.tensor import Tensor, tensor
+from gpuact._api.trace import Trace, active, require_real, tracing
+from gpuact._api.tree import flatten, rebuild
+from gpuact._core.cache import BoundedCache
+from gpuact._core.errors import DTypeError
+from gpuact._graph.explain import Explanation
+from gpuact._graph.order import nodes_behind
+from gpuact._ops.pointwise import clone
+from gpuact._runtime.device import default_device
+from gpuact._runtime.storage import Storage
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_SIGNATURES = 64
+
+
+class _Call:
+    """One call's arguments, flattened. `key` holds all that a trace of it could depend on."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.leaves: list[Any] = []
+        self.structure = flatten((args, kwargs), self.leaves)
+        device = next((x.device for x in self.leaves if isinstance(x, Tensor)), None)
+        # Each storage's position, as tensors that share one must share it in the trace too.
+        self.storages: dict[Storage, int] = {}
+        key: list[Hashable] = [self.structure]
+        for index, leaf in enumerate(self.leaves):
+            if not isinstance(leaf, Tensor) and is_array(leaf):
+                leaf = self.leaves[index] = tensor(leaf, device=device)
+            if isinstance(leaf, Tensor):
+                storage = leaf._storage
+                require_real(storage)
+                position = self.storages.setdefault(storage, len(self.storages))
+                key.append((position, storage.device, storage.layout, leaf._view))
+            else:
+                key.append(_static(leaf))
+        self.key = tuple(key)
+
+
+def is_array(leaf: Any) -> bool:
+    exported = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
+    return exported and not isinstance(leaf, np.generic)
+
+
+def _static(leaf: Any) -> tuple[Any, Any]:
+    if isinstance(leaf, float | np.floating):
+        return type(leaf), repr(leaf)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise DTypeError(
+            f"compile: an argument is a {type(leaf).__name__}, which cannot be hashed. Pass "
+            "tensors, arrays and hashable values, in tuples, lists and dicts."
+        ) from None
+    return type(leaf), leaf
+
+
+class _Replay:
+    """The trace of one signature, as a program."""
+
+    def __init__(self, function: Callable[..., Any], call: _Call) -> None:
+        trace = Trace(None, concrete=False)
+        stand_ins = {storage: trace.argument(storage) for storage in call.storages}
+        leaves = (
+            Tensor(stand_ins[x._storage], x._view) if isinstance(x, Tensor) else x
+            for x in call.leaves
+        )
+        args, kwargs = rebuild(call.structure, leaves)
+        results: list[Any] = []
+        with tracing(trace):
+            self._structure = flatten(function(*args, **kwargs), results)
+            # A constant is returned as a copy: the caller may write to it.
+            results = [_detached(trace, x) if isinstance(x, Tensor) else x for x in results]
+        self._results = [Tensor if isinstance(x, Tensor) else x for x in results]
+        values = [trace.value_of(x._storage, x._view) for x in results if isinstance(x, Tensor)]
+        writes = trace.writes()
+        outputs = values + [value for _, value in writes]
+        used = set(nodes_behind(outputs))
+        written = {storage for storage, _ in writes}
+        inputs = {
+            storage: node
+            for node, storage in trace.sources.items()
+            if node in used or storage in written or storage in trace.arguments
+        }
+        positions = {storage: index for index, storage in enumerate(inputs)}
+        self._weights = list(inputs)[len(stand_ins) :]
+        self._written = [positions[storage] for storage, _ in writes]
+        # A result that was written in place is the caller's own tensor, as in an eager call.
+        self._aliases = {
+            index: positions[x._storage]
+            for index, x in enumerate(x for x in results if isinstance(x, Tensor))
+            if x._storage in written
+        }
+        self._folded = [(weakref.ref(storage), storage.version) for storage in trace.folded]
+        self._device = trace.device or default_device()
+        self.program = Program(self._device, list(inputs.values()), outputs)
+
+    def is_stale(self) -> bool:
+        return any((s := folded()) and s.version != version for folded, version in self._folded)
+
+    def can_run(self, call: _Call) -> bool:
+        """Not if it writes in place, and an argument is also a weight: it traced them as two."""
+        return not self._written or not any(weight in call.storages for weight in self._weights)
+
+    def run(self, call: _Call) -> Any:
+        storages = [*call.storages, *self._weights]
+        handles = self.program.run(self._device, storages)
+        for position in reversed(self._written):
+            assign(storages[position], handles.pop())
+        for index, position in self._aliases.items():
+            handles[index] = (storages[position], handles[index][1])
+        tensors = iter(handles)
+        leaves = (Tensor(*next(tensors)) if x is Tensor else x for x in self._results)
+        return rebuild(self._structure, leaves)
+
+
+def _detached(trace: Trace, result: Tensor) -> Tensor:
+    if result._storage not in trace.constants:
+        return result
+    value = trace.value_of(result._storage, result._view)
+    return Tensor(*trace.handle_of(clone(value), result.device))
+
+
+class Compiled(Generic[P, R]):
+    """A function that `gpuact.compile` has wrapped."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._replays: BoundedCache[_Replay] = BoundedCache(MAX_SIGNATURES)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if active.trace is None:
+            call = _Call(args, kwargs)
+            replay = self._replay(call)
+            if replay.can_run(call):
+                result: R = replay.run(call)
+                return result
+        leaves: list[Any] = []
+        structure = flatten((args, kwargs), leaves)
+        as_tensors = (tensor(x) if is_array(x) and not isinstance(x, Tensor) else x for x in leaves)
+        positional, named = rebuild(structure, as_tensors)
+        return self._function(*positional, **named)
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
+        """The plan for arguments like these, without running it."""
+        return Explanation(self._replay(_Call(args, kwargs)).program.plan)
+
+    def _replay(self, call: _Call) -> _Replay:
+        replay = self._replays.get(call.key)
+        if replay is not None and not replay.is_stale():
+            return replay
+        if replay is not None:
+            self._replays.discard(call.key)
+        return self._replays.get_or_make(call.key, lambda: _Replay(self._function, call))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _BoundCompiled(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator, this has taken the function's place in its module, so it goes by name.
+        found: Any = sys.modules.get(getattr(self._function, "__module__", ""))
+        for part in getattr(self._function, "__qualname__", "?").split("."):
+            found = getattr(found, part, None)
+        by_name = found is self and self._function.__module__ != "__main__"
+        return self._function.__qualname__ if by_name else (compile, (self._function,))
+
+
+class _BoundCompiled(functools.partial):  # type: ignore[type-arg]
+    """A compiled method. The instance is part of the signature, and its tensors are weights."""
+
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        assert isinstance(self.func, Compiled)
+        return self.func.explain(*self.args, *args, **kwargs)
+
+
+def compile(function: Callable[P, R]) -> Compiled[P, R]:
+    """Trace `function` once for each signature, fuse its ops, plan its memory, and replay that.
+
+    The signature is the shape, strides and dtype of each tensor, and the value of each other
+    argument. A tensor that the function captures is a weight: later writes to it are seen.
+
+    >>> fast = ga.compile(lambda x: ga.mish(ga.tanh(x) * 3))
+    >>> fast.explain(ga.tensor([1.0, 2.0])).dispatches
+    1
+    """
+    if not callable(function):
+        raise DTypeError(f"compile takes a function, not {type(function).__name__}.")
+    return function if isinstance(function, Compiled) else Compiled(function)

@@ -1,0 +1,117 @@
+"""Users' own activations: from a WGSL expression to an op, and from its errors to their text."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpuact._core.errors import DTypeError, ParameterError, ShaderError
+from gpuact._kernels.export import check_identifier
+from gpuact._kernels.linker import link
+from gpuact._ops.activation import Activate
+from gpuact._ops.catalogue import CATALOGUE, Entry
+from gpuact._runtime.device import default_device
+
+MAX_EXPRESSION_LENGTH = 16384
+# The compiler recurses on brackets and on runs of operators, and has no guard for the latter.
+_MAX_OPERATORS = 1000
+_COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
+_RESERVED_NAMES = {"prelu", "softmax", "log_softmax", "glu", "swiglu", "geglu"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    value: str
+    slope: str | None
+    defaults: tuple[tuple[str, float], ...]
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.name, self.value, dict(self.defaults))
+
+    @property
+    def stem(self) -> str:
+        """Named for its text, so that two definitions of one name can share a kernel."""
+        text = repr((self.value, self.slope, [key for key, _ in self.defaults]))
+        return f"custom_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+    def as_arguments(self) -> tuple[str, str | None, dict[str, float]]:
+        return self.value, self.slope, dict(self.defaults)
+
+    def function(self, suffix: str, expression: str) -> str:
+        """The expression has lines of its own, so that the compiler's columns are the user's."""
+        params = "".join(f", {key}: f32" for key, _ in self.defaults)
+        return f"fn {self.stem}_{suffix}(x: f32{params}) -> f32 {{ return (\n{expression}\n);\n}}"
+
+    def op(self, params: Mapping[str, float]) -> Activate:
+        parts = {"value": self.value, "slope": self.slope}
+        source = "\n\n".join(self.function(key, text) for key, text in parts.items() if text)
+        _, arguments = self.entry.kernel(**params)
+        has_slope = self.slope is not None
+        return Activate(self.name, f"{self.stem}_value", arguments, source, has_slope=has_slope)
+
+
+definitions: dict[str, Definition] = {}
+
+
+def define(name: str, value: str, slope: str | None, defaults: Mapping[str, float]) -> Definition:
+    """Check all that can be checked without a compiler."""
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ParameterError(f"define_activation: the name {name!r} must be an identifier.")
+    if name in CATALOGUE or name in _RESERVED_NAMES:
+        raise ParameterError(f"define_activation: {name!r} is built in. Pick another name.")
+    for key in defaults:
+        check_identifier(f"{name}: the parameter", key)
+    for argument, text in (("wgsl", value), ("grad", "0" if slope is None else slope)):
+        _check_expression(f"{name}: {argument}", text)
+    resolved = Entry(name, value, defaults).resolve()
+    return Definition(name, value, slope, resolved)
+
+
+def _check_expression(label: str, text: Any) -> None:
+    if not isinstance(text, str):
+        raise DTypeError(f"{label} must be a string of WGSL, not {type(text).__name__}.")
+    code = _COMMENT.sub(lambda comment: re.sub(r".", " ", comment[0]), text[:MAX_EXPRESSION_LENGTH])
+    if len(text) > MAX_EXPRESSION_LENGTH or len(re.findall(r"[-+*/%&|^]", code)) > _MAX_OPERATORS:
+        raise ShaderError(
+            f"{label} may have {MAX_EXPRESSION_LENGTH:,} characters and {_MAX_OPERATORS:,} "
+            "operators. Split it into several activations; ga.compile fuses them again."
+        )
+    stray = re.search(r"[;{}@\0]|\A\s*\Z", code)
+    if stray:
+        line, before = text.count("\n", 0, stray.start()), text[: stray.start()].rpartition("\n")[2]
+        problem = "this must be one expression in x, such as x * max(x, 0.0), with no statements"
+        raise ShaderError(_pointing_at(label, text, line, len(before), problem))
+
+
+def validate(definition: Definition) -> None:
+    for argument, text in (("wgsl", definition.value), ("grad", definition.slope)):
+        if text is None:
+            continue
+        try:
+            default_device()._stream.pipelines.validate(link(definition.function("value", text)))
+        except ShaderError as error:
+            raise ShaderError(
+                _located(f"{definition.name}: {argument}", text, str(error))
+            ) from None
+
+
+def _located(label: str, text: str, report: str) -> str:
+    """The compiler's report, with its place moved from our wrapper to the user's text."""
+    said = re.findall(r"(?:error: |^\s*= )(.+)", report, re.MULTILINE)
+    problem = "; ".join(dict.fromkeys(part.strip() for part in said if part.strip())) or report
+    places = [(int(line) - 2, int(col) - 1) for line, col in re.findall(r":(\d+):(\d+)", report)]
+    lines = text.split("\n")
+    line, column = places[-1] if places else (-1, 0)
+    if line < 0:
+        line, column = 0, 0
+    elif line >= len(lines):
+        line, column = len(lines) - 1, len(lines[-1])
+    return _pointing_at(label, text, line, column, re.sub(r"custom_\w+", "activation", problem))
+
+
+def _pointing_at(label: str, text: str, line: int, column: int, problem: str) -> str:
+    shown = text.split("\n")[line].replace("\t", " ")
+    return f"{label}, line {line + 1}, column {column + 1}: {problem}\n  {shown}\n  {' ' * column}^"

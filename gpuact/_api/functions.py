@@ -1,0 +1,242 @@
+"""Layers, and the functions that are not plain activations."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from gpuact._api.descriptor import Activation, as_op
+from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional
+from gpuact._core.errors import ParameterError
+from gpuact._ops import activation as activations
+from gpuact._ops import conv, normalize, pointwise, pool
+from gpuact._ops import matmul as products
+from gpuact._ops.indexing import as_int, as_ints, as_pair
+from gpuact._ops.node import Value
+from gpuact._ops.window import Window
+
+Pair: TypeAlias = int | Sequence[int]
+Fused: TypeAlias = Activation | str | None
+
+
+def prelu(x: TensorLike, weight: TensorLike, axis: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """x if x > 0, else weight · x, with one weight, or one for each index of `axis`.
+
+    >>> ga.prelu([[-1.0, -1.0]], [0.25, 0.5]).numpy()
+    array([[-0.25, -0.5 ]], dtype=float32)
+    """
+    return call(activations.prelu, (x, weight), (as_int("prelu", "axis", axis),), out)
+
+
+def glu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """a · sigmoid(b), where a and b are the halves of `axis`.
+
+    >>> ga.glu([4.0, 0.0]).item()
+    2.0
+    """
+    return call(activations.gated, (x,), ("glu", as_int("glu", "axis", axis)), out)
+
+
+def swiglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """silu(a) · b, where a and b are the halves of `axis`.
+
+    >>> ga.swiglu([100.0, 2.0]).item()
+    200.0
+    """
+    return call(activations.gated, (x,), ("swiglu", as_int("swiglu", "axis", axis)), out)
+
+
+def geglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """gelu(a) · b, where a and b are the halves of `axis`.
+
+    >>> ga.geglu([100.0, 2.0]).item()
+    200.0
+    """
+    return call(activations.gated, (x,), ("geglu", as_int("geglu", "axis", axis)), out)
+
+
+def softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `axis`. −inf masks an element.
+
+    >>> ga.softmax([3.0, -np.inf, 3.0]).numpy()
+    array([0.5, 0. , 0.5], dtype=float32)
+    """
+    return call(normalize.softmax, (x,), (as_int("softmax", "axis", axis), False), out)
+
+
+def log_softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """x − log(sum(exp(x))) along `axis`.
+
+    >>> ga.log_softmax([-np.inf, 0.0]).numpy()
+    array([-inf,   0.], dtype=float32)
+    """
+    return call(normalize.softmax, (x,), (as_int("log_softmax", "axis", axis), True), out)
+
+
+def layer_norm(
+    x: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """(x − mean) / sqrt(variance + eps) · weight + bias, over the last axes.
+
+    >>> ga.layer_norm([[1.0, 3.0]], 2, eps=0).numpy()
+    array([[-1.,  1.]], dtype=float32)
+    """
+    if not isinstance(eps, numbers.Real) or not 0 <= float(eps) < math.inf:
+        raise ParameterError(f"layer_norm: eps must be a finite number, 0 or more, not {eps!r}.")
+    shape = as_ints("layer_norm", "normalized_shape", normalized_shape)
+    return call(normalize.layer_norm, (x, optional(weight), optional(bias)), (shape, float(eps)))
+
+
+def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """x to the power `exponent`, broadcast. A negative base takes whole powers.
+
+    >>> ga.pow([-2.0, 3.0], 3).numpy()
+    array([-8., 27.], dtype=float32)
+    """
+    return call_with_scalars(pointwise.power, (x, exponent), out=out)
+
+
+def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """The larger of each pair, broadcast; NaN if either is.
+
+    >>> ga.maximum([1.0, 5.0], 2).numpy()
+    array([2., 5.], dtype=float32)
+    """
+    return call_with_scalars(_pairwise, (x, other), ("maximum",), out)
+
+
+def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """The smaller of each pair, broadcast; NaN if either is.
+
+    >>> ga.minimum([1.0, 5.0], 2).numpy()
+    array([1., 2.], dtype=float32)
+    """
+    return call_with_scalars(_pairwise, (x, other), ("minimum",), out)
+
+
+def where(
+    condition: TensorLike, x: TensorLike, other: TensorLike, *, out: Tensor | None = None
+) -> Tensor:
+    """x where `condition` is true or not zero, else `other`, broadcast.
+
+    >>> x = ga.tensor([-1.0, 2.0])
+    >>> ga.where(x > 0, x, 9).numpy()
+    array([9., 2.], dtype=float32)
+    """
+    mask = [condition] if isinstance(condition, numbers.Real) else condition
+    return call_with_scalars(_choose, (mask, x, other), (mask is not condition,), out)
+
+
+def _pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
+    return pointwise.arithmetic(name, a, b)
+
+
+def _choose(mask: Value, a: pointwise.Operand, b: pointwise.Operand, is_number: bool) -> Value:
+    return pointwise.where(mask.select(0, 0) if is_number else mask, a, b)
+
+
+def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor:
+    """The matrix product, with NumPy's rules for vectors and batches, then `activation`.
+
+    >>> ga.matmul([[1.0, 2.0]], [[3.0], [4.0]]).item()
+    11.0
+    """
+    return call(products.matmul, (x, other), (as_op(activation),))
+
+
+def linear(
+    x: TensorLike, weight: TensorLike, bias: TensorLike | None = None, activation: Fused = None
+) -> Tensor:
+    """activation(x · weightᵀ + bias), in one dispatch. `weight` is (out_features, in_features).
+
+    >>> ga.linear([1.0, 2.0], [[1.0, 1.0], [-1.0, -1.0]], activation="relu").numpy()
+    array([3., 0.], dtype=float32)
+    """
+    return call(products.linear, (x, weight, optional(bias)), (as_op(activation),))
+
+
+def conv2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    activation: Fused = None,
+) -> Tensor:
+    """Convolve (N, C, H, W) with (out_channels, C / groups, height, width), in one dispatch.
+
+    `padding` may also be "valid" or "same".
+
+    >>> ga.conv2d(np.ones((1, 3, 8, 8)), np.ones((4, 3, 3, 3)), stride=2, padding=1).shape
+    (1, 4, 4, 4)
+    """
+    options = (
+        as_pair("conv2d", "stride", stride, least=1),
+        padding if isinstance(padding, str) else as_pair("conv2d", "padding", padding, least=0),
+        as_pair("conv2d", "dilation", dilation, least=1),
+        as_int("conv2d", "groups", groups),
+        as_op(activation),
+    )
+    return call(conv.conv2d, (x, weight, optional(bias)), options)
+
+
+def max_pool2d(
+    x: TensorLike,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    ceil_mode: bool = False,
+    *,
+    activation: Fused = None,
+) -> Tensor:
+    """The largest value in each window of (N, C, H, W). The stride defaults to the window.
+
+    >>> ga.max_pool2d([[[1.0, 2.0], [3.0, 4.0]]], 2).item()
+    4.0
+    """
+    windows = _windows("max_pool2d", kernel_size, stride, padding, dilation, ceil_mode)
+    return call(pool.pool2d, (x,), (pool.Pool("max", *windows), None, as_op(activation)))
+
+
+def avg_pool2d(
+    x: TensorLike,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    activation: Fused = None,
+) -> Tensor:
+    """The mean of each window of (N, C, H, W). The stride defaults to the window.
+
+    >>> ga.avg_pool2d([[[1.0, 2.0], [3.0, 4.0]]], 2).item()
+    2.5
+    """
+    rows, columns = _windows("avg_pool2d", kernel_size, stride, padding, 1, ceil_mode)
+    divisor = divisor_override
+    if divisor is not None and not as_int("avg_pool2d", "divisor_override", divisor):
+        raise ParameterError("avg_pool2d: divisor_override must not be 0. Pass None for the mean.")
+    op = pool.Pool("sum" if divisor else "mean", rows, columns, bool(count_include_pad))
+    return call(pool.pool2d, (x,), (op, divisor and int(divisor), as_op(activation)))
+
+
+def _windows(
+    label: str, size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, ceil: bool
+) -> tuple[Window, Window]:
+    taps = as_pair(label, "kernel_size", size, least=1)
+    strides = taps if stride is None else as_pair(label, "stride", stride, least=1)
+    dilations = as_pair(label, "dilation", dilation, least=1)
+    pads = as_pair(label, "padding", padding, least=0)
+    rows, columns = (
+        Window(*axis, bool(ceil)) for axis in zip(taps, strides, dilations, pads, pads)
+    )
+    return rows, columns

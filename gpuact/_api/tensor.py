@@ -1,0 +1,368 @@
+"""The Tensor, and how users' arguments become operands."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from gpuact._api.dispatch import Builder, Operand, dispatch, read
+from gpuact._api.trace import active
+from gpuact._core.dtypes import FLOAT32, STORED_AS, DType, as_dtype
+from gpuact._core.errors import DTypeError, ShapeError, TraceError
+from gpuact._core.view import Shape, View
+from gpuact._ops import indexing, matmul, node, pointwise, reduce
+from gpuact._runtime.device import Device, default_device
+from gpuact._runtime.storage import Storage, upload
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Tensor:
+    """An array on a device. Make one with `gpuact.tensor`."""
+
+    __slots__ = ("__weakref__", "_storage", "_view")
+    # So that `array + tensor` comes to us, and stays on the device.
+    __array_priority__ = 1000
+
+    def __init__(self, storage: Storage, view: View) -> None:
+        self._storage = storage
+        self._view = view
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In elements, not bytes."""
+        return self._view.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._storage.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    @property
+    def batch(self) -> int:
+        """N of the last four axes, (N, C, H, W). An axis that is not there is 1."""
+        return (1, 1, 1, 1, *self.shape)[-4]
+
+    @property
+    def channels(self) -> int:
+        return (1, 1, 1, *self.shape)[-3]
+
+    @property
+    def height(self) -> int:
+        return (1, 1, *self.shape)[-2]
+
+    @property
+    def width(self) -> int:
+        return (1, *self.shape)[-1]
+
+    def numpy(self) -> NDArray[Any]:
+        """A new C-contiguous array. Waits for the tensor's work."""
+        array: NDArray[Any] = read([(self._storage, self._view)])[0]
+        return array
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ShapeError(
+                f"A tensor of shape {self.shape} is not one number. Index it or reduce it first."
+            )
+        return self.numpy().item()
+
+    def permute(self, *axes: int | Sequence[int]) -> Tensor:
+        """A view with the axes in that order."""
+        order = indexing.resolve_permutation(_unpacked(axes), self.shape)
+        return Tensor(self._storage, self._view.permute(order))
+
+    def transpose(self, a: int, b: int) -> Tensor:
+        """A view with two axes swapped."""
+        first, second = (indexing.resolve_axis("transpose", axis, self.shape) for axis in (a, b))
+        order = list(range(self.ndim))
+        order[first], order[second] = second, first
+        return Tensor(self._storage, self._view.permute(order))
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """A view where strides allow one, else a copy. One size may be −1."""
+        sizes = indexing.resolve_new_shape(_unpacked(shape), self.shape)
+        view = self._view.reshape(sizes)
+        return Tensor(self._storage, view) if view else call(node.reshape, (self,), (sizes,))
+
+    def expand(self, *shape: int | Sequence[int]) -> Tensor:
+        """A view that repeats axes of size 1. A size of −1 keeps the axis as it is."""
+        sizes = indexing.resolve_expansion(_unpacked(shape), self.shape)
+        return Tensor(self._storage, self._view.expand(sizes))
+
+    def contiguous(self) -> Tensor:
+        """This tensor if it is row-major, else a row-major copy."""
+        return self if self._view.is_contiguous else call(node.copy, (self,))
+
+    def clone(self) -> Tensor:
+        """A copy on the device, in the same memory order."""
+        return call(pointwise.clone, (self,))
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """A converted copy on the device."""
+        wanted = as_dtype(dtype)
+        return self.clone() if wanted == self.dtype else call(pointwise.cast, (self,), (wanted,))
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Sums are kept in float32, for float16 tensors too."""
+        return call(reduce.total, (self,), self._reduction("sum", axis, keepdims))
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return call(reduce.mean, (self,), self._reduction("mean", axis, keepdims))
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """NaN if any element is."""
+        return call(_largest, (self,), self._reduction("max", axis, keepdims))
+
+    def _reduction(self, label: str, axis: Axes, keepdims: bool) -> tuple[Shape, bool]:
+        return indexing.resolve_axes(label, axis, self.shape), bool(keepdims)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return Tensor(self._storage, indexing.subscript(self._view, key))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("A 0-d tensor has no length. Use .item() for its value.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise DTypeError("A tensor lives on its device, so an array of it is always a copy.")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __bool__(self) -> bool:
+        return bool(self._read_one())
+
+    def __float__(self) -> float:
+        return float(self._read_one())
+
+    def __int__(self) -> int:
+        return int(self._read_one())
+
+    def _read_one(self) -> Any:
+        if self.size != 1:
+            # Inside a trace, that the value cannot be read at all is the more useful news.
+            read([(self._storage, View((0,), (1,)))])
+        return self.item()
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self.numpy(),)
+
+    def __copy__(self) -> Tensor:
+        return self.clone()
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+    def __add__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.add, (self, other))
+
+    def __radd__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.add, (other, self))
+
+    def __sub__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.subtract, (self, other))
+
+    def __rsub__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.subtract, (other, self))
+
+    def __mul__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.multiply, (self, other))
+
+    def __rmul__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.multiply, (other, self))
+
+    def __truediv__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.divide, (self, other))
+
+    def __rtruediv__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.divide, (other, self))
+
+    def __pow__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.power, (self, other))
+
+    def __rpow__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(pointwise.power, (other, self))
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        return call(matmul.matmul, (self, other))
+
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
+        return call(matmul.matmul, (other, self))
+
+    def __neg__(self) -> Tensor:
+        return call(pointwise.negate, (self,))
+
+    def __lt__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(_compare, (self, other), ("less",))
+
+    def __le__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(_compare, (self, other), ("less_equal",))
+
+    def __gt__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(_compare, (other, self), ("less",))
+
+    def __ge__(self, other: TensorLike) -> Tensor:
+        return call_with_scalars(_compare, (other, self), ("less_equal",))
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return call_with_scalars(_compare, (self, other), ("equal",))
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return call_with_scalars(_compare, (self, other), ("not_equal",))
+
+    __hash__ = object.__hash__
+
+
+TensorLike: TypeAlias = Tensor | ArrayLike
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _largest(x: node.Value, axes: Shape, keepdims: bool) -> node.Value:
+    return reduce.extreme("max", x, axes, keepdims)
+
+
+def _compare(a: pointwise.Operand, b: pointwise.Operand, name: str) -> node.Value:
+    return pointwise.compare(name, a, b)
+
+
+def tensor(
+    data: TensorLike, dtype: DTypeLike | None = None, device: Device | None = None
+) -> Tensor:
+    """Copy an array, a list or a number to a device.
+
+    float32 and float16 keep their type; float64 and Python floats become float32.
+
+    >>> ga.tensor([[1.0, 2.0, 3.0]]).shape
+    (1, 3)
+    """
+    if device is not None and not isinstance(device, Device):
+        raise DTypeError(f"tensor: device is {device!r}. Pass one of ga.devices(), or None.")
+    if isinstance(data, Tensor) and device in (None, data.device):
+        return data.astype(data.dtype if dtype is None else dtype).contiguous()
+    array = _as_array(data)
+    wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
+    trace = active.trace
+    storage = upload(array, wanted, device or (trace and trace.device) or default_device())
+    if trace is not None:
+        trace.constants.add(storage)
+    return Tensor(storage, View.row_major(array.shape))
+
+
+def _as_array(data: Any) -> NDArray[Any]:
+    if getattr(data, "requires_grad", False):
+        data = data.detach()
+    try:
+        only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
+        array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        if isinstance(error, TraceError):
+            raise
+        raise DTypeError(
+            f"tensor: this {type(data).__name__} is not a rectangular array on the CPU: {error}"
+        ) from error
+    if array.dtype.kind not in "fiub":
+        raise DTypeError(
+            f"tensor: takes real numbers, but this {type(data).__name__} holds {array.dtype}. "
+            "Convert it to float32 first."
+        )
+    return array
+
+
+def _natural_dtype(dtype: DType) -> DType:
+    native = dtype.newbyteorder("=")
+    if native in STORED_AS:
+        return native
+    if dtype.kind == "f":
+        return FLOAT32
+    # Other integers take the next type that holds all of their values; uint64 has none.
+    return as_dtype(np.promote_types(native, np.int32) if native != np.uint64 else native)
+
+
+def call(
+    build: Builder,
+    operands: Sequence[Any],
+    options: tuple[Hashable, ...] = (),
+    out: Tensor | None = None,
+    scalars: bool = False,
+) -> Tensor:
+    """Apply an op. Operands that are not tensors yet go to the device of those that are."""
+    if out is not None and not isinstance(out, Tensor):
+        raise DTypeError(f"out must be a Tensor, not {type(out).__name__}. Use ga.tensor first.")
+    for operand in (*operands, out):
+        if isinstance(operand, Tensor):
+            device = operand._storage.device
+            break
+    else:
+        trace = active.trace
+        device = (trace and trace.device) or default_device()
+    converted: list[Operand] = []
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            if operand is ABSENT or (scalars and isinstance(operand, numbers.Real)):
+                converted.append(None if operand is ABSENT else _python_number(operand))
+                continue
+            operand = tensor(operand, device=device)
+        converted.append((operand._storage, operand._view))
+    if out is None:
+        return Tensor(*dispatch(device, build, converted, options))
+    dispatch(device, build, converted, options, (out._storage, out._view))
+    return out
+
+
+def call_with_scalars(
+    build: Builder,
+    operands: Sequence[Any],
+    options: tuple[Hashable, ...] = (),
+    out: Tensor | None = None,
+) -> Tensor:
+    """`call`, for ops in which a plain number travels as a uniform."""
+    return call(build, operands, options, out, scalars=True)
+
+
+# Stands for an optional operand that was left out. A None anywhere else is a mistake.
+ABSENT = object()
+
+
+def optional(operand: TensorLike | None) -> Any:
+    return ABSENT if operand is None else operand
+
+
+def _python_number(number: Any) -> float:
+    if isinstance(number, bool):
+        return number
+    return int(number) if isinstance(number, numbers.Integral) else float(number)

@@ -1,0 +1,1 @@
+"""The ONNX importer: ONNX's names and defaults end here."""

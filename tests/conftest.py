@@ -1,0 +1,104 @@
+"""Fixtures for every test. With no adapter the tests fail; they do not skip."""
+
+import dataclasses
+import os
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gpuact as ga
+from gpuact._core.launch import Capabilities
+from gpuact._runtime import device as device_module
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+WEBGPU_DEFAULT_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-buffer-binding-size": 2**27,
+    "max-buffer-size": 2**28,
+    "max-uniform-buffer-binding-size": 2**16,
+    "min-storage-buffer-offset-alignment": 256,
+    "min-uniform-buffer-offset-alignment": 256,
+    "max-compute-workgroups-per-dimension": 65535,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-storage-size": 2**14,
+}
+# GPUACT_TEST_LIMITS=webgpu runs the whole suite at those limits, instead of the adapter's.
+BASE_LIMITS = WEBGPU_DEFAULT_LIMITS if os.environ.get("GPUACT_TEST_LIMITS") == "webgpu" else {}
+
+
+def open_device(limits=(), cooperative=None):
+    """Another device on the adapter under test, with its own caches and pool."""
+    adapter = ga.default_device().wgpu.adapter
+    opened = adapter.request_device_sync(required_limits={**BASE_LIMITS, **dict(limits)})
+    device = ga.Device.from_wgpu(opened)
+    if cooperative is not None:
+        capabilities: Capabilities = device._stream.capabilities
+        device._stream.capabilities = capabilities._replace(cooperative=cooperative)
+    return device
+
+
+shared_device = cache(open_device)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _limits_of_the_suite():
+    if BASE_LIMITS:
+        device_module._default = open_device()
+
+
+@pytest.fixture
+def make_default(monkeypatch):
+    def install(device):
+        monkeypatch.setattr(device_module, "_default", device)
+        return device
+
+    return install
+
+
+@pytest.fixture
+def fresh_device(make_default):
+    """The default device is one that has compiled and allocated nothing."""
+    return make_default(open_device())
+
+
+@pytest.fixture(params=[False, True], ids=["direct", "cooperative"])
+def both_kernel_styles(request, make_default):
+    """Runs a test with the kernels for software adapters, and with those for GPUs."""
+    native = ga.default_device()
+    is_native = native._stream.capabilities.cooperative == request.param
+    return make_default(native if is_native else shared_device(cooperative=request.param))
+
+
+@pytest.fixture
+def small_bindings(make_default):
+    """The default device binds 64 KiB at a time, so small tensors are past its limit."""
+    return make_default(shared_device((("max-storage-buffer-binding-size", 2**16),)))
+
+
+@pytest.fixture
+def counted():
+    """`with counted() as used:` gives the growth of each field of `ga.stats()` over the block."""
+
+    @contextmanager
+    def count():
+        ga.synchronize()
+        used, before = SimpleNamespace(), dataclasses.asdict(ga.stats())
+        yield used
+        submits = ga.stats().submits
+        ga.synchronize()
+        after = dataclasses.asdict(ga.stats()) | {"submits": submits}
+        vars(used).update({name: after[name] - before[name] for name in after})
+
+    return count
