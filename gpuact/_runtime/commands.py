@@ -86,8 +86,13 @@ class Encoder:
     def encode(self, commands: Sequence[Run | Transfer], params: Block) -> Any:
         if params is not self._params or len(self._bind_groups) > _MAX_BIND_GROUPS:
             self._params, self._bind_groups = params, {}
-        bind_groups = self._bind_groups
         encoder = self._device.create_command_encoder()
+        self.record(encoder, commands)
+        return encoder.finish()
+
+    def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
+        bind_groups, params = self._bind_groups, self._params
+        assert params is not None
         compute: Any = None
         current = None
         for command in commands:
@@ -99,7 +104,7 @@ class Encoder:
                 )
                 continue
             if compute is None:
-                compute, current = encoder.begin_compute_pass(), None
+                compute, current = encoder.begin_compute_pass(timestamp_writes=stamps), None
             dispatches, blocks, params_start = command
             for _, pipeline, slots, offsets, params_offset, workgroups in dispatches:
                 key = (pipeline.layout, offsets, *[blocks[slot] for slot in slots])
@@ -111,7 +116,6 @@ class Encoder:
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
             compute.end()
-        return encoder.finish()
 
     def forget_dropped(self) -> None:
         """A bind group keeps its buffers alive."""

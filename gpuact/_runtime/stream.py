@@ -6,8 +6,8 @@ a freed buffer can be handed out again at once, while work that uses it is still
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import wgpu
@@ -159,6 +159,17 @@ class Stream:
     def synchronize(self) -> None:
         self.flush()
         self._wait_until_idle()
+
+    @contextmanager
+    def encoding_with(self, encoder: Encoder) -> Iterator[None]:
+        with self._lock:
+            self.flush()
+            usual, self.encoder = self.encoder, encoder
+        try:
+            yield
+            self.flush()
+        finally:
+            self.encoder = usual
 
     def collect(self) -> None:
         with self._lock:
