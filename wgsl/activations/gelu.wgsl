@@ -1,11 +1,9 @@
 // gelu(x) = x Phi(x) = max(x, 0) - |x| Phi(-|x|)
 fn gelu_value(x: f32) -> f32 {
-    if is_nan(x) {
-        return x;
-    }
     let a = magnitude_up_to(x, NORMAL_TAIL_END);
     let fraction = over_one_plus_itself(a);
-    return relu_value(x) - times_exp_from(fraction, normal_tail_parts(a, fraction));
+    let lower = times_exp_from(fraction, normal_tail_parts(a, fraction));
+    return keep_nan(x, relu_value(x) - lower);
 }
 
 fn gelu_slope(x: f32) -> f32 {

@@ -5,9 +5,6 @@
 //   x >= 0:  w = x,     q = (1 - 2e + 2e^2) / (1 + 2e + 2e^2)
 // The quotient makes up at most a sixth of the result, so its error hardly shows.
 fn mish_value(x: f32) -> f32 {
-    if is_nan(x) {
-        return x;
-    }
     let parts = decay_parts(x);
     let e = exp_from(parts);
     let negative = x < 0.0;
@@ -17,7 +14,7 @@ fn mish_value(x: f32) -> f32 {
     let even = select(square + 0.5, square, negative);
     let q = select(even - e, even, negative) / (even + select(e, fma(2.0, e, 2.0), negative));
     let half_e = 0.5 * e;
-    return select(fma(w, fma(half_e, q, -half_e), w), x, x > 20.0);
+    return select(fma(w, fma(half_e, q, -half_e), w), x, (x > 20.0) | is_nan(x));
 }
 
 fn mish_slope(x: f32) -> f32 {

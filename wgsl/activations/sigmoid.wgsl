@@ -1,11 +1,8 @@
 // sigmoid(x) = 1 / (1 + e^-x)
 fn sigmoid_value(x: f32) -> f32 {
-    if is_nan(x) {
-        return x;
-    }
     // Only e^-|x| is formed: it cannot overflow, and the lower tail keeps its digits.
     let e = decay(x);
-    return over_one_plus(select(1.0, e, x < 0.0), e);
+    return keep_nan(x, over_one_plus(select(1.0, e, x < 0.0), e));
 }
 
 fn sigmoid_slope(x: f32) -> f32 {

@@ -1,9 +1,6 @@
 // silu(x) = x sigmoid(x)
 fn silu_value(x: f32) -> f32 {
-    if is_nan(x) {
-        return x;
-    }
-    return times_sigmoid(x, x);
+    return keep_nan(x, times_sigmoid(x, x));
 }
 
 fn silu_slope(x: f32) -> f32 {

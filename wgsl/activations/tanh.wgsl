@@ -1,12 +1,9 @@
 // tanh(x). The built-in loses small x, and on some drivers is NaN for large x.
 fn tanh_value(x: f32) -> f32 {
-    if is_nan(x) {
-        return x;
-    }
     // tanh |x| = (1 - e) / (1 + e) with e = e^(-2|x|).
     let parts = decay_parts(2.0 * x);
     let size = over_one_plus(-exp_minus_one_from(parts), exp_from(parts));
-    return times_sign_of(x, size);
+    return keep_nan(x, times_sign_of(x, size));
 }
 
 fn tanh_slope(x: f32) -> f32 {

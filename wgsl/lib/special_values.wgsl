@@ -50,8 +50,7 @@ fn float_rank(x: f32) -> i32 {
 }
 
 // `result`, or NaN where x is NaN: min, max and clamp would swallow it.
-// Long functions return early instead. The branch keeps Mesa from running a fused chain one
-// component at a time, which costs 40% more.
+// Not an early return: SwiftShader takes minutes to compile a fused chain of those.
 fn keep_nan(x: f32, result: f32) -> f32 {
     return select(result, x, is_nan(x));
 }
