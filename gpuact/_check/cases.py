@@ -1,0 +1,69 @@
+"""What gets checked: an activation at one choice of parameters, with its truth."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuact._check.references import REFERENCES, Array, Function
+from gpuact._core.errors import ParameterError, did_you_mean
+from gpuact._ops.catalogue import CATALOGUE, REQUIRED
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    changed: tuple[tuple[str, Any], ...] = ()
+    """The parameters that are not left at their defaults."""
+
+    @classmethod
+    def of(cls, name: str, /, **changed: Any) -> "Case":
+        return cls(name, tuple(changed.items()))
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.changed)
+        return f"{self.name}({arguments})" if arguments else self.name
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(CATALOGUE[self.name].resolve(**dict(self.changed)))
+
+    @property
+    def scales_x(self) -> bool:
+        return bool(self.changed) and REFERENCES[self.name].variants_scale_x
+
+    def value(self, x: Array) -> Array:
+        return self._evaluate(REFERENCES[self.name].value, x)
+
+    def slope(self, x: Array) -> Array:
+        return self._evaluate(REFERENCES[self.name].slope, x)
+
+    def _evaluate(self, function: Function, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            wide = np.asarray(x, np.float64)
+            return np.where(np.isnan(wide), np.nan, function(wide, **self.params))
+
+
+def cases_for(names: Iterable[str] = ()) -> list[Case]:
+    """Each named activation, or every one, at its defaults and then at its variants."""
+    cases = []
+    for name in dict.fromkeys(names) or CATALOGUE:
+        if name not in CATALOGUE:
+            raise ParameterError(
+                f"No activation is called {name!r}.{did_you_mean(name, CATALOGUE)}"
+                " ga.activations() lists them."
+            )
+        if REQUIRED not in CATALOGUE[name].defaults.values():
+            cases.append(Case(name))
+        cases += [Case.of(name, **variant) for variant in REFERENCES[name].variants]
+    return cases
+
+
+def one_case_per_shader(cases: Iterable[Case]) -> list[Case]:
+    """The first case of each WGSL function: the defaults, and forms such as GELU's tanh."""
+    first: dict[str, Case] = {}
+    for case in cases:
+        stem, _ = CATALOGUE[case.name].kernel(**case.params)
+        first.setdefault(stem, case)
+    return list(first.values())

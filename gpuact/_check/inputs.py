@@ -1,0 +1,31 @@
+"""The inputs of the sampled sweep. They are the same on every run."""
+
+import numpy as np
+
+from gpuact._check.references import Array
+
+SPECIAL_VALUES = np.array(
+    # Quiet NaNs of both signs, the smallest signalling one, the largest, and the infinities.
+    [0x7FC00000, 0xFFC00000, 0x7F800001, 0xFFFFFFFF, 0x7F800000, 0xFF800000],
+    np.uint32,
+).view(np.float32)
+
+EVERY_FLOAT16 = np.arange(1 << 16, dtype=np.uint32).astype(np.uint16).view(np.float16)
+
+# Kinks, changes of formula, and the points where e^x leaves the range of float32.
+_LANDMARKS = (0.3, 2.5, 3, 6, 9, 13.25, 20, 44, 83.17766, 87.33654, 88.72284, 103.97208, 176.75)
+
+
+def float32_samples(count: int) -> Array:
+    """About `count` inputs, and the near neighbours of every landmark and power of two.
+
+    A quarter are spread evenly over all bit patterns. The rest lie between 2^-8 and 2^7 in size,
+    where the curves bend and the errors are largest.
+    """
+    random = np.random.default_rng(0)
+    anywhere = random.integers(0, 1 << 31, count // 8)
+    bending = random.integers(119 << 23, 134 << 23, count * 3 // 8)
+    centres = np.concatenate([np.arange(256) << 23, np.array(_LANDMARKS, "f4").view(np.int32)])
+    neighbours = np.abs(centres[:, None] + np.arange(-4, 5)).ravel()
+    sizes = np.concatenate([anywhere, bending, neighbours]).astype(np.uint32)
+    return np.concatenate([sizes, sizes | np.uint32(1 << 31)]).view(np.float32)

@@ -1,0 +1,74 @@
+"""The sampled sweep: one activation on the default device, through the public API."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import gpuact as ga
+from gpuact._check.cases import Case
+from gpuact._check.guarantee import FLOAT16, FLOAT32, SLOPE, Worst
+from gpuact._check.inputs import EVERY_FLOAT16, SPECIAL_VALUES
+from gpuact._check.references import Array
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    inputs: int
+    """How many float32 inputs stand behind `float32`."""
+    float32: Worst
+    float16: Worst
+    slope: Worst
+    special_faults: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        in_bounds = self.float32.passed and self.float16.passed and self.slope.passed
+        return in_bounds and not self.special_faults
+
+
+def sweep(case: Case, x: Array, act: Any = None) -> Result:
+    """Hold `act`, by default the case's own descriptor, to the case's truth."""
+    if act is None:
+        act = ga.activation(case.name, **case.params)
+    on_device = ga.tensor(x)
+    y = act(on_device)
+    halves = act(ga.tensor(EVERY_FLOAT16)).numpy()
+
+    ones = ga.tensor(np.ones_like(x))
+    slopes = [act.backward(ones, input=on_device)]
+    if act.grad_from == "output":
+        slopes.append(act.backward(ones, output=y))
+    slope = Worst()
+    for got in slopes:
+        slope = slope.merged(SLOPE.worst(x, got.numpy(), case.slope, case.scales_x))
+
+    return Result(
+        case,
+        x.size,
+        FLOAT32.worst(x, y.numpy(), case.value, case.scales_x),
+        FLOAT16.worst(EVERY_FLOAT16, halves, case.value, case.scales_x),
+        slope,
+        special_faults(case, act),
+    )
+
+
+def special_faults(case: Case, act: Any) -> tuple[str, ...]:
+    """Where NaN fails to give NaN, or an infinity its limit, in each kind of kernel."""
+    overwritten = ga.tensor(SPECIAL_VALUES)
+    act(overwritten, out=overwritten)
+    with np.errstate(all="ignore"):
+        outputs = {
+            "plain": act(ga.tensor(SPECIAL_VALUES)).numpy(),
+            "in place": overwritten.numpy(),
+            "fused": -ga.compile(lambda x: -act(-x))(ga.tensor(-SPECIAL_VALUES)).numpy(),
+        }
+        limits = case.value(SPECIAL_VALUES).astype(np.float32)
+        faults = [
+            f"{kind}: {x} gives {got}, not {limit}"
+            for kind, output in outputs.items()
+            for x, got, limit in zip(SPECIAL_VALUES, output, limits)
+            if not np.array_equal(got, limit, equal_nan=True)
+        ]
+    return tuple(dict.fromkeys(faults))
