@@ -1,9 +1,13 @@
-"""Writes a group's pointwise work as WGSL statements: loads, then steps, then stores."""
+"""Writes a group's pointwise work as WGSL statements: loads, then steps, then stores.
+
+A kernel may take several elements at once. It replaces each `@` in the text with a name for one.
+"""
 
 import struct
 from typing import NamedTuple
 
 from gpuact._core.dtypes import FLOAT16, INT32, UINT8, DType, is_float
+from gpuact._core.view import Shape, View
 from gpuact._kernels.group import Body, Chain, Group, evaluations, extended, inlined_inputs
 from gpuact._kernels.shader import Shader
 from gpuact._ops.movement import Take
@@ -17,7 +21,6 @@ class Load(NamedTuple):
     """`reader(place)` gives one element or, for a `quad`, four."""
 
     name: str
-    type: str
     reader: str
     place: str
     quad: bool
@@ -25,11 +28,11 @@ class Load(NamedTuple):
 
 class Write(NamedTuple):
     buffer: str
-    type: str
     value: str
     place: str
     quad: bool
-    count_expression: str
+    # In a pointwise kernel, the index at which this output ends.
+    end: str
 
 
 class Code(NamedTuple):
@@ -60,10 +63,14 @@ def _aligned_offset(chain: Chain) -> int | None:
 
 
 class BodyWriter:
-    """Binds its buffers when made; call `code` once all of the kernel's buffers are bound."""
+    """Binds its buffers when made; call `code` once all of the kernel's buffers are bound.
 
-    def __init__(self, shader: Shader, group: Group, body: Body) -> None:
+    `grid` is (matrices, rows, columns), for a kernel that knows those coordinates of an element.
+    """
+
+    def __init__(self, shader: Shader, group: Group, body: Body, grid: Shape = ()) -> None:
         self._shader, self._group, self._body = shader, group, body
+        self._grid = grid
         self._by_quads = group.anchor is None
         self._inside = set(group.members)
         self._names: dict[tuple[Node, Chain], str] = {}
@@ -90,7 +97,7 @@ class BodyWriter:
         unrounded = {}
         for node in self._group.members:
             for chain in body.chains.get(node, ()):
-                name = "computed" if node is anchor else self._let(self._expression(node, chain))
+                name = "computed@" if node is anchor else self._let(self._expression(node, chain))
                 unrounded[node, chain] = name
                 narrow = _NARROWERS.get(node.dtype)
                 self._names[node, chain] = self._let(f"{narrow}({name})") if narrow else name
@@ -105,7 +112,7 @@ class BodyWriter:
         return Code(tuple(self._loads), tuple(self._steps), stores, result)
 
     def _let(self, expression: str) -> str:
-        name = f"v{len(self._steps)}"
+        name = f"v{len(self._steps)}@"
         self._steps.append(f"let {name} = {expression};")
         return name
 
@@ -125,7 +132,7 @@ class BodyWriter:
     def _take(self, node: Node, chain: Chain, index: str) -> str:
         source, rows = node.inputs[0]
         starts = self._body.placed(extended(chain, rows.select(len(rows.shape) - 1, 0)))
-        start = self._load("u32", "u32", self._place(starts), quad=False)
+        start = self._load("u32", self._place(starts), quad=False)
         size, stride = self._shader.param(rows.shape[-1]), self._shader.param(rows.strides[-1])
         position = self._let(f"take_position({index}, {size})")
         found = f"{self._buffers[source]}_read({start} + {position} * {stride})"
@@ -139,27 +146,34 @@ class BodyWriter:
         if (node, chain) not in self._names:
             placed = self._body.placed(chain)
             if isinstance(node.op, Index):
-                name = self._load("Int", "int_from_word", self._place(placed), quad=False)
+                name = self._load("int_from_word", self._place(placed), quad=False)
             else:
                 quad = self._shader.is_quad(node)
                 reader = self._buffers[node] + ("_read4" if quad else "_read")
-                name = self._load(
-                    register_type(node.dtype), reader, self._place(placed, quad), quad
-                )
+                name = self._load(reader, self._place(placed, quad), quad)
             self._names[node, chain] = name
         return self._names[node, chain]
 
-    def _load(self, kind: str, reader: str, place: str, quad: bool) -> str:
-        self._loads.append(Load(f"x{len(self._loads)}", kind, reader, place, quad))
+    def _load(self, reader: str, place: str, quad: bool) -> str:
+        self._loads.append(Load(f"in{len(self._loads)}@", reader, place, quad))
         return self._loads[-1].name
 
     def _write(self, node: Node, value: str) -> Write:
         quad = self._shader.is_quad(node)
         place = self._place(self._body.destination(node), quad)
         count = self._shader.param(evaluations(node)) if self._by_quads else ""
-        return Write(self._buffers[node], register_type(node.dtype), value, place, quad, count)
+        return Write(self._buffers[node], value, place, quad, count)
 
     def _place(self, chain: Chain, quad: bool = False) -> str:
         if quad:
             return f"{self._shader.param(_aligned_offset(chain) or 0)} + i"
-        return self._shader.places(chain) if self._by_quads else self._shader.place(chain)
+        if self._by_quads:
+            return self._shader.places(chain)
+        on_grid = View.row_major(self._grid).through(chain[0]) if self._grid and chain else None
+        if not on_grid or on_grid.shape != self._grid:
+            return self._shader.place(chain, "i@")
+        # No division, and the compiler sees that a bias is one load for a whole row.
+        moving = zip(("matrix", "row", "column@"), on_grid.strides)
+        terms = [f"{name} * {self._shader.param(stride)}" for name, stride in moving if stride]
+        index = " + ".join([self._shader.param(on_grid.offset), *terms])
+        return self._shader.place(chain[1:], index)

@@ -1,15 +1,15 @@
-"""The kernels of matrix products and convolutions."""
+"""The kernels of matrix products, and of convolutions that are tiled as products."""
 
 import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuact._core.launch import Launch, ceil_div
+from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._core.view import View
 from gpuact._kernels.body import BodyWriter
 from gpuact._kernels.group import Group
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.window import describe_windows
+from gpuact._kernels.window import describe_windows, rows_in_registers, some_axes
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 
@@ -39,37 +39,53 @@ class _Matrices(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """All that the templates know of one side of the product."""
+    """All that the templates know of one side of the product. Strings are WGSL."""
 
     buffer: str
-    start: str
     quad: bool
-    along_depth: bool
+    start: str
+    outer_stride: str
+    depth_stride: str
     depth_place: str
-
-
-def _axes(view: View, first: int, end: int | None, offset: int = 0) -> View:
-    return View(view.shape[first:end], view.strides[first:end], offset)
+    along_depth: bool
 
 
 def _matrices(anchor: Node) -> tuple[_Matrices, _Matrices, int, int]:
     """The left side, the right side, and the rows and columns of a product."""
     if isinstance(anchor.op, Conv):
         (images, x), (weights, w) = anchor.inputs
-        a_starts = _axes(w, 0, 1, w.offset).expand(x.shape[:2])
-        a = _Matrices(weights, a_starts, w.strides[1], _axes(w, 2, None))
-        b = _Matrices(images, _axes(x, 0, 2, x.offset), 0, _axes(x, 2, 3))
+        a_starts = some_axes(w, 0, 1, w.offset).expand(x.shape[:2])
+        a = _Matrices(weights, a_starts, w.strides[1], some_axes(w, 2, None))
+        b = _Matrices(images, some_axes(x, 0, 2, x.offset), 0, some_axes(x, 2, 3))
         return a, b, w.shape[1], math.prod(anchor.shape[3:])
     (left, x), (right, y) = anchor.inputs
-    a = _Matrices(left, _axes(x, 0, -2, x.offset), x.strides[-2], _axes(x, -1, None))
-    b = _Matrices(right, _axes(y, 0, -2, y.offset), y.strides[-1], _axes(y, -2, -1))
-    return a, b, *anchor.shape[-2:]  # type: ignore[return-value]
+    a = _Matrices(left, some_axes(x, 0, -2, x.offset), x.strides[-2], some_axes(x, -1, None))
+    b = _Matrices(right, some_axes(y, 0, -2, y.offset), y.strides[-1], some_axes(y, -2, -1))
+    return a, b, anchor.shape[-2], anchor.shape[-1]
+
+
+def is_tiled(anchor: Node, capabilities: Capabilities) -> bool:
+    """With few rows, a tile in workgroup memory would be mostly empty."""
+    rows = anchor.shape[2 if isinstance(anchor.op, Conv) else -2]
+    return capabilities.cooperative and rows > 8
+
+
+def _operand(shader: Shader, side: _Matrices, buffer: str, staged: bool) -> Operand:
+    return Operand(
+        buffer,
+        shader.is_quad(side.node),
+        shader.place((side.starts,), "tile.matrix"),
+        shader.stride(side.outer_stride),
+        shader.stride(side.depth.strides[0]),
+        shader.place((side.depth,), "i") if staged else "",
+        staged and side.along_depth,
+    )
 
 
 def lower_contraction(shader: Shader, group: Group, anchor: Node) -> list[Launch]:
     a, b, rows, columns = _matrices(anchor)
     conv, count = isinstance(anchor.op, Conv), a.starts.size
-    tiled = shader.capabilities.cooperative and rows > 8
+    on_gpu, tiled = shader.capabilities.cooperative, is_tiled(anchor, shader.capabilities)
     structure: dict[str, Hashable] = {}
     if tiled:
         # Larger tiles reuse more of each load, if there are enough of them to fill a GPU.
@@ -78,39 +94,25 @@ def lower_contraction(shader: Shader, group: Group, anchor: Node) -> list[Launch
         tile_rows = tile_columns = 128 if large else 64
         quads = a.has_quads(a.along_depth), not conv and b.has_quads(b.along_depth)
     else:
-        tile_rows = (
-            1 if rows == 1 else 4 if rows <= (8 if shader.capabilities.cooperative else 4) else 16
-        )
-        tile_columns = 256 if shader.capabilities.cooperative else 64
-        quads = False, shader.capabilities.cooperative and not conv and b.has_quads(False)
+        tile_rows, tile_columns = rows_in_registers(rows), 256 if on_gpu else 64
+        quads = False, on_gpu and b.has_quads(along_depth=False)
     buffers = [shader.bind(side.node, quad=quad) for side, quad in zip((a, b), quads)]
-    epilogue = BodyWriter(shader, group, group.epilogue).code()
-    for name, side, buffer in zip("ab", (a, b), buffers):
-        structure[name] = Operand(
-            buffer,
-            shader.place((side.starts,)),
-            shader.is_quad(side.node),
-            tiled and side.along_depth and not (conv and side is b),
-            shader.place((side.depth,)) if tiled else "",
-        )
-        shader.params(
-            **{f"{name}_outer": side.outer_stride, f"{name}_depth": side.depth.strides[0]}
-        )
+    epilogue = BodyWriter(shader, group, group.epilogue, (count, rows, columns)).code()
     if isinstance(anchor.op, Conv):
-        describe_windows(shader, anchor)
+        describe_windows(shader, anchor.op, anchor.inputs[0].view)
         structure["across_output"] = shader.axis(anchor.shape[-1])
         structure["across_taps"] = shader.axis(anchor.op.columns.taps)
         structure["down_taps"] = shader.axis(anchor.op.rows.taps)
     row_tiles, column_tiles = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
-    shader.params(rows=rows, columns=columns, row_tiles=row_tiles, column_tiles=column_tiles)
-    shader.params(depth=a.depth.shape[0], whole_depth=a.depth.size)
+    shader.params(rows=rows, columns=columns, depth=a.depth.size)
+    shader.params(row_tiles=row_tiles, column_tiles=column_tiles)
     return shader.launches(
         "contraction_tiled.wgsl" if tiled else "contraction_direct.wgsl",
         count * row_tiles * column_tiles,
         2 * tile_rows * tile_columns * a.depth.size,
-        prologue=None,
         epilogue=epilogue,
-        type="f32",
+        a=_operand(shader, a, buffers[0], tiled),
+        b=_operand(shader, b, buffers[1], tiled and not conv),
         conv=conv,
         tile_rows=tile_rows,
         tile_columns=tile_columns,

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 
 from gpuact._core.launch import Capabilities, Launch
-from gpuact._kernels.contraction import lower_contraction
+from gpuact._kernels.contraction import is_tiled, lower_contraction
 from gpuact._kernels.group import Group
 from gpuact._kernels.pointwise import lower_pointwise
 from gpuact._kernels.rows import lower_rows
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.window import is_depthwise, lower_window
+from gpuact._kernels.window import lower_window
+from gpuact._ops.conv import Conv
+from gpuact._ops.matmul import MatMul
 from gpuact._ops.node import Kind, Node
-from gpuact._ops.pool import Pool
 
 
 def lower(group: Group, slots: Mapping[Node, int], capabilities: Capabilities) -> list[Launch]:
@@ -20,6 +21,7 @@ def lower(group: Group, slots: Mapping[Node, int], capabilities: Capabilities) -
         return lower_pointwise(shader, group)
     if anchor.op.kind is Kind.REDUCTION:
         return lower_rows(shader, group, anchor)
-    if isinstance(anchor.op, Pool) or is_depthwise(anchor):
-        return lower_window(shader, group, anchor)
-    return lower_contraction(shader, group, anchor)
+    is_tiled_conv = isinstance(anchor.op, Conv) and is_tiled(anchor, capabilities)
+    if isinstance(anchor.op, MatMul) or is_tiled_conv:
+        return lower_contraction(shader, group, anchor)
+    return lower_window(shader, group, anchor)

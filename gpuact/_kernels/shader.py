@@ -92,14 +92,18 @@ class Shader:
         for name, value in values.items():
             self.param(value, name)
 
+    def stride(self, value: int) -> str:
+        """A stride of 1 is part of the shader, which lets the compiler merge neighbouring loads."""
+        return "1u" if value == 1 else self.param(value)
+
     def axis(self, size: int, stride: int = 0) -> int:
         """The row of `params.layouts` with which `over_axis` divides by `size`."""
         shift = (size - 1).bit_length()
         return self._layout_row(size, stride, (((1 << shift) - size) << 32) // size + 1, shift)
 
-    def place(self, chain: Chain) -> str:
-        """An expression for where index `i` lies. Its ranks are part of the shader."""
-        expression = "i"
+    def place(self, chain: Chain, index: str) -> str:
+        """An expression for where `index` lies. Its ranks are part of the shader."""
+        expression = index
         for view in map(View.coalesced, chain):
             rank = max(len(view.shape), 1)
             self._ranks.add(rank)

@@ -17,14 +17,14 @@ fn stage_{{ name }}(slot: u32, start: u32, outer: u32, first: u32) {
 $     if operand.along_depth
     let line = slot / 4u;
     let k = first + slot % 4u * 4u;
-    let at = start + (outer + line) * params.{{ name }}_outer;
+    let at = start + (outer + line) * {{ operand.outer_stride }};
 $       if operand.quad
     let values = {{ operand.buffer }}_read4(at + k);
 $       else
     let values = {{ operand.buffer }}_gather(at + vec4({% for j in range(4) %}{{ name }}_depth_place(k + {{ j }}u), {% endfor %}));
 $       endif
     let place = (slot % 4u * 4u + line % 4u) * {{ quads }}u + line / 4u;
-    {{ name }}_tile[place] = select(vec4(0.0), values, k + QUAD < vec4(params.whole_depth));
+    {{ name }}_tile[place] = select(vec4(0.0), values, k + QUAD < vec4(params.depth));
 $     else
     let k = first + slot / {{ quads }}u;
     let line = outer + slot % {{ quads }}u * 4u;
@@ -32,9 +32,9 @@ $     else
 $       if operand.quad
     let values = {{ operand.buffer }}_read4(at + line);
 $       else
-    let values = {{ operand.buffer }}_gather(at + (line + QUAD) * params.{{ name }}_outer);
+    let values = {{ operand.buffer }}_gather(at + (line + QUAD) * {{ operand.outer_stride }});
 $       endif
-    {{ name }}_tile[slot] = select(vec4(0.0), values, k < params.whole_depth);
+    {{ name }}_tile[slot] = select(vec4(0.0), values, k < params.depth);
 $     endif
 }
 
@@ -47,20 +47,37 @@ fn {{ name }}_block(depth_quad: u32, outer_quad: u32) -> mat4x4<f32> {
 
 $ endfor
 $ if conv
+// A convolution is a product whose right matrix is never built: its columns are output pixels,
+// and its rows are the channels and taps of their windows.
+
+// The top left taps of four pixels' windows. Those in the padding wrap around, and so lie outside.
+struct Corners {
+    y: vec4<u32>,
+    x: vec4<u32>,
+}
+
+fn corners_of(column: u32) -> Corners {
+    let y = over_axis(column + QUAD, params.layouts[{{ across_output }}]);
+    let x = column + QUAD - y * params.layouts[{{ across_output }}].x;
+    return Corners(y * params.stride_y - params.before_y, x * params.stride_x - params.before_x);
+}
+
 fn stage_pixels(slot: u32, start: u32, corners: Corners, first: u32) {
     let k = first + slot / {{ quads }}u;
     let line = over_axis(vec4(k), params.layouts[{{ across_taps }}]).x;
     let channel = over_axis(vec4(line), params.layouts[{{ down_taps }}]).x;
-    let pixels = pixels_of(corners, line - channel * params.taps_y, k - line * params.taps_x);
-    let values = read_pixels(pixels, start + channel * params.b_depth);
-    b_tile[slot] = select(vec4(0.0), values, k < params.whole_depth);
+    let y = corners.y + (line - channel * params.taps_y) * params.dilation_y;
+    let x = corners.x + (k - line * params.taps_x) * params.dilation_x;
+    let at = start + channel * {{ b.depth_stride }} + y * params.image_y + x * params.image_x;
+    let inside = select(vec4(false), x < vec4(params.size_x), y < vec4(params.size_y));
+    let values = select(vec4(0.0), {{ b.buffer }}_gather(at), inside);
+    b_tile[slot] = select(vec4(0.0), values, k < params.depth);
 }
 
 $ endif
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let tile = tile_of(group.x);
-    let i = tile.matrix;
     let a_start = {{ a.start }};
     let b_start = {{ b.start }};
 $ if conv
@@ -69,7 +86,7 @@ $ endif
 $ for n in range(4 * blocks * blocks)
     var sums{{ n }} = vec4(0.0f);
 $ endfor
-    for (var first = 0u; first < params.whole_depth; first += 16u) {
+    for (var first = 0u; first < params.depth; first += 16u) {
 $ for n in range(blocks)
         stage_a(lane + {{ 256 * n }}u, a_start, tile.row, first);
 $   if conv
@@ -94,6 +111,8 @@ $ endfor
     for (var n = 0u; n < {{ 4 * blocks * blocks }}u; n++) {
         let row = tile.row + n / {{ 4 * blocks }}u * 64u + lane / 16u * 4u + n % 4u;
         let column = tile.column + n / 4u % {{ blocks }}u * 64u + lane % 16u * 4u;
-        store_four(tile.matrix, row, column, sums[n]);
+        if row < params.rows && column < params.columns {
+            epilogue(tile.matrix, row, column, params.columns - column, sums[n]);
+        }
     }
 }

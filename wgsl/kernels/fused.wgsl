@@ -1,25 +1,45 @@
-{# The pointwise work around a reduction or a contraction, an element at a time. #}
-$ macro statements(body)
+{# The pointwise work around a reduction or a contraction. In the text of a body, `@` stands for
+   the element that a name belongs to. #}
+$ macro compute(body, lanes)
 $   for load in body.loads
-    let {{ load.name }} = {{ load.reader }}({{ load.place }});
+$     for lane in lanes
+    let {{ load.name | replace("@", lane) }} = {{ load.reader }}({{ load.place | replace("@", lane) }});
+$     endfor
 $   endfor
 $   for step in body.steps
-    {{ step }}
-$   endfor
-$   for store in body.stores
-    {{ store.buffer }}_write({{ store.place }}, {{ store.value }});
+$     for lane in lanes
+    {{ step | replace("@", lane) }}
+$     endfor
 $   endfor
 $ endmacro
-$ if prologue
 
+$ macro store(body, lane)
+$   for store in body.stores
+    {{ store.buffer }}_write({{ store.place | replace("@", lane) }}, {{ store.value | replace("@", lane) }});
+$   endfor
+$ endmacro
+
+$ if prologue is defined
 // Element i of the input.
 fn prologue(i: u32) -> {{ type }} {
-{{ statements(prologue) }}
-    return {{ prologue.result }};
+{{ compute(prologue, [""]) }}{{ store(prologue, "") }}    return {{ prologue.result | replace("@", "") }};
 }
-$ endif
 
 // Takes element i of the output.
 fn epilogue(i: u32, computed: {{ type }}) {
-{{ statements(epilogue) }}
+{{ compute(epilogue, [""]) }}{{ store(epilogue, "") }}}
+$ else
+// Takes up to four neighbours in a row of the output, which is a stack of matrices.
+fn epilogue(matrix: u32, row: u32, column: u32, count: u32, computed: vec4<f32>) {
+$   for lane in "xyzw"
+    let column{{ lane }} = column + {{ loop.index0 }}u;
+    let i{{ lane }} = (matrix * params.rows + row) * params.columns + column{{ lane }};
+    let computed{{ lane }} = computed.{{ lane }};
+$   endfor
+{{ compute(epilogue, "xyzw") }}
+$   for lane in "xyzw"
+    if count > {{ loop.index0 }}u {
+{{ store(epilogue, lane) | indent(4, first=true) }}    }
+$   endfor
 }
+$ endif

@@ -1,39 +1,34 @@
 $ include "bindings.wgsl"
 
-struct Results {
-$ for store in body.stores
-    r{{ loop.index0 }}: {{ store.type }},
-$ endfor
-}
-
-fn element({% for load in body.loads %}{{ load.name }}: {{ load.type }}, {% endfor %}) -> Results {
-$ for step in body.steps
-    {{ step }}
-$ endfor
-    return Results({{ body.stores | map(attribute="value") | join(", ") }});
-}
-
 // Elements i to i + 3. Every load comes before any store, so an output may overwrite an input.
+// The four take each step in turn, so that one's latency hides behind the others' work.
 fn four_elements(i: u32) {
 $ for load in body.loads
-    let {{ load.name }} = {{ load.reader if load.quad }}({{ load.place }});
+    let {{ load.name | replace("@", "") }} = {{ load.reader if load.quad }}({{ load.place }});
+$   for lane in "xyzw"
+    let {{ load.name | replace("@", lane) }} = {{ load.reader if not load.quad }}({{ load.name | replace("@", "") }}.{{ lane }});
+$   endfor
 $ endfor
-$ for lane in "xyzw"
-    let {{ lane }} = element({% for load in body.loads %}{{ load.reader if not load.quad }}({{ load.name }}.{{ lane }}), {% endfor %});
+$ for step in body.steps
+$   for lane in "xyzw"
+    {{ step | replace("@", lane) }}
+$   endfor
 $ endfor
 $ for store in body.stores
-$   set r = "r%d" % loop.index0
 $   if store.quad
-    if i < {{ store.count_expression }} {
-        {{ store.buffer }}_write4({{ store.place }}, vec4(x.{{ r }}, y.{{ r }}, z.{{ r }}, w.{{ r }}), {{ store.count_expression }} - i);
+    if i < {{ store.end }} {
+        let values = vec4({% for lane in "xyzw" %}{{ store.value | replace("@", lane) }}, {% endfor %});
+        {{ store.buffer }}_write4({{ store.place }}, values, {{ store.end }} - i);
     }
 $   else
-    let {{ r }}_at = {{ store.place }};
+    {
+        let at = {{ store.place }};
 $     for lane in "xyzw"
-    if i + {{ loop.index0 }}u < {{ store.count_expression }} {
-        {{ store.buffer }}_write({{ r }}_at.{{ lane }}, {{ lane }}.{{ r }});
-    }
+        if i + {{ loop.index0 }}u < {{ store.end }} {
+            {{ store.buffer }}_write(at.{{ lane }}, {{ store.value | replace("@", lane) }});
+        }
 $     endfor
+    }
 $   endif
 $ endfor
 }
