@@ -1,18 +1,34 @@
 """The `gpuact` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from gpuact import GpuactError, __version__
-from gpuact._cli import check, devices
+from gpuact._cli import apply, check, devices, wgsl
 
 # Each adds its own subparser, with a `run(args) -> int` among its defaults.
-_COMMANDS = (devices, check)
+_COMMANDS = (devices, apply, check, wgsl)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _complain(f"{message}. See `{self.prog} --help`.")
+        self.exit(2)
+
+
+def _complain(problem: object) -> None:
+    print(f"gpuact: {' '.join(str(problem).split())}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="gpuact", description="Portable GPU inference.")
+    parser = _Parser(
+        prog="gpuact",
+        description="Portable GPU inference. GPUACT_ADAPTER picks the adapter.",
+        epilog="example: gpuact apply relu6,tanh in.npy -o out.npy",
+    )
     parser.add_argument("--version", action="version", version=f"gpuact {__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
     for command in _COMMANDS:
@@ -20,8 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         status: int = args.run(args)
-    except (GpuactError, OSError) as error:
-        print(f"gpuact: {' '.join(str(error).split())}", file=sys.stderr)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}." if error.filename else error)
+        return 1
+    except (GpuactError, MemoryError) as error:
+        _complain(str(error) or "Out of memory.")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -4,6 +4,9 @@ import math
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from numpy.typing import NDArray
 
 from gpuact._core.errors import GpuactError
 
-_PIECE_BYTES = 1 << 24
+_PIECE_SIZE = 1 << 22
 _MOST_AXES = 32
 
 
@@ -55,6 +58,9 @@ def load_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
             for name in archive.namelist():
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = _read_array(member, f"{name} in {path}")
+                    # zipfile checks the checksum only on reaching the end.
+                    if member.read(1):
+                        raise ValueError(f"{name} is longer than its shape")
         return arrays
 
 
@@ -76,10 +82,9 @@ def read_header(file: IO[bytes], label: object) -> Header:
 
 
 def read_pieces(
-    file: IO[bytes], header: Header, label: object, piece_bytes: int = _PIECE_BYTES
+    file: IO[bytes], header: Header, label: object, step: int = _PIECE_SIZE
 ) -> Iterator[NDArray[Any]]:
-    """The elements after the header, in the file's order, a flat piece at a time."""
-    step = max(1, piece_bytes // header.dtype.itemsize)
+    """The elements after the header, in the file's order, `step` at a time."""
     for start in range(0, header.size, step):
         wanted = min(step, header.size - start) * header.dtype.itemsize
         data = file.read(wanted)
@@ -109,7 +114,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise FileError(f"Cannot write '{path}'. Name a file in a folder that exists.")
     partial = target.with_name(f".gpuact-{secrets.token_hex(8)}.partial")
     try:
-        with open(partial, "xb") as file:
+        with _unwinding_if_terminated(), open(partial, "xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
@@ -118,6 +123,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _unwinding_if_terminated() -> Iterator[None]:
+    """By default SIGTERM skips `finally` blocks, and would leave a partial file of any size."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _read_array(file: IO[bytes], label: object) -> NDArray[Any]:
