@@ -1,0 +1,74 @@
+# Each target sets up what it needs: the virtual environment, its packages, and an adapter.
+PYTHON ?= python3
+VENV ?= .venv
+# More arguments for the target's command: make test ARGS="-k conv", make demo ARGS=photo.jpg
+ARGS ?=
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+has = $(addprefix $(VENV)/has-,$(1))
+
+.PHONY: help demo demo-digits test test-slow test-torch test-models lint format docs bench adapter
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: $(call has,demo) adapter ## Filter a photo, then classify it with ResNet-18
+	@$(BIN)/python demos/photo.py $(ARGS)
+
+demo-digits: $(call has,digits) adapter ## Train on handwritten digits, and plot the loss
+	@$(BIN)/python demos/digits.py $(ARGS)
+
+test: $(call has,test) adapter ## Run the tests that need neither PyTorch nor a download
+	$(PYTEST) $(ARGS)
+
+test-slow: $(call has,test digits) adapter ## Run the long tests
+	$(PYTEST) -m "slow and not (torch or models)" $(ARGS)
+
+test-torch: $(call has,test reference) adapter ## Run the tests that import PyTorch
+	$(PYTEST) -m "torch and not models" $(ARGS)
+
+test-models: $(call has,test reference demo) adapter ## Run the tests that download models
+	$(PYTEST) -m models $(ARGS)
+
+lint: $(call has,lint) ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(call has,lint) ## Fix what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+docs: $(call has,onnx) ## Write the generated pages and the type stub
+	$(BIN)/python -m tools.activation_docs
+	$(BIN)/python -m tools.activation_stub
+
+bench: $(call has,reference bench) ## Measure gpuact beside ONNX Runtime, ncnn and tinygrad
+	@PYTHON=$(BIN)/python tools/with_driver.sh fastest $(BIN)/python -m benchmarks $(ARGS)
+
+adapter: $(call has,core)
+	@PYTHON=$(BIN)/python tools/with_driver.sh any
+
+$(VENV)/created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	    { echo "gpuact needs Python 3.11 or later. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(call has,core): pyproject.toml | $(VENV)/created
+	$(PIP) -e .
+	@touch $@
+
+# timm asks for torchvision, which would replace the pinned PyTorch. Its models do not need it.
+$(call has,reference): pyproject.toml | $(VENV)/created
+	$(PIP) -e ".[reference]"
+	$(PIP) --no-deps timm
+	@touch $@
+
+$(VENV)/has-%: pyproject.toml | $(VENV)/created
+	$(PIP) -e ".[$*]"
+	@touch $@ $(call has,core)

@@ -1,0 +1,41 @@
+"""Write the type stub of `ga.relu` and its kin. Run: python -m tools.activation_stub
+
+The functions are made at import from the catalogue, where editors and type checkers cannot look.
+"""
+
+import json
+from pathlib import Path
+
+from gpuact._ops.catalogue import CATALOGUE, REQUIRED, Entry
+
+STUB = Path(__file__).resolve().parents[1] / "gpuact" / "_api" / "activation_functions.pyi"
+
+HEADING = """\
+# Written by tools/activation_stub.py from the catalogue. Run `make docs` instead of editing it.
+from typing import Literal
+
+from gpuact._api.tensor import Tensor, TensorLike
+"""
+
+
+def parameter(entry: Entry, key: str) -> str:
+    default, domain = entry.defaults[key], entry.domains.get(key)
+    if isinstance(default, str):
+        return f"{key}: Literal{json.dumps(domain.choices)} = {json.dumps(default)}"
+    kind = "float | None" if domain and None in domain.choices else "float"
+    return f"{key}: {kind}" if default is REQUIRED else f"{key}: {kind} = {default!r}"
+
+
+def function(entry: Entry) -> str:
+    own = "".join(f"{parameter(entry, key)}, " for key in entry.defaults)
+    parameters = f"x: TensorLike, {own}*, out: Tensor | None = None"
+    return f'def {entry.name}({parameters}) -> Tensor:\n    """{entry.formula}"""\n'
+
+
+def stub() -> str:
+    names = "".join(f'    "{name}",\n' for name in sorted(CATALOGUE))
+    return "\n".join([HEADING, f"__all__ = [\n{names}]\n", *map(function, CATALOGUE.values())])
+
+
+if __name__ == "__main__":
+    STUB.write_text(stub(), encoding="utf-8", newline="\n")

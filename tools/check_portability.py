@@ -1,0 +1,63 @@
+"""Compile a folder of kernels with Dawn, and translate each to MSL and HLSL.
+
+Run: tools/with_driver.sh mesa26 python -m tools.check_portability FOLDER
+
+Dawn's WGSL compiler, Tint, is independent of wgpu's and stricter. Mesa dumps the SPIR-V that it is
+handed, and spirv-cross translates that. The device has WebGPU's default limits.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import wgpudawn
+
+TARGETS = {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", "51"]}
+# A barrier in divergent control flow. If Dawn takes it, its errors are not reaching us.
+MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
+    if i == 0u { workgroupBarrier(); }
+}"""
+
+
+def open_dawn(dumps: Path) -> Any:
+    os.environ.update(MESA_SPIRV_DUMP_PATH=str(dumps), MESA_SHADER_CACHE_DISABLE="true")
+    return wgpudawn.gpu.request_adapter_sync().request_device_sync()
+
+
+def fault_in(source: str, device: Any, dumps: Path) -> str | None:
+    for stale in dumps.iterdir():
+        stale.unlink()
+    try:
+        module = device.create_shader_module(code=source)
+        device.create_compute_pipeline(layout="auto", compute={"module": module})
+    except wgpudawn.GPUError as error:
+        return f"Dawn: {error}"
+    if not any(dumps.iterdir()):
+        return "The driver dumped no SPIR-V. Run this on Mesa 26."
+    for spirv in dumps.iterdir():
+        for target, flags in TARGETS.items():
+            done = subprocess.run(["spirv-cross", *flags, spirv], capture_output=True, text=True)
+            if done.returncode:
+                return f"{target}: {done.stderr}"
+    return None
+
+
+def main(folder: Path) -> int:
+    kernels, failed = sorted(folder.glob("*.wgsl")), 0
+    with tempfile.TemporaryDirectory() as dumps:
+        device = open_dawn(Path(dumps))
+        if not (fault_in(MUST_FAIL, device, Path(dumps)) or "").startswith("Dawn"):
+            sys.exit("Dawn accepted a kernel that WGSL forbids, so this check shows nothing.")
+        for kernel in kernels:
+            if fault := fault_in(kernel.read_text(encoding="utf-8"), device, Path(dumps)):
+                failed += 1
+                print(f"{kernel}: {fault.strip()[:2000]}\n", flush=True)
+    print(f"kernels: {len(kernels) - failed} passed, {failed} failed")
+    return 1 if failed or not kernels else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
