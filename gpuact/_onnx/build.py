@@ -1,0 +1,98 @@
+"""Runs the steps of a model on symbolic values, which gives the graph for one input signature."""
+
+from collections.abc import Sequence
+
+from onnx import FunctionProto, NodeProto, helper
+
+from gpuact._core.errors import GpuactError
+from gpuact._onnx import schemas
+from gpuact._onnx.constants import is_constant
+from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.graph import Graph, Step
+from gpuact._onnx.knowledge import Knowledge
+from gpuact._onnx.operators import OPERATORS, Site
+from gpuact._onnx.parse import Context, Parser
+from gpuact._onnx.tensors import CODES, checked_shape
+from gpuact._ops.node import Value
+
+# A result up to this size is folded whatever it came from: it may well be a shape.
+_SHAPE_SIZED = 8
+
+
+def build_graph(graph: Graph, given: dict[str, Value], knowledge: Knowledge) -> list[Value]:
+    scope = given | graph.constants
+    for step in graph.steps:
+        scope.update(build_step(step, scope, knowledge))
+    missing = [name for name in graph.outputs if name not in scope]
+    require(not missing, f"nothing computes the output {missing}.")
+    return [scope[name] for name in graph.outputs]
+
+
+def build_step(step: Step, scope: dict[str, Value], knowledge: Knowledge) -> dict[str, Value]:
+    # A name that is not in scope is an optional input that a function's caller left out.
+    inputs = [scope.get(name) for name in step.inputs]
+    try:
+        results = _results(step, inputs, scope, knowledge)
+        for result in results:
+            checked_shape(result.shape)
+    except GpuactError as error:
+        raise type(error)(f"{step}: {error}") from None
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        shapes = ", ".join(str(x.shape) for x in inputs if x)
+        raise ModelError(f"{step} does not fit its inputs of shape {shapes}: {error}") from error
+    # Folding must not make a constant larger than those that it replaces.
+    largest = max(_SHAPE_SIZED, sum(x.node.size for x in inputs if x and is_constant(x.node)))
+    return {name: knowledge.folded(x, largest) for name, x in zip(step.outputs, results) if name}
+
+
+def _results(
+    step: Step, inputs: list[Value | None], scope: dict[str, Value], knowledge: Knowledge
+) -> Sequence[Value]:
+    if step.opset:
+        schemas.check_types(inputs, schemas.signature(step.op, step.opset))
+    site = Site(step, knowledge)
+    if step.op == "If":
+        require(inputs[0], "it has no condition.")
+        return build_graph(step.bodies[0 if site.number(inputs[0]) else 1], scope, knowledge)
+    if step.bodies or step.proto:
+        body = step.bodies[0] if step.bodies else _standard_body(step, inputs)
+        return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
+    results = OPERATORS[step.op](site, *inputs)
+    results = [results] if isinstance(results, Value) else results
+    require(not any(step.outputs[len(results) :]), f"it gives only {len(results)} outputs.")
+    return results
+
+
+def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
+    """The function by which ONNX defines the operator. It may depend on the inputs' types."""
+    schema = schemas.signature(step.op, step.opset).schema
+    node = NodeProto.FromString(step.proto)
+    if schema.has_context_dependent_function:
+        types = [
+            helper.make_tensor_type_proto(CODES[x.dtype], x.shape).SerializeToString() if x else b""
+            for x in inputs
+        ]
+        version = max(
+            v for v in schema.context_dependent_function_opset_versions if v <= step.opset
+        )
+        data = schema.get_context_dependent_function_with_opset_version(version, step.proto, types)
+    else:
+        version = max(v for v in schema.function_opset_versions if v <= step.opset)
+        data = schema.get_function_with_opset_version(version)
+    function = FunctionProto.FromString(data)
+    if not function.node:
+        raise UnsupportedError("ONNX gives no definition for these attributes and types.")
+    defaults = {name: a.default_value for name, a in schema.attributes.items()}
+    given = {name: a for name, a in defaults.items() if a.type} | {
+        a.name: a for a in node.attribute
+    }
+    wanted = max(index for index, name in enumerate(step.outputs) if name) + 1
+    del function.output[wanted:]
+    parser = Parser()
+    body = parser.function(function, given, Context({"": version}, {}))
+    parser.refuse_if_unsupported()
+    # An output that is left out may not be computed.
+    body.outputs = tuple(
+        x if name else body.outputs[0] for x, name in zip(body.outputs, step.outputs)
+    )
+    return body

@@ -1,0 +1,73 @@
+"""Checks what a caller passes to `run` against what the model declares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuact._core.errors import did_you_mean
+from gpuact._onnx.errors import FeedError
+from gpuact._onnx.model import Port
+from gpuact._onnx.tensors import Array
+
+
+def as_arrays(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Array]:
+    """The feeds in the order of `ports`."""
+    names = [port.name for port in ports]
+    for name in feeds:
+        if name not in names:
+            raise FeedError(
+                f"the model has no input {name!r}.{did_you_mean(name, names)} It takes {names}."
+            )
+    if missing := [name for name in names if name not in feeds]:
+        raise FeedError(f"no feed for {missing}. The model takes {names}.")
+    return [_as_array(port, feeds[port.name]) for port in ports]
+
+
+def _as_array(port: Port, feed: Any) -> Array:
+    try:
+        array = np.asarray(feed)
+        # Python's numbers have no width, so they take the model's.
+        if not hasattr(feed, "dtype") and port.dtype is not None:
+            if array.size == 0 or array.dtype.kind in {"f": "fi", "b": "b"}.get(
+                port.dtype.kind, "i"
+            ):
+                with np.errstate(over="ignore"):
+                    converted = array.astype(port.dtype)
+                if port.dtype.kind == "f" or np.array_equal(converted, array):
+                    return converted
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise FeedError(f"input {port.name!r} is no array: {error}") from None
+    return array
+
+
+def check_feed(port: Port, array: Array) -> None:
+    if array.dtype.newbyteorder("=") != port.dtype:
+        raise FeedError(
+            f"input {port.name!r} must be {port.dtype}, not {array.dtype}. "
+            f"Convert it with .astype('{port.dtype}')."
+        )
+    if port.shape is None:
+        return
+    if array.ndim != len(port.shape):
+        raise FeedError(
+            f"input {port.name!r} must have rank {len(port.shape)}, as in {port.shape}, "
+            f"but the feed has rank {array.ndim} and shape {array.shape}. Reshape it."
+        )
+    for axis, (size, fixed) in enumerate(zip(array.shape, port.shape)):
+        if isinstance(fixed, int) and size != fixed:
+            raise FeedError(
+                f"input {port.name!r} must have shape {port.shape}, but the feed has "
+                f"{array.shape}. Axis {axis} is fixed at {fixed} in the model."
+            )
+
+
+def output_positions(ports: Sequence[Port], wanted: Sequence[str]) -> list[int]:
+    positions = {port.name: position for position, port in enumerate(ports)}
+    for name in wanted:
+        if name not in positions:
+            raise FeedError(
+                f"the model has no output {name!r}.{did_you_mean(name, positions)} "
+                f"It gives {list(positions)}."
+            )
+    return [positions[name] for name in wanted] or list(range(len(ports)))

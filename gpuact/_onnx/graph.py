@@ -1,0 +1,46 @@
+"""A model once it is read: plain steps between named values, with no protobuf behind them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuact._ops.node import Value
+
+
+@dataclass
+class Step:
+    """One node. An empty name stands for an input or output that is left out."""
+
+    op: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # With the defaults of the operator's version filled in.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    # The opset that the model imports; 0 for a step of our own making.
+    opset: int = 0
+    # The two branches of an If, or the body of a local function.
+    bodies: tuple[Graph, ...] = ()
+    # For an operator that ONNX defines by a function: the serialized node.
+    proto: bytes = b""
+
+    @property
+    def reads(self) -> list[str]:
+        captured = (name for body in self.bodies for name in body.captured)
+        return [name for name in (*self.inputs, *captured) if name]
+
+    def __str__(self) -> str:
+        return f"{self.op} node {self.name!r}"
+
+
+@dataclass
+class Graph:
+    """Steps are in an order in which they can run."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    steps: list[Step]
+    constants: dict[str, Value]
+    # Names that a branch takes from the graphs around it.
+    captured: tuple[str, ...] = ()

@@ -1,0 +1,117 @@
+"""What the host knows while one plan is built, and what each run of that plan must check."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import IntEnum
+from typing import NamedTuple
+
+from gpuact._core.errors import IndexingError
+from gpuact._onnx import host
+from gpuact._onnx.constants import Constant, constant
+from gpuact._onnx.errors import UnsupportedError
+from gpuact._onnx.tensors import Array
+from gpuact._ops.node import Copy, Node, Value
+from gpuact._ops.pointwise import arithmetic, compare
+from gpuact._ops.reduce import accumulate
+
+# Elements of a feed that decides a shape. Its bytes are a part of each plan's key.
+MAX_DECIDING = 2**16
+
+
+class Origin(IntEnum):
+    """The least handy thing that a value is computed from."""
+
+    SHAPES = 0
+    WEIGHTS = 1
+    FEEDS = 2
+
+
+class IndexCheck(NamedTuple):
+    """The indices of `place` must be from −length to length − 1."""
+
+    place: str
+    length: int
+
+    def verify(self, indices: Array) -> None:
+        for index in (indices.min(), indices.max()):
+            if not -self.length <= index < self.length:
+                raise self.failure(f"index {index}")
+
+    def failure(self, which: str = "an index") -> IndexingError:
+        return IndexingError(
+            f"{self.place}: {which} is out of range for an axis of {self.length}. "
+            f"Indices must be from {-self.length} to {self.length - 1}."
+        )
+
+
+class Knowledge:
+    """With no `feeds` the model is loading, and its weights are still on the host."""
+
+    def __init__(self, feeds: Mapping[Node, Array] | None = None) -> None:
+        self._feeds = feeds or {}
+        self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
+        self._origins = dict.fromkeys(self._feeds, Origin.FEEDS)
+        # The feeds whose values, and not only shapes, this plan depends on.
+        self.deciding: set[Node] = set()
+        self.fed_indices: list[tuple[Value, IndexCheck]] = []
+        # Each is one number that the device computes, and is not 0 if the check fails.
+        self.flags: list[tuple[Value, IndexCheck]] = []
+
+    def origin(self, value: Value) -> Origin:
+        origins = self._origins
+        for node in host.unvisited(value.node, origins):
+            own = Origin(isinstance(node.op, Constant) and node.op.is_weight)
+            origins[node] = max((origins[x.node] for x in node.inputs), default=own)
+        return origins[value.node]
+
+    def read(self, value: Value) -> Array:
+        return host.evaluate(value, self._feed)
+
+    def peek(self, value: Value) -> Array | None:
+        """The elements, if they are the same in every run and the host can work them out."""
+        if self.origin(value) < Origin.FEEDS:
+            with suppress(UnsupportedError):
+                return self.read(value)
+        return None
+
+    def folded(self, value: Value, largest: int) -> Value:
+        """As a constant, if it is known and has at most `largest` elements."""
+        node = value.node
+        if not node.inputs or node.size > largest or self.origin(value) > self._foldable:
+            return value
+        array = self.peek(value if value.size <= node.size else node.value)
+        if array is None:
+            return value
+        return (
+            constant(array) if value.size <= node.size else Value(constant(array).node, value.view)
+        )
+
+    def check_indices(self, indices: Value, check: IndexCheck) -> None:
+        if indices.size == 0:
+            return
+        if (known := self.peek(indices)) is not None:
+            check.verify(known)
+        elif (fed := self._feed_behind(indices)) is not None:
+            self.fed_indices.append((fed, check))
+        else:
+            below = compare("less", indices, -check.length)
+            outside = arithmetic("maximum", below, compare("less_equal", check.length, indices))
+            self.flags.append((accumulate("max", outside, range(outside.ndim)), check))
+
+    def _feed_behind(self, indices: Value) -> Value | None:
+        """The part of a feed that has the same numbers, perhaps in a narrower type."""
+        node = indices.node
+        if isinstance(node.op, Copy) and indices.view.covers(node.size):
+            source = node.inputs[0]
+            if source.dtype.itemsize <= node.dtype.itemsize:
+                indices = source
+        return indices if indices.node in self._feeds else None
+
+    def _feed(self, node: Node) -> Array:
+        if node.size > MAX_DECIDING:
+            raise UnsupportedError(
+                f"a shape, an axis or a branch depends on a feed of {node.size:,} elements, "
+                f"and the limit for such a feed is {MAX_DECIDING:,}. Split the model there."
+            )
+        self.deciding.add(node)
+        return self._feeds[node]

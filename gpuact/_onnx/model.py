@@ -1,0 +1,137 @@
+"""Loads a model: its interface, and its graph made ready for any input signature."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto
+
+from gpuact._core.dtypes import DType
+from gpuact._onnx.errors import ModelError, ModelNotFoundError, UnsupportedError, require
+from gpuact._onnx.graph import Graph
+from gpuact._onnx.parse import Context, Parser, opsets_of
+from gpuact._onnx.prepare import prepare
+from gpuact._onnx.tensors import TYPE_NAMES, dtype_of
+
+
+class Port(NamedTuple):
+    """An input or an output as the model declares it. None stands for what it leaves open."""
+
+    name: str
+    dtype: DType | None
+    shape: list[int | str | None] | None
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output, as ONNX Runtime describes one."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+    @staticmethod
+    def of(port: Port) -> "NodeArg":
+        kind = "tensor(undefined)" if port.dtype is None else TYPE_NAMES[port.dtype]
+        return NodeArg(port.name, kind, list(port.shape or ()))
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class Model(NamedTuple):
+    graph: Graph
+    inputs: list[Port]
+    outputs: list[Port]
+    # Inputs that have an initializer, and so need no feed.
+    overridable: list[Port]
+    metadata: ModelMetadata
+
+
+def read_proto(source: Path | bytes) -> ModelProto:
+    label = "the model" if isinstance(source, bytes) else str(source)
+    try:
+        data = source if isinstance(source, bytes) else source.read_bytes()
+    except OSError as error:
+        raise ModelNotFoundError(f"cannot read {label}: {error.strerror}.") from None
+    require(
+        not data.startswith(b"version https://git-lfs"),
+        f"{label} is a Git LFS pointer, not the model itself. Run `git lfs pull`.",
+    )
+    try:
+        proto = ModelProto.FromString(data)
+    except DecodeError:
+        proto = ModelProto()
+    require(
+        proto.graph.output,
+        f"{label} ({len(data):,} bytes) is truncated, or is no ONNX model with outputs. "
+        "Download or export it again.",
+    )
+    return proto
+
+
+def load(source: Path | bytes, overridden: Collection[str] = ()) -> Model:
+    """`overridden` names the initializers that will be fed."""
+    model = _parse(source, overridden)
+    prepare(model.graph)
+    return model
+
+
+def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
+    proto = read_proto(source)
+    parser = Parser(None if isinstance(source, bytes) else source, proto.functions)
+    initialized = {tensor.name for tensor in proto.graph.initializer}.difference(overridden)
+    inputs, outputs, overridable = [], [], []
+    for info in proto.graph.input:
+        if info.name in initialized:
+            with Parser().reading("input", info.name):
+                overridable.append(_port(info))
+            continue
+        with parser.reading("input", info.name):
+            inputs.append(_port(info))
+            require(inputs[-1].dtype is not None, "it has no type.")
+    for info in proto.graph.output:
+        with parser.reading("output", info.name):
+            outputs.append(_port(info))
+    names = [port.name for port in inputs]
+    require(all(names) and len(set(names)) == len(names), "each input needs a name of its own.")
+    graph = parser.graph(proto.graph, Context(opsets_of(proto.opset_import), {}), names)
+    parser.refuse_if_unsupported()
+    if graph.captured:
+        raise ModelError(f"the model reads {graph.captured[0]!r}, which nothing defines.")
+    metadata = ModelMetadata(
+        proto.producer_name,
+        proto.graph.name,
+        proto.domain,
+        proto.doc_string,
+        proto.graph.doc_string,
+        proto.model_version,
+        {entry.key: entry.value for entry in proto.metadata_props},
+    )
+    return Model(graph, inputs, outputs, overridable, metadata)
+
+
+def _port(info: ValueInfoProto) -> Port:
+    kind = info.type.WhichOneof("value")
+    if kind not in (None, "tensor_type"):
+        raise UnsupportedError(f"a {str(kind).removesuffix('_type')} is not supported")
+    tensor = info.type.tensor_type
+    dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
+    shape = [_size(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+    return Port(info.name, dtype, shape)
+
+
+def _size(dim: Any) -> int | str | None:
+    # Paddle writes −1 for a size that is free.
+    is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+    return int(dim.dim_value) if is_fixed else dim.dim_param or None

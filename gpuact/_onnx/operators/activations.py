@@ -1,0 +1,135 @@
+"""Activations and the elementary functions."""
+
+import math
+from typing import Any
+
+from gpuact._core.dtypes import FLOAT32, INT64, is_float
+from gpuact._onnx.errors import require
+from gpuact._onnx.operators.site import Site, along, operator, scalar, spread, with_rank
+from gpuact._ops.activation import activate, activation_op
+from gpuact._ops.node import Value, reshape
+from gpuact._ops.normalize import softmax
+from gpuact._ops.pointwise import add, arithmetic, cast, compare, multiply, subtract, where
+
+# For each operator, our activation, and our name for each attribute.
+_CATALOGUED: dict[str, tuple[str, dict[str, str]]] = {
+    "Celu": ("celu", {"alpha": "alpha"}),
+    "Elu": ("elu", {"alpha": "alpha"}),
+    "Exp": ("exp", {}),
+    "Gelu": ("gelu", {"approximate": "approximate"}),
+    "HardSigmoid": ("hardsigmoid", {"alpha": "alpha", "beta": "beta"}),
+    "HardSwish": ("hardswish", {}),
+    "LeakyRelu": ("leaky_relu", {"alpha": "negative_slope"}),
+    "Log": ("log", {}),
+    "Mish": ("mish", {}),
+    "Sigmoid": ("sigmoid", {}),
+    "Softplus": ("softplus", {}),
+    "Softsign": ("softsign", {}),
+    "Sqrt": ("sqrt", {}),
+    "Swish": ("swish", {"alpha": "alpha"}),
+    "Tanh": ("tanh", {}),
+}
+_SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
+
+
+def apply(name: str, x: Value, /, **params: Any) -> Value:
+    return activate(x, activation_op(name, **params))
+
+
+@operator(*_CATALOGUED)
+def catalogued(site: Site, x: Value) -> Value:
+    name, params = _CATALOGUED[site.op]
+    return apply(name, x, **{ours: site.get(theirs) for theirs, ours in params.items()})
+
+
+@operator("SpelledActivation")
+def spelled_activation(site: Site, x: Value) -> Value:
+    return with_rank(apply(site.get("name"), x, **site.get("params")), site.get("rank"))
+
+
+@operator("Relu")
+def relu(site: Site, x: Value) -> Value:
+    return apply("relu", x) if is_float(x.dtype) else arithmetic("maximum", x, 0)
+
+
+@operator("Abs", "Sign")
+def of_any_type(site: Site, x: Value) -> Value:
+    return (apply if is_float(x.dtype) else arithmetic)(site.op.lower(), x)
+
+
+@operator("Erf")
+def erf(site: Site, x: Value) -> Value:
+    return cast(apply("erf", x if is_float(x.dtype) else cast(x, FLOAT32)), x.dtype)
+
+
+@operator("Selu")
+def selu(site: Site, x: Value) -> Value:
+    if all(math.isclose(site.get(key), usual, rel_tol=1e-7) for key, usual in _SELU.items()):
+        return apply("selu", x)
+    curve = apply("elu", cast(x, FLOAT32), alpha=site.get("alpha"))
+    return cast(multiply(curve, site.get("gamma")), x.dtype)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(site: Site, x: Value) -> Value:
+    return apply("threshold", x, threshold=site.get("alpha"), value=0)
+
+
+@operator("Shrink")
+def shrink(site: Site, x: Value) -> Value:
+    lambd, bias = site.get("lambd"), site.get("bias")
+    if is_float(x.dtype):
+        if lambd >= 0 and bias in (0, lambd):
+            return apply("softshrink" if bias else "hardshrink", x, lambd=lambd)
+        # NaN is on neither side, and stays.
+        middle: Value | int = where(compare("equal", x, x), 0, x)
+    else:
+        # Whole bounds and biases keep integers out of float32, which would round them.
+        lambd, bias, middle = math.floor(lambd), int(bias) if bias.is_integer() else bias, 0
+    wide = cast(x, FLOAT32 if is_float(x.dtype) else INT64)
+    above = where(compare("less", lambd, wide), subtract(wide, bias), middle)
+    return cast(where(compare("less", wide, -lambd), add(wide, bias), above), x.dtype)
+
+
+@operator("PRelu")
+def prelu(site: Site, x: Value, slope: Value) -> Value:
+    if site.opset < 7 and slope.shape == x.shape[1:2]:
+        slope = along(slope, 1, x.ndim)
+    slope = scalar(slope) if slope.size == 1 else spread(slope, x)
+    if is_float(x.dtype):
+        return arithmetic("prelu", x, slope)
+    return where(compare("less", x, 0), multiply(x, slope), x)
+
+
+@operator("SwiGLU")
+def swiglu(site: Site, gate: Value, linear: Value) -> Value:
+    require(gate.shape == linear.shape, f"shapes {gate.shape} and {linear.shape} must be equal.")
+    opened = activate(gate, activation_op("swish", alpha=site.get("alpha")), FLOAT32)
+    return arithmetic("multiply", opened, linear, dtype=gate.dtype)
+
+
+@operator("Clip")
+def clip(site: Site, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    if site.opset < 11:
+        return apply("clip", x, min=site.get("min"), max=site.get("max"))
+    bounds = {key: scalar(bound) for key, bound in (("min", low), ("max", high)) if bound}
+    peeked = {key: site.knowledge.peek(bound) for key, bound in bounds.items()}
+    known = {key: b.item() for key, b in peeked.items() if b is not None and not math.isnan(b)}
+    if is_float(x.dtype) and len(known) == len(bounds):
+        return apply("clip", x, **known)
+    for key, bound in bounds.items():
+        x = arithmetic("maximum" if key == "min" else "minimum", x, bound)
+    return x
+
+
+def as_rows(site: Site, x: Value) -> tuple[Value, int]:
+    """Before opset 13, the softmax family works on all axes from `axis` on, as if on one."""
+    axis = site.axis(x)
+    if site.opset < 13:
+        x = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return x, axis
+
+
+@operator("Softmax", "LogSoftmax")
+def softmax_(site: Site, x: Value) -> Value:
+    return reshape(softmax(*as_rows(site, x), log=site.op == "LogSoftmax"), x.shape)

@@ -1,0 +1,111 @@
+"""Operators that pick elements by index, and padding."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuact._core.dtypes import INT32, INT64
+from gpuact._core.view import View
+from gpuact._onnx.constants import constant
+from gpuact._onnx.errors import require
+from gpuact._onnx.host import check_fits_host
+from gpuact._onnx.operators.site import Site, operator, scalar
+from gpuact._onnx.tensors import checked_shape
+from gpuact._ops.movement import overwrite, take, take_along
+from gpuact._ops.node import Value, full, reshape
+from gpuact._ops.pointwise import add, cast, compare, multiply, where
+
+
+@operator("Gather")
+def gather(site: Site, x: Value, indices: Value) -> Value:
+    axis = site.axis(x)
+    site.check_indices(indices, x.shape[axis])
+    if indices.size == 1 and (known := site.knowledge.peek(indices)) is not None:
+        row = x.select(axis, known.item() % x.shape[axis])
+        return reshape(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return take(x, indices, axis)
+
+
+@operator("GatherElements")
+def gather_elements(site: Site, x: Value, indices: Value) -> Value:
+    axis = site.axis(x)
+    site.check_indices(indices, x.shape[axis])
+    for other, (size, wanted) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if other != axis:
+            require(wanted <= size, f"indices {indices.shape} reach past shape {x.shape}.")
+            x = x.narrow(other, 0, wanted)
+    return take_along(x, indices, axis)
+
+
+def flat_indices(site: Site, indices: Value, sizes: Sequence[int]) -> Value:
+    """The last axis of `indices` holds coordinates among `sizes`. Gives their row-major places."""
+    require(0 < indices.shape[-1] == len(sizes), f"indices {indices.shape} have too many axes.")
+    flat = full(indices.shape[:-1], 0, INT64)
+    for position, size in enumerate(sizes):
+        index = cast(indices.select(indices.ndim - 1, position), INT64)
+        site.check_indices(index, size)
+        flat = add(multiply(flat, size), where(compare("less", index, 0), add(index, size), index))
+    return flat
+
+
+@operator("GatherND")
+def gather_nd(site: Site, x: Value, indices: Value) -> Value:
+    shared = site.get("batch_dims", 0)
+    require(
+        0 <= shared < indices.ndim and x.shape[:shared] == indices.shape[:shared],
+        f"shapes {x.shape} and {indices.shape} do not share {shared} batch axes.",
+    )
+    end = shared + indices.shape[-1]
+    flat = flat_indices(site, indices, x.shape[shared:end])
+    batch, rows, width = map(math.prod, (x.shape[:shared], x.shape[shared:end], x.shape[end:]))
+    picks = math.prod(flat.shape[shared:])
+    each = reshape(flat, (batch, picks, 1)).expand((batch, picks, width))
+    taken = take_along(reshape(x, (batch, rows, width)), each, 1)
+    return reshape(taken, flat.shape + x.shape[end:])
+
+
+def pad_with(x: Value, margins: dict[int, tuple[int, int]], filler: Value) -> Value:
+    """For each axis, how much to add before and after. A negative margin crops."""
+    x, margins = _cropped(x, margins)
+    shape = checked_shape(size + sum(margins.get(a, ())) for a, size in enumerate(x.shape))
+    inner = View.row_major(shape)
+    for axis, (before, _) in margins.items():
+        inner = inner.narrow(axis, before, x.shape[axis])
+    return overwrite(filler.expand(shape), inner, x) if margins else x
+
+
+def _cropped(
+    x: Value, margins: dict[int, tuple[int, int]]
+) -> tuple[Value, dict[int, tuple[int, int]]]:
+    """Applies the negative margins, and gives those that are left."""
+    for axis, (before, after) in margins.items():
+        kept = x.shape[axis] + min(before, 0) + min(after, 0)
+        require(kept >= 0, f"it crops more than the {x.shape[axis]} of axis {axis}.")
+        x = x.narrow(axis, max(-before, 0), kept)
+    return x, {a: (max(m[0], 0), max(m[1], 0)) for a, m in margins.items() if max(m) > 0}
+
+
+@operator("Pad")
+def pad(
+    site: Site,
+    x: Value,
+    pads: Value | None = None,
+    filler: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    mode = site.choice("mode", "constant", "reflect", "edge", "wrap")
+    padded = site.axes(axes, x.shape) if axes else range(x.ndim)
+    sizes = site.numbers(pads, "pads")
+    require(len(sizes) == 2 * len(padded), f"it has {len(sizes)} pads for {len(padded)} axes.")
+    margins = dict(zip(padded, zip(sizes, sizes[len(padded) :])))
+    if mode == "constant":
+        default = full((), site.get("value", 0), x.dtype)
+        return pad_with(x, margins, scalar(filler) if filler and filler.size else default)
+    x, margins = _cropped(x, margins)
+    for axis, margin in margins.items():
+        require(x.shape[axis], f"axis {axis} is empty, so it has nothing to repeat.")
+        check_fits_host(x.shape[axis] + sum(margin))
+        sources = np.pad(np.arange(x.shape[axis], dtype=INT32), margin, mode)  # type: ignore[call-overload]
+        x = take(x, constant(sources), axis)
+    return x

@@ -1,0 +1,74 @@
+"""Operators that read no elements: they make their result from shapes and scalars."""
+
+import math
+
+import numpy as np
+
+from gpuact._core.dtypes import FLOAT32, INT64, is_float
+from gpuact._onnx.constants import constant
+from gpuact._onnx.errors import require
+from gpuact._onnx.operators.site import Site, along, operator, scalar
+from gpuact._onnx.tensors import checked_shape, dtype_of
+from gpuact._ops.indexing import resolve_axis
+from gpuact._ops.node import Value, arange, full, reshape
+from gpuact._ops.pointwise import add, cast, compare, multiply, subtract, where
+
+
+@operator("Shape")
+def shape(site: Site, x: Value) -> Value:
+    return constant(np.array(x.shape[site.get("start") : site.get("end")], INT64))
+
+
+@operator("Size")
+def size(site: Site, x: Value) -> Value:
+    return full((), x.size, INT64)
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(site: Site, sizes: Value) -> Value:
+    value = site.get("value", np.zeros(1, FLOAT32))
+    require(value.size == 1, "its value must be one number.")
+    return full(checked_shape(site.numbers(sizes)), value.item(), value.dtype)
+
+
+@operator("Range")
+def range_(site: Site, *bounds: Value) -> Value:
+    start, limit, delta = map(site.number, bounds)
+    require(delta, "its step is 0.")
+    dtype = bounds[0].dtype
+    count = math.ceil((limit - start) / delta) if is_float(dtype) else -((start - limit) // delta)
+    steps = arange(*checked_shape([max(count, 0)]))
+    steps = steps if delta == 1 else multiply(steps, delta)
+    return cast(steps if start == 0 else add(steps, start), dtype)
+
+
+def _diagonals(x: Value) -> Value:
+    """For each place in the matrices of `x`, how far above the main diagonal it lies."""
+    require(x.ndim >= 2, f"shape {x.shape} holds no matrix.")
+    return subtract(arange(x.shape[-1]), along(arange(x.shape[-2]), 0, 2))
+
+
+@operator("Trilu")
+def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
+    sides = (scalar(k) if k else 0, _diagonals(x))
+    kept = compare("less_equal", *(sides if site.get("upper") else sides[::-1]))
+    return where(kept, x, full((), 0, x.dtype))
+
+
+@operator("EyeLike")
+def eye_like(site: Site, x: Value) -> Value:
+    require(x.ndim == 2, f"shape {x.shape} is no matrix.")
+    dtype = x.dtype if site.get("dtype") is None else dtype_of(site.get("dtype"))
+    return cast(compare("equal", _diagonals(x), site.get("k")), dtype)
+
+
+@operator("OneHot")
+def one_hot(site: Site, indices: Value, depth: Value, values: Value) -> Value:
+    require(values.shape == (2,), "its values must be [off, on].")
+    (count,) = checked_shape([int(site.number(depth))])
+    axis = resolve_axis("axis", site.get("axis"), (*indices.shape, count))
+    hot = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    if site.opset >= 11:
+        hot = where(compare("less", hot, 0), add(hot, count), hot)
+    is_hot = compare("equal", hot, along(arange(count), axis, hot.ndim))
+    return where(is_hot, values.select(0, 1), values.select(0, 0))

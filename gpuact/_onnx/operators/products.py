@@ -1,0 +1,117 @@
+"""Matrix products."""
+
+import math
+import re
+from collections import Counter
+
+from gpuact._core.dtypes import INT64, is_float
+from gpuact._onnx.errors import UnsupportedError, require
+from gpuact._onnx.operators.site import Site, operator, spread
+from gpuact._ops.indexing import broadcast_shapes
+from gpuact._ops.matmul import matmul, product, transposed
+from gpuact._ops.node import Value, reshape
+from gpuact._ops.pointwise import add, cast, multiply
+from gpuact._ops.reduce import accumulate
+
+
+def _wide_product(a: Value, b: Value) -> Value:
+    """Of two stacks of matrices, as float32 or int64."""
+    require(a.shape[-1] == b.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply.")
+    if is_float(a.dtype):
+        return product(a, b)
+    left = reshape(cast(a, INT64), (*a.shape, 1))
+    terms = multiply(left, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+    return accumulate("sum", terms, (terms.ndim - 2,))
+
+
+@operator("MatMul")
+def matmul_(site: Site, a: Value, b: Value) -> Value:
+    if is_float(a.dtype):
+        return matmul(a, b)
+    require(a.ndim and b.ndim, "a scalar is no matrix.")
+    left = reshape(a, (1, a.size)) if a.ndim == 1 else a
+    y = _wide_product(left, reshape(b, (b.size, 1)) if b.ndim == 1 else b)
+    shape = y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
+    return reshape(cast(y, a.dtype), shape)
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    if not is_float(x.dtype) and not factor.is_integer():
+        raise UnsupportedError("integers take only a whole alpha and beta.")
+    return multiply(x, factor if is_float(x.dtype) else int(factor))
+
+
+@operator("Gemm")
+def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
+    require(a.ndim == b.ndim == 2, f"shapes {a.shape} and {b.shape} are not both matrices.")
+    left, right = (transposed(x) if site.get(f"trans{n}") else x for n, x in zip("AB", (a, b)))
+    y = _scaled(_wide_product(left, right), site.get("alpha"))
+    if c and site.get("beta"):
+        y = add(y, _scaled(cast(spread(c, y), y.dtype), site.get("beta")))
+    return cast(y, a.dtype)
+
+
+class _Term:
+    """An operand of Einsum, with a different letter for each axis."""
+
+    def __init__(self, x: Value, letters: str) -> None:
+        self.letters = "".join(dict.fromkeys(letters))
+        sizes, strides = {}, Counter[str]()
+        for letter, size, stride in zip(letters, x.shape, x.view.strides, strict=True):
+            require(sizes.setdefault(letter, size) == size, f"{letter} has two sizes.")
+            strides[letter] += stride
+        view = x.view._replace(shape=tuple(sizes.values()), strides=tuple(strides.values()))
+        self.value = Value(x.node, view)
+        self.sizes: dict[str, int] = sizes
+
+    def summed_but_for(self, kept: str) -> "_Term":
+        axes = [axis for axis, letter in enumerate(self.letters) if letter not in kept]
+        letters = "".join(letter for letter in self.letters if letter in kept)
+        return _Term(accumulate("sum", self.value, axes), letters) if axes else self
+
+    def arranged(self, letters: str) -> Value:
+        return self.value.permute([self.letters.index(letter) for letter in letters])
+
+
+def _contract(a: _Term, b: _Term, kept: str) -> _Term:
+    a, b = a.summed_but_for(kept + b.letters), b.summed_but_for(kept + a.letters)
+    shared = [letter for letter in a.letters if letter in b.letters]
+    sizes = a.sizes | b.sizes
+    sizes |= {x: broadcast_shapes("einsum", (a.sizes[x],), (b.sizes[x],))[0] for x in shared}
+    batch, depth = ("".join(x for x in shared if (x in kept) == stays) for stays in (True, False))
+    rows, columns = ("".join(x for x in term.letters if x not in shared) for term in (a, b))
+
+    def matrices(term: _Term, down: str, across: str) -> Value:
+        letters = batch + down + across
+        whole = term.arranged(letters).expand(tuple(sizes[x] for x in letters))
+        parts = (*batch, down, across)
+        return reshape(whole, tuple(math.prod(sizes[x] for x in part) for part in parts))
+
+    y = _wide_product(matrices(a, rows, depth), matrices(b, depth, columns))
+    letters = batch + rows + columns
+    return _Term(reshape(y, tuple(sizes[x] for x in letters)), letters)
+
+
+@operator("Einsum")
+def einsum(site: Site, *inputs: Value) -> Value:
+    equation, word = site.get("equation").replace(" ", ""), r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+    require(re.fullmatch(f"{word}(,{word})*(->{word})?", equation), f"{equation!r} is no equation.")
+    left, arrow, result = equation.partition("->")
+    words = list(zip(left.split(","), inputs, strict=True))
+    hidden = [x.ndim - len(letters) + 3 if "..." in letters else 0 for letters, x in words]
+    # Characters that no equation holds stand for the axes under the dots.
+    dots = "".join(chr(256 + axis) for axis in range(max(hidden)))
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    result = result.replace("...", dots)
+    require(len(set(result)) == len(result), f"{equation!r} repeats a letter in its result.")
+    term, *rest = (
+        _Term(x, letters.replace("...", dots[len(dots) - count :]))
+        for (letters, x), count in zip(words, hidden)
+    )
+    while rest:
+        other, *rest = rest
+        term = _contract(term, other, result + "".join(later.letters for later in rest))
+    return cast(term.summed_but_for(result).arranged(result), inputs[0].dtype)

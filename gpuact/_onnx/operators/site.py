@@ -1,0 +1,99 @@
+"""The table of operators, and what each is told about the node that it stands for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from gpuact._core.view import Shape
+from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.graph import Step
+from gpuact._onnx.knowledge import IndexCheck, Knowledge
+from gpuact._ops.indexing import resolve_axes, resolve_axis
+from gpuact._ops.node import Value, reshape
+
+# Takes a Site, then the node's inputs, with None for each that is left out.
+Operator: TypeAlias = Callable[..., Value | Sequence[Value]]
+F = TypeVar("F", bound=Operator)
+
+OPERATORS: dict[str, Operator] = {}
+# A list of sizes, axes or counts is no longer than this.
+_MAX_LIST = 2**16
+
+
+def operator(*names: str) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        OPERATORS.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+class Site(NamedTuple):
+    step: Step
+    knowledge: Knowledge
+
+    @property
+    def op(self) -> str:
+        return self.step.op
+
+    @property
+    def opset(self) -> int:
+        return self.step.opset
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.step.attributes.get(attribute, default)
+
+    def choice(self, attribute: str, *known: str) -> str:
+        """The first of `known` is the value in opsets that lack the attribute."""
+        chosen: str = self.get(attribute, known[0])
+        require(chosen in known, f"{attribute} is {chosen!r}, and must be one of {known}.")
+        return chosen
+
+    def axis(self, x: Value) -> int:
+        return resolve_axis("axis", self.get("axis"), x.shape)
+
+    def axes(self, given: Value | None, shape: Shape) -> Shape:
+        """Counted from the front. Empty if the node names none."""
+        return resolve_axes("axes", self.numbers(given, "axes"), shape)
+
+    def numbers(self, given: Value | None, attribute: str = "") -> list[Any]:
+        """An input that the host must know, or the attribute that it was in earlier opsets."""
+        if given is None:
+            return list(self.get(attribute, ()))
+        if given.ndim > 1 or given.size > _MAX_LIST:
+            raise ModelError(f"it takes a short list where it has shape {given.shape}.")
+        return list(self.knowledge.read(given).reshape(-1).tolist())
+
+    def number(self, given: Value | None, default: Any = None) -> Any:
+        return default if given is None else self.knowledge.read(scalar(given)).item()
+
+    def check_indices(self, indices: Value, length: int) -> None:
+        self.knowledge.check_indices(indices, IndexCheck(str(self.step), length))
+
+
+def scalar(x: Value) -> Value:
+    if x.size != 1:
+        raise ModelError(f"it takes one number where it has shape {x.shape}.")
+    return reshape(x, ())
+
+
+def along(x: Value, axis: int, ndim: int) -> Value:
+    """`x` with unit axes after its own, so that it broadcasts with its first axis at `axis`."""
+    return reshape(x, x.shape + (1,) * (ndim - axis - x.ndim))
+
+
+def per_channel(vector: Value, x: Value) -> Value:
+    if vector.shape != x.shape[1:2]:
+        raise ModelError(f"shape {vector.shape} is not one number for each channel of {x.shape}.")
+    return along(vector, 1, x.ndim)
+
+
+def spread(operand: Value, x: Value) -> Value:
+    """`operand`, which must broadcast to the shape of `x`."""
+    pairs = zip(operand.shape[::-1], x.shape[::-1])
+    if operand.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ModelError(f"shape {operand.shape} does not broadcast to {x.shape}.")
+    return operand
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    return x.expand((1,) * (rank - x.ndim) + x.shape)

@@ -1,0 +1,139 @@
+"""Operators that only rearrange. Most become strides, and cost nothing."""
+
+import math
+from itertools import accumulate
+
+from gpuact._core.launch import ceil_div
+from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.operators.site import Site, operator
+from gpuact._onnx.tensors import checked_shape
+from gpuact._ops.indexing import (
+    broadcast_shapes,
+    resolve_axes,
+    resolve_new_shape,
+    resolve_permutation,
+)
+from gpuact._ops.movement import concatenate
+from gpuact._ops.node import Value, reshape
+
+
+@operator("Reshape")
+def reshape_(site: Site, x: Value, shape: Value) -> Value:
+    sizes = site.numbers(shape)
+    if not site.get("allowzero"):
+        require(0 not in sizes[x.ndim :], "a size of 0 copies an axis that the input lacks.")
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return reshape(x, resolve_new_shape(sizes, x.shape))
+
+
+@operator("Flatten")
+def flatten(site: Site, x: Value) -> Value:
+    axis = site.get("axis")
+    require(abs(axis) <= x.ndim, f"axis {axis} is out of range for shape {x.shape}.")
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(site: Site, x: Value, axes: Value | None = None) -> Value:
+    dropped = site.axes(axes, x.shape) or [a for a, size in enumerate(x.shape) if size == 1]
+    for axis in sorted(dropped, reverse=True):
+        require(x.shape[axis] == 1, f"axis {axis} has size {x.shape[axis]}, not 1.")
+        x = x.select(axis, 0)
+    return x
+
+
+@operator("Unsqueeze")
+def unsqueeze(site: Site, x: Value, axes: Value | None = None) -> Value:
+    named = site.numbers(axes, "axes")
+    ones = checked_shape([1] * (x.ndim + len(named)))
+    added, sizes = resolve_axes("axes", named, ones), iter(x.shape)
+    return reshape(x, tuple(1 if axis in added else next(sizes) for axis in range(len(ones))))
+
+
+@operator("Transpose")
+def transpose(site: Site, x: Value) -> Value:
+    return x.permute(resolve_permutation(site.get("perm", list(range(x.ndim))[::-1]), x.shape))
+
+
+@operator("Expand")
+def expand(site: Site, x: Value, shape: Value) -> Value:
+    return x.expand(broadcast_shapes("expand", x.shape, checked_shape(site.numbers(shape))))
+
+
+def repeat(x: Value, axis: int, times: int, each: bool) -> Value:
+    """Repeats each element along `axis`, or else the whole axis."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    shape = checked_shape((*before, length * times, *after))
+    once, often = ((length, 1), (length, times)) if each else ((1, length), (times, length))
+    return reshape(reshape(x, before + once + after).expand(before + often + after), shape)
+
+
+@operator("Tile")
+def tile(site: Site, x: Value, repeats: Value) -> Value:
+    counts = checked_shape(site.numbers(repeats))
+    require(len(counts) == x.ndim, f"it has {len(counts)} repeats for {x.ndim} axes.")
+    for axis, times in enumerate(counts):
+        x = repeat(x, axis, times, each=False)
+    return x
+
+
+@operator("Concat")
+def concat(site: Site, *inputs: Value) -> Value:
+    axis = site.axis(inputs[0])
+    # Exporters pass an empty vector for "nothing yet", whatever the rank of the others.
+    filled = [x for x in inputs if x.shape != (0,)] or inputs[:1]
+    return filled[0] if len(filled) == 1 else concatenate(filled, axis)
+
+
+@operator("Split")
+def split(site: Site, x: Value, sizes: Value | None = None) -> list[Value]:
+    axis, count = site.axis(x), len(site.step.outputs)
+    length, parts = x.shape[axis], site.numbers(sizes, "split")
+    require(site.get("num_outputs", count) == count, "num_outputs is not its number of outputs.")
+    if not parts:
+        each = ceil_div(length, count) if site.opset >= 18 else length // count
+        parts = [each] * count
+        if site.opset >= 18:
+            parts[-1] = length - each * (count - 1)
+    if len(parts) != count or min(parts) < 0 or sum(parts) != length:
+        raise ModelError(f"an axis of {length} does not split into {count} parts of {parts}.")
+    starts = accumulate(parts, initial=0)
+    return [x.narrow(axis, start, size) for start, size in zip(starts, parts)]
+
+
+@operator("Slice")
+def slice_(
+    site: Site,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    firsts, lasts = site.numbers(starts, "starts"), site.numbers(ends, "ends")
+    cut = site.axes(axes, x.shape) or resolve_axes("axes", list(range(len(firsts))), x.shape)
+    strides = site.numbers(steps) or [1] * len(firsts)
+    for axis, start, end, step in zip(cut, firsts, lasts, strides, strict=True):
+        require(step, "a step is 0.")
+        length = x.shape[axis]
+        # Unlike Python, a backward slice that starts before the axis starts at its first element.
+        picked = range(length)[max(start, -length) : end : step]
+        x = x.narrow(axis, picked.start, len(picked), step if len(picked) > 1 else 1)
+    return x
+
+
+@operator("DepthToSpace", "SpaceToDepth")
+def move_blocks(site: Site, x: Value) -> Value:
+    block, channels_first = site.get("blocksize"), site.choice("mode", "DCR", "CRD") == "CRD"
+    require(x.ndim == 4 and block > 0, "it takes (N, C, H, W) and a positive blocksize.")
+    n, c, h, w = x.shape
+    if site.op == "SpaceToDepth":
+        require(h % block == w % block == 0, f"blocks of {block} do not tile shape {x.shape}.")
+        tiles = reshape(x, (n, c, h // block, block, w // block, block))
+        order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
+        return reshape(tiles.permute(order), (n, c * block**2, h // block, w // block))
+    c, uneven = divmod(c, block**2)
+    require(not uneven, f"the channels of shape {x.shape} do not fill blocks of {block}.")
+    tiles = reshape(x, (n, c, block, block, h, w) if channels_first else (n, block, block, c, h, w))
+    order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
+    return reshape(tiles.permute(order), (n, c, h * block, w * block))

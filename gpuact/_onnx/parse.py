@@ -1,0 +1,197 @@
+"""From protobuf to steps. All that is unsupported is gathered, to be named in one message."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+
+from gpuact._core.errors import GpuactError, LimitError
+from gpuact._onnx import schemas
+from gpuact._onnx.constants import constant
+from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.graph import Graph, Step
+from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
+from gpuact._onnx.tensors import to_array
+from gpuact._ops.node import Value
+
+# Both count local functions once for each call.
+MAX_NODES = 200_000
+MAX_NESTING = 32
+
+
+class Context(NamedTuple):
+    """What the nodes of a graph or a function inherit."""
+
+    opsets: Mapping[str, int]
+    # The attributes of the call, for nodes that refer to them.
+    arguments: Mapping[str, AttributeProto]
+    depth: int = 0
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[Any]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+class Parser:
+    def __init__(self, path: Path | None = None, functions: Iterable[FunctionProto] = ()) -> None:
+        self._path = path
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._nodes = 0
+
+    @contextmanager
+    def reading(self, kind: str, name: str) -> Iterator[None]:
+        """Notes what is unsupported and carries on; names the place of any other error."""
+        try:
+            yield
+        except UnsupportedError as error:
+            self._unsupported[f"{kind}: {error}"][repr(name)] = None
+        except GpuactError as error:
+            raise type(error)(f"{kind} {name!r}: {error}") from None
+
+    def refuse_if_unsupported(self) -> None:
+        lines = [f"  {why} ({', '.join(names)})" for why, names in self._unsupported.items()]
+        if lines:
+            advice = "docs/onnx.md lists the operators and types. Export the model without these."
+            raise UnsupportedError("\n".join(["gpuact cannot run this model:", *lines, advice]))
+
+    def graph(self, proto: GraphProto, context: Context, inputs: Sequence[str] = ()) -> Graph:
+        """An initializer among `inputs` gives way to the feed."""
+        constants: dict[str, Value] = {}
+        used = _names_read(proto)
+        for tensor in proto.initializer:
+            if tensor.name in used and tensor.name not in inputs:
+                with self.reading("initializer", tensor.name):
+                    constants[tensor.name] = constant(to_array(tensor, self._path))
+        for sparse in proto.sparse_initializer:
+            with self.reading("initializer", sparse.values.name):
+                raise UnsupportedError("sparse tensors are not supported")
+        return self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
+
+    def function(
+        self, proto: FunctionProto, given: Mapping[str, AttributeProto], context: Context
+    ) -> Graph:
+        arguments = {default.name: default for default in proto.attribute_proto} | dict(given)
+        opsets = {**context.opsets, **opsets_of(proto.opset_import)}
+        inner = Context(opsets, arguments, context.depth + 1)
+        body = self._body(proto.node, proto.input, proto.output, {}, inner)
+        if body.captured and not self._unsupported:
+            raise ModelError(f"its body reads {body.captured[0]!r}, which nothing defines.")
+        return body
+
+    def _body(
+        self,
+        nodes: Sequence[NodeProto],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        constants: dict[str, Value],
+        context: Context,
+    ) -> Graph:
+        self._nodes += len(nodes) + 1
+        if self._nodes > MAX_NODES or context.depth > MAX_NESTING:
+            raise LimitError(
+                f"a model may have {MAX_NODES:,} nodes, nested {MAX_NESTING} deep. "
+                "Does a function call itself?"
+            )
+        defined, steps = {*inputs, *constants}, []
+        for node in nodes:
+            for name in filter(None, node.output):
+                require(name not in defined, f"the model defines {name!r} twice.")
+                defined.add(name)
+            name = node.name or next(iter(node.output), "")
+            domain = _domain(node.domain)
+            with self.reading(f"{domain}.{node.op_type}" if domain else node.op_type, name):
+                step = self._step(node, name, context)
+                if step.op == "Constant":
+                    constants[step.outputs[0]] = _literal(step.attributes)
+                else:
+                    steps.append(step)
+        read = dict.fromkeys([*(name for step in steps for name in step.reads), *outputs])
+        captured = tuple(name for name in read if name not in defined)
+        return Graph(tuple(inputs), tuple(outputs), _in_order(steps), constants, captured)
+
+    def _step(self, node: NodeProto, name: str, context: Context) -> Step:
+        op, domain = node.op_type, _domain(node.domain)
+        given = {
+            attribute.name: context.arguments[reference] if reference else attribute
+            for attribute in node.attribute
+            if not (reference := attribute.ref_attr_name) or reference in context.arguments
+        }
+        inputs, outputs = tuple(node.input), tuple(node.output)
+        if function := self._functions.get((domain, op, node.overload)):
+            body = self.function(function, given, context)
+            require(
+                len(inputs) <= len(body.inputs) and len(outputs) <= len(body.outputs),
+                "it has more inputs or outputs than the function that it calls.",
+            )
+            return Step("Function", name, inputs, outputs, bodies=(body,))
+        if domain or not (op in OPERATORS or op in BY_FUNCTION_BODY or op in ("Constant", "If")):
+            raise UnsupportedError("the operator is not supported")
+        require("" in context.opsets, "the model imports no opset. Is the file cut short?")
+        known = schemas.signature(op, context.opsets[""])
+        schemas.check_node(node, given, known)
+        step = Step(op, name, inputs, outputs, dict(known.defaults), context.opsets[""])
+        if op == "If":
+            inner = context._replace(depth=context.depth + 1)
+            step.bodies = tuple(self.graph(given[f"{x}_branch"].g, inner) for x in ("then", "else"))
+            counts = {len(body.outputs) for body in step.bodies}
+            require(counts == {len(outputs)}, "its branches must give as many outputs as it has.")
+            return step
+        for key, attribute in given.items():
+            value = schemas.plain(attribute)
+            is_tensor = isinstance(value, TensorProto)
+            step.attributes[key] = to_array(value, self._path) if is_tensor else value
+        if op in BY_FUNCTION_BODY:
+            step.proto = _with_attributes(node, given).SerializeToString()
+        check_supported(step)
+        return step
+
+
+def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    bound = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+    for name, attribute in attributes.items():
+        bound.attribute.append(attribute)
+        bound.attribute[-1].name = name
+    return bound
+
+
+def _names_read(graph: GraphProto) -> set[str]:
+    names = {output.name for output in graph.output}
+    for node in graph.node:
+        names.update(node.input)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                names |= _names_read(attribute.g)
+    return names
+
+
+def _literal(attributes: Mapping[str, Any]) -> Value:
+    require(len(attributes) == 1, "it must have exactly one value.")
+    ((form, value),) = attributes.items()
+    if form == "value":
+        return constant(value)
+    if form.startswith(("value_float", "value_int")):
+        return constant(np.array(value, np.float32 if "float" in form else np.int64))
+    raise UnsupportedError(f"{form} is not supported")
+
+
+def _in_order(steps: list[Step]) -> list[Step]:
+    """The order of the file if it can run, as the standard asks, or else one that can."""
+    maker = {name: index for index, step in enumerate(steps) for name in step.outputs}
+    needs = {n: [maker[x] for x in step.reads if x in maker] for n, step in enumerate(steps)}
+    if all(earlier < index for index, makers in needs.items() for earlier in makers):
+        return steps
+    try:
+        return [steps[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(repr(steps[index].name) for index in error.args[1])
+        raise ModelError(f"the model has a cycle: {cycle}. Export it again.") from None

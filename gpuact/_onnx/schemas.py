@@ -1,0 +1,99 @@
+"""What ONNX's own schemas say of a node: its attributes, its arity and its types."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from gpuact._core.dtypes import DType
+from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.tensors import TYPE_NAMES
+from gpuact._ops.node import Value
+
+OLDEST_OPSET = 6
+# The last whose operators we have read. A later opset is fine for operators that it left alone.
+NEWEST_OPSET = 29
+_OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
+
+
+class _Parameter(NamedTuple):
+    name: str
+    # Inputs with one type variable have one type.
+    variable: str
+    dtypes: frozenset[DType]
+    optional: bool
+
+
+class Signature(NamedTuple):
+    schema: defs.OpSchema
+    parameters: tuple[_Parameter, ...]
+    defaults: dict[str, Any]
+    attribute_types: dict[str, int]
+    required: frozenset[str]
+
+
+def plain(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@lru_cache(maxsize=1024)
+def signature(op: str, opset: int) -> Signature:
+    if not OLDEST_OPSET <= opset <= defs.onnx_opset_version():
+        raise UnsupportedError(
+            f"opset {opset} is outside {OLDEST_OPSET} to {defs.onnx_opset_version()}; "
+            "use onnx.version_converter, or a newer onnx package"
+        )
+    try:
+        schema = defs.get_schema(op, opset)
+    except defs.SchemaError:
+        raise UnsupportedError(f"opset {opset} has no such operator") from None
+    if schema.since_version > NEWEST_OPSET:
+        raise UnsupportedError(f"its form in opset {schema.since_version} is newer than gpuact")
+    parameters = tuple(
+        _Parameter(
+            formal.name,
+            formal.type_str,
+            frozenset(dtype for dtype, name in TYPE_NAMES.items() if name in formal.types),
+            formal.option == _OPTIONAL,
+        )
+        for formal in schema.inputs
+    )
+    attributes = schema.attributes.items()
+    return Signature(
+        schema,
+        parameters,
+        {name: plain(a.default_value) for name, a in attributes if a.default_value.type},
+        {name: int(a.type) for name, a in attributes},
+        frozenset(name for name, a in attributes if a.required),
+    )
+
+
+def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], known: Signature) -> None:
+    schema = known.schema
+    require(
+        schema.min_input <= len(node.input) <= schema.max_input
+        and schema.min_output <= len(node.output) <= schema.max_output,
+        f"it cannot have {len(node.input)} inputs and {len(node.output)} outputs.",
+    )
+    for position, name in enumerate(node.input):
+        parameter = known.parameters[min(position, len(known.parameters) - 1)]
+        require(name or parameter.optional, f"its input {parameter.name} is missing.")
+    for name, attribute in attributes.items():
+        require(name in known.attribute_types, f"it has no attribute {name!r} in this opset.")
+        require(attribute.type == known.attribute_types[name], f"{name!r} has the wrong type.")
+    missing = known.required - attributes.keys()
+    require(not missing, f"it lacks the attribute {', '.join(sorted(missing))}.")
+
+
+def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
+    bound: dict[str, DType] = {}
+    for position, value in enumerate(inputs):
+        if value is None:
+            continue
+        parameter = known.parameters[min(position, len(known.parameters) - 1)]
+        if value.dtype not in parameter.dtypes:
+            raise ModelError(f"its input {parameter.name} cannot be {value.dtype} in this opset.")
+        if bound.setdefault(parameter.variable, value.dtype) != value.dtype:
+            raise ModelError(f"it mixes {bound[parameter.variable]} and {value.dtype}. Add a Cast.")
