@@ -1,10 +1,11 @@
 """A plan made ready for one device, and what it takes to run it again and again."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gpuact._core.view import View
 from gpuact._graph.plan import make_plan
+from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import prepare
 from gpuact._runtime.device import Device
@@ -26,7 +27,8 @@ class Program:
         stream = device._stream
         self.plan = plan = make_plan(inputs, outputs, stream.capabilities)
         self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
-        slots, self._sizes = plan.memory
+        slots, sizes = plan.memory
+        self._sizes = [stream.pool.size_class(size) for size in sizes]
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).
         fresh = {
             node: (slots.get(node), node.dtype, node.size)
@@ -40,21 +42,18 @@ class Program:
             for node, view in plan.outputs
         ]
         kept = {slot for slot, _, _ in self._fresh}
-        self._scratch = [
-            s for s in range(len(inputs), len(inputs) + len(self._sizes)) if s not in kept
-        ]
+        # Last first, so that the next run is handed the same blocks in the same order.
+        self._scratch = [s for s in range(len(inputs), len(inputs) + len(sizes)) if s not in kept]
+        self._scratch.reverse()
+        stored = {slots.get(node) for node, _ in plan.outputs if isinstance(node.op, Store)}
+        self._written = [slot for slot, node in enumerate(inputs) if slot in stored and node.size]
 
-    def run(
-        self, device: Device, inputs: list[Storage], written: Storage | None = None
-    ) -> list[Handle]:
-        """`written` is the input that the program stores into, if there is one."""
-        given = [x.usable_block() if x.layout[1] else None for x in inputs]
-        blocks, ticket = device._stream.run(self._stretches, given, self._sizes, self._scratch)  # type: ignore[arg-type]
-        if written is not None:
-            written.ticket = ticket
-            written.version += 1
-        storages = inputs + [
-            Storage(device, dtype, size, None if slot is None else blocks[slot], ticket)
-            for slot, dtype, size in self._fresh
-        ]
+    def run(self, device: Device, inputs: list[Storage]) -> list[Handle]:
+        blocks: list[Any] = [x.block for x in inputs]
+        for slot in self._written:
+            inputs[slot].version += 1
+        device._stream.run(self._stretches, blocks, self._sizes, self._scratch, self._written)
+        storages = inputs.copy()
+        for slot, dtype, size in self._fresh:
+            storages.append(Storage(device, dtype, size, None if slot is None else blocks[slot]))
         return [(storages[index], view) for index, view in self._outputs]

@@ -1,6 +1,7 @@
 """Work in the form in which it waits for a submit, and how it is encoded."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuact._core.launch import (
@@ -11,7 +12,7 @@ from gpuact._core.launch import (
     round_up,
 )
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
-from gpuact._runtime.pool import Block
+from gpuact._runtime.pool import Block, Ticket
 
 _MAX_BIND_GROUPS = 4096
 
@@ -51,6 +52,21 @@ class Transfer(NamedTuple):
     size: int
 
 
+class Work:
+    """All that waits for the next submit."""
+
+    dispatches = cost = bytes = staged_bytes = 0
+
+    def __init__(self) -> None:
+        self.ticket = Ticket()
+        self.commands: list[Run | Transfer] = []
+        self.params = bytearray()
+        # These go back to the pool once they are submitted.
+        self.staging: list[Block] = []
+        # Their other owner may have mapped or destroyed these by then.
+        self.shared: set[Block] = set()
+
+
 def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stretch, ...]:
     """Do once all that does not depend on the buffers, compiling included."""
     stretches = []
@@ -83,10 +99,14 @@ class Encoder:
         self._params: Block | None = None
         self._bind_groups: dict[tuple[Any, ...], Any] = {}
 
-    def encode(self, commands: Sequence[Run | Transfer], params: Block) -> Any:
+    def encode(self, commands: Sequence[Run | Transfer], fill: Transfer) -> Any:
+        """`fill` brings the parameters into the uniform buffer, ahead of the commands."""
+        params = fill.target
         if params is not self._params or len(self._bind_groups) > _MAX_BIND_GROUPS:
             self._params, self._bind_groups = params, {}
         encoder = self._device.create_command_encoder()
+        if fill.source is not None:
+            encoder.copy_buffer_to_buffer(fill.source.buffer, 0, params.buffer, 0, fill.size)
         self.record(encoder, commands)
         return encoder.finish()
 
@@ -116,6 +136,16 @@ class Encoder:
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
             compute.end()
+
+    def try_binding(self, block: Block) -> None:
+        """Raises wgpu's error if the buffer is destroyed. Nothing else tells, short of a submit."""
+        entry = {"binding": 0, "resource": {"buffer": block.buffer, "offset": 0, "size": 4}}
+        self._device.create_bind_group(layout=self._one_buffer, entries=[entry])
+
+    @cached_property
+    def _one_buffer(self) -> Any:
+        entry = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
+        return self._device.create_bind_group_layout(entries=[entry])
 
     def forget_dropped(self) -> None:
         """A bind group keeps its buffers alive."""

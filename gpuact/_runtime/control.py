@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 
 from gpuact._runtime.device import open_streams
-from gpuact._runtime.stats import Stats
+from gpuact._runtime.stats import Stats, counts
 from gpuact._runtime.stream import Stream, batching
 
 
@@ -42,8 +41,13 @@ def empty_cache() -> None:
 
 
 def stats() -> Stats:
-    """A snapshot of the counters, summed over the open devices."""
+    """A snapshot of the counters, summed over all devices."""
     streams = open_streams()
     for stream in streams:
         stream.collect()
-    return Stats(*(sum(getattr(s.counters, f.name) for s in streams) for f in fields(Stats)))
+    return Stats(
+        **vars(counts),
+        bytes_in_use=sum(stream.pool.bytes_in_use for stream in streams),
+        bytes_pooled=sum(stream.pool.bytes_pooled for stream in streams),
+        bytes_peak=sum(stream.pool.bytes_peak for stream in streams),
+    )

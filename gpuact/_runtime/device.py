@@ -6,13 +6,15 @@ import os
 import sys
 import threading
 import weakref
-from functools import cached_property
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 import wgpu
 
 from gpuact._core.errors import DeviceError, DTypeError
 from gpuact._core.launch import OFFSET_ALIGNMENT, Capabilities
+from gpuact._runtime import native
+from gpuact._runtime.health import Health, refuse_forks
 from gpuact._runtime.stream import Stream
 
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
@@ -26,6 +28,8 @@ _INSTALL_ADVICE = {
 }
 
 _lock = threading.RLock()
+# An OpenGL adapter's devices share one context, and wgpu aborts if a thread waits long for it.
+_opengl_lock = threading.RLock()
 _listed: list[Device] | None = None
 _default: Device | None = None
 _opened: weakref.WeakSet[Device] = weakref.WeakSet()
@@ -41,16 +45,17 @@ class Device:
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
         """Work on a `wgpu.GPUDevice` that another program made, and so share buffers with it."""
-        if not isinstance(device, wgpu.GPUDevice):
+        if not native.is_native(device):
             raise DTypeError(
                 f"Device.from_wgpu takes a wgpu.GPUDevice, not {type(device).__name__}. "
                 "Get one from adapter.request_device_sync()."
             )
+        refuse_forks()
         with _lock:
             known = next((ours for ours in _opened if ours._wgpu is device), None)
             shared = known or cls(device.adapter, device)
             # Opening it enters it among those that the next call finds.
-            shared._stream  # noqa: B018
+            shared._stream.health.check()
             return shared
 
     @property
@@ -79,16 +84,30 @@ class Device:
     def __str__(self) -> str:
         return f"{self.name} ({self.backend}{', software adapter' if self.is_software else ''})"
 
-    @cached_property
-    def _stream(self) -> Stream:
+    # Not a cached_property: Python 3.11's takes a lock of its own, which deadlocks with ours.
+    if TYPE_CHECKING:
+        _stream: Stream
+    else:
+
+        def __getattr__(self, name: str) -> Stream:
+            if name != "_stream":
+                raise AttributeError(f"'Device' object has no attribute {name!r}")
+            return self._start()
+
+    def _start(self) -> Stream:
+        refuse_forks()
         with _lock:
-            if "_stream" not in vars(self):
-                self._wgpu = self._wgpu or self._open()
-                opengl = self.backend.startswith("OpenGL")
-                vars(self)["_stream"] = Stream(self._wgpu, self._capabilities(), opengl)
+            if self not in _opened:
+                exclusive = _opengl_lock if self.backend.startswith("OpenGL") else None
+                with exclusive or nullcontext():
+                    self._wgpu = self._wgpu or self._open()
+                self._stream = Stream(self._wgpu, self._capabilities(), exclusive)
                 _opened.add(self)
-            stream: Stream = vars(self)["_stream"]
-            return stream
+            return self._stream
+
+    @property
+    def _is_lost(self) -> bool:
+        return self._wgpu is not None and self._stream.health.is_lost
 
     def _open(self) -> Any:
         features = {"timestamp-query"} & set(self._adapter.features)
@@ -120,21 +139,23 @@ class Device:
 def devices() -> list[Device]:
     """Every adapter, best first: discrete, integrated, then software."""
     global _listed
+    refuse_forks()
     with _lock:
         if _listed is None:
             if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
                 # Without this, Mesa complains on stderr while it looks for a display.
                 os.environ.setdefault("XDG_RUNTIME_DIR", os.environ.get("TMPDIR", "/tmp"))
-            _listed = sorted(map(Device, wgpu.gpu.enumerate_adapters_sync()), key=Device._rank)
+            with _opengl_lock:
+                _listed = sorted(map(Device, wgpu.gpu.enumerate_adapters_sync()), key=Device._rank)
+        _listed = [Device(device._adapter) if device._is_lost else device for device in _listed]
         return list(_listed)
 
 
 def default_device() -> Device:
     """The best device, or the one that GPUACT_ADAPTER picks by index, name or backend."""
     global _default
-    if _default is None:
-        with _lock:
-            _default = _default or pick(devices(), os.environ.get("GPUACT_ADAPTER", ""))
+    if _default is None or _default._is_lost:
+        _default = pick(devices(), os.environ.get("GPUACT_ADAPTER", ""))
     return _default
 
 
@@ -156,5 +177,7 @@ def pick(found: list[Device], choice: str) -> Device:
 
 
 def open_streams() -> list[Stream]:
+    if Health.failure:
+        raise DeviceError(Health.failure)
     with _lock:
-        return [device._stream for device in _opened]
+        return [device._stream for device in _opened if not device._is_lost]

@@ -1,10 +1,93 @@
-"""All that we need of wgpu-native and that wgpu-py's public API does not give."""
+"""All that we need of wgpu-native and that wgpu-py's public API does not give.
 
-from typing import Any
+wgpu-py waits by handing over to a polling thread. That costs more than a small op does, and hangs
+if the device is destroyed meanwhile, so we map and poll in the calling thread.
+"""
+
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gpuact._core.errors import DeviceError
+
+T = TypeVar("T")
+
+# wgpu will yet call back into a mapping that was interrupted, so the callback must live on.
+_abandoned: list[Any] = []
+
+
+def _backend() -> Any:
+    # Loading it takes a while, and settles wgpu-py's choice of backend.
+    from wgpu.backends.wgpu_native import _api
+
+    return _api
+
+
+def is_native(device: Any) -> bool:
+    return isinstance(device, _backend().GPUDevice)
+
+
+def is_destroyed(device: Any) -> bool:
+    return device._poller is None
+
+
+def owner(buffer: Any) -> Any:
+    return buffer._device
 
 
 def seconds_per_tick(device: Any) -> float:
     """WebGPU's timestamps are nanoseconds, but wgpu's are the driver's own ticks."""
-    from wgpu.backends.wgpu_native import lib
+    return float(_backend().libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9
 
-    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9
+
+def came_after_the_call(interrupt: BaseException) -> bool:
+    """Whether wgpu-native had done its part when this came out of one of wgpu-py's methods."""
+    frames = (frame for frame, _ in traceback.walk_tb(interrupt.__traceback__))
+    return any(
+        "error_type_msg" in frame.f_locals or frame.f_code.co_qualname == "ErrorHandler.release"
+        for frame in frames
+    )
+
+
+def disarm_finalizers() -> None:
+    """In a forked child, freeing a wgpu object would wait for threads that are not there."""
+    backend = _backend()
+    backend.GPUObjectBase._release = backend.GPUAdapter._release = lambda _: None
+
+
+class Mapper:
+    def __init__(self, device: Any) -> None:
+        backend = _backend()
+        self._device = device
+        self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
+        self._takes_status = self._ffi.typeof("void(*)(int)")
+
+    def poll(self, wait: bool) -> bool:
+        """Whether the device is idle. Ctrl-C takes effect only once a wait is over."""
+        return bool(self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL))
+
+    def use_mapped(
+        self, buffer: Any, mode: int, size: int, wait: Callable[[], None], use: Callable[[Any], T]
+    ) -> T:
+        """Give `use` the buffer's first bytes. If this raises, the buffer must be dropped."""
+        ffi, calls, handle = self._ffi, self._calls, buffer._internal
+        # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
+        # It takes the first argument, and C lets it ignore the others.
+        statuses: list[int] = []
+        callback = ffi.callback(self._takes_status, statuses.append)
+        request = ffi.new("WGPUBufferMapCallbackInfo *")
+        request.mode = self._lib.WGPUCallbackMode_AllowSpontaneous
+        request.callback = ffi.cast("WGPUBufferMapCallback", callback)
+        try:
+            calls.wgpuBufferMapAsync(handle, mode, 0, size, request[0])
+            self.poll(False)
+            while not statuses:
+                wait()
+        except BaseException:
+            _abandoned.append(callback)
+            raise
+        if statuses != [self._lib.WGPUMapAsyncStatus_Success] or is_destroyed(self._device):
+            raise DeviceError("The device failed while we waited for it.")
+        result = use(ffi.buffer(calls.wgpuBufferGetMappedRange(handle, 0, size), size))
+        calls.wgpuBufferUnmap(handle)
+        return result

@@ -1,40 +1,52 @@
 """The pipeline cache: a shader is compiled on first use, once, however many threads ask."""
 
 import logging
+from collections import deque
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import wgpu
 
 from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import ShaderError
 from gpuact._core.launch import PARAMS_BYTES
-from gpuact._runtime.stats import Counters
+from gpuact._runtime.health import Health
+from gpuact._runtime.stats import counts
 
 MAX_PIPELINES = 1024
 
 _log = logging.getLogger("gpuact")
 
 
-class Pipeline(NamedTuple):
-    wgpu: Any
-    # Shared by all pipelines with the same bindings, and so are their bind groups.
-    layout: Any
+class Pipeline:
+    """A cached program may keep one alive after this cache has let go of it."""
+
+    def __init__(self, compiled: Any, layout: Any, retired: deque[Any]) -> None:
+        # The layout is shared by all pipelines with the same bindings, and so are bind groups.
+        self.wgpu, self.layout, self._retired = compiled, layout, retired
+
+    def __del__(self) -> None:
+        # Freeing it needs OpenGL's context, so that waits until the cache next has its turn.
+        if hasattr(self, "_retired"):
+            self._retired.append(self.wgpu)
 
 
 class PipelineCache:
-    def __init__(self, device: Any, counters: Counters, turn: AbstractContextManager[Any]) -> None:
+    def __init__(self, device: Any, health: Health, turn: AbstractContextManager[Any]) -> None:
         self._device = device
-        self._counters = counters
+        self._health = health
+        self._retired: deque[Any] = deque()
         self._turn = turn
         self._pipelines: BoundedCache[Pipeline] = BoundedCache(MAX_PIPELINES)
         self._layouts: BoundedCache[Any] = BoundedCache(MAX_PIPELINES)
 
     def get(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
+        self._health.check()
         return self._pipelines.get_or_make(source, lambda: self._compile(source, writable))
 
     def validate(self, source: str) -> None:
         """Raise a ShaderError, with the compiler's own report, unless `source` is valid WGSL."""
+        self._health.check()
         with self._turn:
             self._module(source)
 
@@ -42,22 +54,25 @@ class PipelineCache:
         try:
             return self._device.create_shader_module(code=source)
         except wgpu.GPUError as error:
+            self._health.examine(error)
             raise ShaderError(str(error)) from None
 
     def _compile(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
         _log.debug("Compiling:\n%s", source)
         with self._turn:
-            layout = self._layouts.get_or_make(writable, lambda: self._layout(writable))
+            self._retired.clear()
             stage = {"module": self._module(source), "entry_point": "main"}
             try:
+                layout = self._layouts.get_or_make(writable, lambda: self._layout(writable))
                 pipeline = self._device.create_compute_pipeline(
                     layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
                     compute=stage,
                 )
             except wgpu.GPUError as error:
+                self._health.examine(error)
                 raise ShaderError(f"The driver refused a kernel: {error}") from None
-        self._counters.pipelines_compiled += 1
-        return Pipeline(pipeline, layout)
+        counts.pipelines_compiled += 1
+        return Pipeline(pipeline, layout, self._retired)
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
         params = {"type": "uniform", "has_dynamic_offset": True, "min_binding_size": PARAMS_BYTES}

@@ -2,20 +2,24 @@
 
 No buffer is ever destroyed, only dropped: submitting work that uses a destroyed one aborts the
 process, whereas wgpu frees a dropped one when the last work that uses it is done.
+
+Python raises a KeyboardInterrupt only at a call or a loop, so neither comes between two changes
+that belong together.
 """
 
 import os
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import wgpu
 
 from gpuact._core.errors import OutOfMemoryError, ParameterError
 from gpuact._core.launch import round_up
-from gpuact._runtime.stats import Counters
+from gpuact._runtime.health import Health
+from gpuact._runtime.stats import counts
 
 _Usage = wgpu.BufferUsage
-# Vertex and uniform use cost nothing, and let another wgpu program draw from a tensor.
+# Vertex use costs nothing, and lets another wgpu program draw from a tensor.
 STORAGE: int = _Usage.STORAGE | _Usage.COPY_SRC | _Usage.COPY_DST | _Usage.VERTEX
 UPLOAD: int = _Usage.MAP_WRITE | _Usage.COPY_SRC
 DOWNLOAD: int = _Usage.MAP_READ | _Usage.COPY_DST
@@ -24,23 +28,29 @@ PARAMS: int = _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 DEFAULT_CAP = 2**30
 
 
+class Ticket:
+    """Stands for one submit. Whatever that writes is unreadable if it failed."""
+
+    error: str | None = None
+
+
+_NO_WORK = Ticket()
+
+
 class Block:
-    """A buffer. One that someone else holds too is not `reusable`."""
+    """A buffer, and the submit that wrote it last. One that is `shared` is never reused."""
 
-    __slots__ = ("buffer", "counted", "dropped", "reusable", "size", "usage")
+    __slots__ = ("buffer", "counted", "dropped", "shared", "size", "ticket", "usage")
 
-    def __init__(self, buffer: Any, usage: int, *, ours: bool = True) -> None:
+    def __init__(self, buffer: Any, *, ours: bool = True) -> None:
         self.buffer = buffer
-        self.size: int = buffer.size
-        self.usage = usage
-        self.counted = ours and usage == STORAGE
-        self.reusable = ours
+        self.usage: int = buffer.usage
+        # Bindings and copies take whole words.
+        self.size: int = buffer.size - buffer.size % 4
+        self.counted = ours and self.usage == STORAGE
+        self.shared = not ours
         self.dropped = False
-
-
-def size_class(size: int) -> int:
-    """Eight classes an octave, so that at most an eighth of a buffer is waste."""
-    return round_up(size, max(256, 1 << max((size - 1).bit_length() - 4, 0)))
+        self.ticket = _NO_WORK
 
 
 def _configured_cap() -> int:
@@ -51,69 +61,78 @@ def _configured_cap() -> int:
 
 
 class Pool:
-    def __init__(self, device: Any, largest: int, counters: Counters) -> None:
+    def __init__(self, device: Any, largest: int, health: Health) -> None:
         self.cap = _configured_cap()
+        self.bytes_in_use = self.bytes_pooled = self.bytes_peak = 0
         # Whether a block has gone since the stream last let go of bind groups that hold one.
         self.has_dropped = False
         self._device = device
         self._largest = largest
-        self._counters = counters
-        self._free: dict[tuple[int, int], list[Block]] = {}
-        self._by_age: dict[Block, None] = {}
+        self._health = health
+        self._free: defaultdict[tuple[int, int], deque[Block]] = defaultdict(deque)
+        self._by_age: OrderedDict[Block, None] = OrderedDict()
         self._released: deque[Block] = deque()
         # Finalizers call this, in any thread and at any moment, so it only appends to a queue.
         self.release = self._released.append
 
+    def size_class(self, size: int) -> int:
+        """Eight classes an octave, so that at most an eighth of a buffer is waste."""
+        step = 256 if size <= 4096 else 1 << ((size - 1).bit_length() - 4)
+        return min(round_up(size, step), self._largest)
+
     def acquire(self, size: int, usage: int = STORAGE) -> Block:
-        """The block freed last, so that a loop meets the same buffers, and bind groups, again."""
+        """The block freed last, so that a loop meets the same buffers, and bind groups, again.
+
+        `size` is a size class.
+        """
         if self._released:
             self.collect()
-        size, counters = min(size_class(size), self._largest), self._counters
-        free = self._free.get((usage, size))
+        free = self._free[usage, size]
         if free:
-            block = free.pop()
-            del self._by_age[block]
-            counters.bytes_pooled -= size
+            block = free[-1]
+            del free[-1], self._by_age[block]
+            self.bytes_pooled -= size
         else:
             block = self.create(size, usage)
         if block.counted:
-            counters.bytes_in_use += size
-            if counters.bytes_in_use > counters.bytes_peak:
-                counters.bytes_peak = counters.bytes_in_use
+            self.bytes_in_use += size
+            if self.bytes_in_use > self.bytes_peak:
+                self.bytes_peak = self.bytes_in_use
         return block
 
     def create(self, size: int, usage: int) -> Block:
         try:
             buffer = self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
+            self._health.examine(error)
             raise OutOfMemoryError(
                 f"The device has no room for a buffer of {size:,} bytes; tensors hold "
-                f"{self._counters.bytes_in_use:,}. Drop some, or work in smaller pieces."
+                f"{self.bytes_in_use:,}. Drop some, or work in smaller pieces."
             ) from error
-        self._counters.buffers_created += 1
-        return Block(buffer, usage)
+        counts.buffers_created += 1
+        return Block(buffer)
 
     def collect(self) -> None:
         """Take back what has been released, and trim the pool to its cap."""
-        counters = self._counters
-        while self._released:
-            block = self._released.popleft()
+        released = self._released
+        while released:
+            block = released[0]
+            del released[0]
             if block.counted:
-                counters.bytes_in_use -= block.size
-            if block.reusable:
-                self._free.setdefault((block.usage, block.size), []).append(block)
-                self._by_age[block] = None
-                counters.bytes_pooled += block.size
-            else:
+                self.bytes_in_use -= block.size
+            if block.shared:
                 block.dropped = self.has_dropped = True
-        if counters.bytes_pooled > self.cap:
+            else:
+                self._by_age[block] = None
+                self.bytes_pooled += block.size
+                self._free[block.usage, block.size].append(block)
+        if self.bytes_pooled > self.cap:
             self.trim(self.cap)
 
     def trim(self, limit: int) -> None:
         """Drop the blocks that have waited longest, until at most `limit` bytes remain."""
-        while self._counters.bytes_pooled > limit:
+        while self.bytes_pooled > limit:
             block = next(iter(self._by_age))
-            del self._by_age[block]
-            self._free[block.usage, block.size].remove(block)
-            self._counters.bytes_pooled -= block.size
+            del self._by_age[block], self._free[block.usage, block.size][0]
+            self.bytes_pooled -= block.size
             block.dropped = self.has_dropped = True

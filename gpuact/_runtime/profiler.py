@@ -116,7 +116,7 @@ def profiling(device: Device) -> Iterator[Profile]:
             f"{device} has no timestamp queries, which profiling needs. Pick another adapter with "
             'GPUACT_ADAPTER, or open your own device with required_features=["timestamp-query"].'
         )
-    if isinstance(stream.encoder, _TimingEncoder):
+    if isinstance(stream.queue.encoder, _TimingEncoder):
         raise DeviceError(f"{device} is already being profiled. End that profile first.")
     profile, timing = Profile(device), _TimingEncoder(stream)
     with stream.encoding_with(timing):

@@ -22,8 +22,16 @@ class Stats:
     bytes_peak: int = 0
 
 
-class Counters:
-    """The live values behind a `Stats`."""
+@dataclass
+class _Counts:
+    """Over all devices, so that they do not fall when one is dropped."""
 
-    pipelines_compiled = dispatches = submits = buffers_created = uploads = readbacks = 0
-    bytes_in_use = bytes_pooled = bytes_peak = 0
+    pipelines_compiled: int = 0
+    dispatches: int = 0
+    submits: int = 0
+    buffers_created: int = 0
+    uploads: int = 0
+    readbacks: int = 0
+
+
+counts = _Counts()

@@ -3,105 +3,135 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import wgpu
 from numpy.typing import NDArray
 
 from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
-from gpuact._core.errors import DeviceError, LimitError
+from gpuact._core.errors import LimitError
 from gpuact._core.launch import MAX_ELEMENTS, round_up
 from gpuact._core.view import View
 from gpuact._runtime.pool import Block
-from gpuact._runtime.stream import Ticket
+from gpuact._runtime.stream import FLUSH_STAGED_BYTES, INLINE_BYTES, Stream
 
 if TYPE_CHECKING:
     from gpuact._runtime.device import Device
 
-_NO_WORK = Ticket()
+# A longer readback goes in parts, so that it needs no second buffer of the tensor's size.
+MAX_READ_BYTES = 64 * 2**20
 
 
 class Storage:
     """`block` is None if there are no elements, and for a value that is only being traced."""
 
-    __slots__ = ("__weakref__", "block", "device", "layout", "ticket", "version")
+    __slots__ = ("__weakref__", "block", "device", "layout", "version")
 
-    def __init__(
-        self,
-        device: Device,
-        dtype: DType,
-        size: int,
-        block: Block | None,
-        ticket: Ticket = _NO_WORK,
-    ) -> None:
-        self.block = block
+    def __init__(self, device: Device, dtype: DType, size: int, block: Block | None) -> None:
         self.device = device
-        padded = block is None or block.size % 16 == 0
+        self.block = block
         # All that a plan depends on: the dtype, the size, and whether the last quad is whole.
-        self.layout = (dtype, size, padded)
-        self.ticket = ticket
+        self.layout = (dtype, size, block is None or block.size % 16 == 0)
         # Counts writes in place, so that what was computed from this can tell that it is stale.
         self.version = 0
 
     def __del__(self) -> None:
-        # An interrupt in the constructor leaves the slots unset.
-        block, device = getattr(self, "block", None), getattr(self, "device", None)
-        if block is not None and device is not None:
-            device._stream.pool.release(block)
+        # An interrupt can keep the constructor from running.
+        block = getattr(self, "block", None)
+        if block is not None:
+            self.device._stream.pool.release(block)
 
     @property
     def dtype(self) -> DType:
         return self.layout[0]
 
-    def usable_block(self) -> Block:
-        if self.ticket.error:
-            raise DeviceError(self.ticket.error)
-        assert self.block is not None
-        return self.block
+    @property
+    def is_copyable(self) -> bool:
+        """Not so for a user's buffer without COPY_SRC usage, which only a kernel can read."""
+        return self.block is None or bool(self.block.usage & wgpu.BufferUsage.COPY_SRC)
 
 
 def upload(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
     """A row-major copy of `array`, converted to `dtype`."""
     if array.size == 0:
         return Storage(device, dtype, 0, None)
-    size, largest = stored_bytes(dtype, array.size), device._stream.capabilities.buffer_bytes
+    stream, stored = device._stream, STORED_AS[dtype]
+    size, largest = array.size * stored.itemsize, stream.capabilities.buffer_bytes
     if size > largest or array.size > MAX_ELEMENTS:
         raise LimitError(
             f"tensor: shape {array.shape} of {dtype} takes {size:,} bytes. The device's largest "
             f"buffer is {largest:,} bytes, and 32-bit indexing reaches {MAX_ELEMENTS:,} elements. "
             "Work on it in pieces."
         )
-    if array.dtype != STORED_AS[dtype]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            array = array.astype(dtype, order="C").astype(STORED_AS[dtype], copy=False)
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return Storage(device, dtype, array.size, *device._stream.upload(data.data))
+    block = stream.allocate(size)
+    storage = Storage(device, dtype, array.size, block)
+    if size > INLINE_BYTES:
+        _upload_in_parts(stream, array, dtype, block, 0)
+    elif array.dtype == dtype == stored:
+        stream.write_inline(block, array.tobytes())
+    else:
+        converted = bytearray(size)
+        _convert(array, dtype, converted)
+        stream.write_inline(block, bytes(converted))
+    return storage
+
+
+def _upload_in_parts(
+    stream: Stream, array: NDArray[Any], dtype: DType, block: Block, offset: int
+) -> None:
+    """Each element is copied once on the host, whatever its type and strides."""
+    size = stored_bytes(dtype, array.size)
+    if size <= FLUSH_STAGED_BYTES:
+        stream.write_staged(block, offset, round_up(size, 4), partial(_convert, array, dtype))
+        return
+    # Rows go in pairs, as a copy starts on a word, and a row of float16 need not end on one.
+    rows = np.squeeze(array)
+    if rows.flags.c_contiguous or size // len(rows) * 2 > FLUSH_STAGED_BYTES:
+        rows = rows.reshape(-1)
+    row_bytes = size // len(rows)
+    step = FLUSH_STAGED_BYTES // (2 * row_bytes) * 2
+    for first in range(0, len(rows), step):
+        _upload_in_parts(stream, rows[first : first + step], dtype, block, first * row_bytes)
+
+
+def _convert(array: NDArray[Any], dtype: DType, target: Any) -> None:
+    stored = np.frombuffer(target, STORED_AS[dtype], array.size).reshape(array.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrowed = array if stored.dtype == dtype else array.astype(dtype, copy=False)
+        np.copyto(stored, narrowed, casting="unsafe")
 
 
 def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
-    """Contiguous views on one device, in one submit and one wait where one buffer holds them."""
+    """Contiguous views on one device. Up to MAX_READ_BYTES take one submit and one wait."""
     arrays = [np.empty(view.shape, storage.dtype) for storage, view in tensors]
-    filled = [(array, *tensor) for array, tensor in zip(arrays, tensors) if array.size]
-    if not filled:
-        return arrays
-    stream, regions, starts, total = filled[0][1].device._stream, [], [], 0
-    for array, storage, view in filled:
-        # A copy starts and ends on a word, which a float16 need not.
-        first = stored_bytes(storage.dtype, view.offset)
-        size = round_up(first % 4 + stored_bytes(storage.dtype, array.size), 4)
-        regions.append((storage.usable_block(), first - first % 4, size))
-        starts.append(total + first % 4)
-        total += size
-    if total > stream.capabilities.buffer_bytes:
-        return [download([tensor])[0] for tensor in tensors]
+    regions: list[tuple[Block, int, int]] = []
+    # For each region: its part of an array, the type that it is stored as, and where it starts.
+    parts: list[tuple[NDArray[Any], DType, int]] = []
+    total = 0
 
     def copy_out(mapped: Any) -> None:
-        for (array, storage, _), start in zip(filled, starts):
-            stored = np.frombuffer(mapped, STORED_AS[storage.dtype], array.size, start)
-            np.copyto(array.reshape(-1), stored, casting="unsafe")
+        for part, stored, start in parts:
+            part[:] = np.frombuffer(mapped, stored, part.size, start)
 
-    stream.read(regions, copy_out)
-    for _, storage, _ in filled:
-        # Another thread's flush may have failed since the first look.
-        storage.usable_block()
+    for array, (storage, view) in zip(arrays, tensors):
+        if array.size == 0:
+            continue
+        assert storage.block is not None
+        stream, stored, flat = storage.device._stream, STORED_AS[array.dtype], array.reshape(-1)
+        # A copy starts and ends on a word, which a float16 need not.
+        room = min(MAX_READ_BYTES, stream.capabilities.buffer_bytes - 4)
+        step = room // 8 * 8 // stored.itemsize
+        for index in range(0, array.size, step):
+            part, first = flat[index : index + step], (view.offset + index) * stored.itemsize
+            size = round_up(first % 4 + part.size * stored.itemsize, 4)
+            if regions and total + size > room:
+                stream.read(regions, copy_out)
+                regions, parts, total = [], [], 0
+            regions.append((storage.block, first - first % 4, size))
+            parts.append((part, stored, total + first % 4))
+            total += size
+    if regions:
+        stream.read(regions, copy_out)
     return arrays

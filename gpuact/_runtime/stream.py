@@ -1,40 +1,37 @@
 """A device's one stream of work. Calls append to it, and a flush sends it as one command buffer.
 
-Uploads are copies within the stream, like everything else. `write_buffer` would run ahead of
-earlier commands, so it is used only for the uniform buffer, once in each submit. That order is why
-a freed buffer can be handed out again at once, while work that uses it is still pending.
+Uploads are copies within the stream, like everything else. That order is why a freed buffer can be
+handed out again at once, while work that uses it is still pending.
 """
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import wgpu
 
 from gpuact._core.errors import DeviceError, OutOfMemoryError
-from gpuact._core.launch import MAX_SUBMIT_COST, PARAMS_BYTES, Capabilities, round_up
-from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, aligned
+from gpuact._core.launch import MAX_SUBMIT_COST, Capabilities, round_up
+from gpuact._runtime import native
+from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work, aligned
+from gpuact._runtime.health import Health
 from gpuact._runtime.pipelines import PipelineCache
-from gpuact._runtime.pool import DOWNLOAD, PARAMS, STORAGE, UPLOAD, Block, Pool
-from gpuact._runtime.stats import Counters
+from gpuact._runtime.pool import DOWNLOAD, STORAGE, UPLOAD, Block, Pool
+from gpuact._runtime.queue import Queue
+from gpuact._runtime.stats import counts
 
 T = TypeVar("T")
 
 # Outside a batch, work goes out once this much has gathered.
 FLUSH_COMMANDS = 256
 FLUSH_BYTES = 64 * 2**20
-_FLUSH_STAGED_BYTES = 16 * 2**20
-# Up to this size, an upload rides in the uniform buffer, which saves mapping one of its own.
-_INLINE_BYTES = 64 * 2**10
-# Python may run this many submits ahead of the device, so that a queue cannot grow for ever.
-_SUBMITS_AHEAD = 16
-
-
-class Ticket:
-    """Stands for one submit. Whatever that writes is unreadable if it failed."""
-
-    error: str | None = None
+FLUSH_STAGED_BYTES = 16 * 2**20
+# Up to this size, an upload rides with the parameters, which saves mapping a buffer of its own.
+INLINE_BYTES = 64 * 2**10
+# Even a batch goes out once it has this many bytes of parameters, as they share one buffer.
+MAX_BATCH_PARAMS = 2**26
 
 
 class _Batching(threading.local):
@@ -47,217 +44,249 @@ batching = _Batching()
 
 
 class Stream:
-    def __init__(self, device: Any, capabilities: Capabilities, one_at_a_time: bool) -> None:
+    """With an `exclusive` lock, no thread calls the driver without holding it."""
+
+    def __init__(self, device: Any, capabilities: Capabilities, exclusive: Any = None) -> None:
         self.wgpu = device
         self.capabilities = capabilities
-        self.counters = Counters()
-        self._lock = threading.RLock()
-        # OpenGL has one context, and wgpu aborts if a thread waits long for it.
-        self._turn: AbstractContextManager[Any] = self._lock if one_at_a_time else nullcontext()
-        self.pool = Pool(device, capabilities.buffer_bytes, self.counters)
-        self.pipelines = PipelineCache(device, self.counters, self._turn)
-        self.encoder = Encoder(device, capabilities.binding_bytes)
-        self._params_block: Block | None = None
-        self._submits_ahead = 0
-        # wgpu calls back into a wait that was interrupted, so its promise must outlive it.
-        self._abandoned: list[Any] = []
-        self._start_afresh()
+        self.health = Health(device)
+        self._lock = exclusive or threading.RLock()
+        turn: AbstractContextManager[Any] = exclusive or nullcontext()
+        self.pool = Pool(device, capabilities.buffer_bytes, self.health)
+        self.pipelines = PipelineCache(device, self.health, turn)
+        self.queue = Queue(device, capabilities.binding_bytes, self.pool, self.health, turn)
+        self._work = Work()
 
-    def _start_afresh(self) -> None:
-        self._ticket = Ticket()
-        self._commands: list[Run | Transfer] = []
-        self._params = bytearray()
-        self._staging: list[Block] = []
-        self._dispatches = self._bytes = self._staged_bytes = self._cost = 0
+    def locked(self) -> Any:
+        self.health.check()
+        if self._lock._is_owned():
+            raise DeviceError(
+                "gpuact was called from a finalizer or a signal handler, in the middle of another "
+                "of its calls. Leave the work for that thread's own code to do."
+            )
+        return self._lock
 
     def run(
         self,
         stretches: Sequence[Stretch],
-        inputs: list[Block],
+        blocks: list[Any],
         sizes: Sequence[int],
         scratch: Sequence[int],
-    ) -> tuple[list[Block], Ticket]:
-        """Record work on `inputs` and on new blocks of `sizes`; those at `scratch` go back."""
-        with self._lock:
-            blocks = inputs.copy()
+        written: Sequence[int],
+    ) -> None:
+        """Record work on `blocks`, and on new ones of `sizes`, which are appended to them.
+
+        Those at `scratch` go straight back, and those at `written` are inputs that are stored into.
+        An input with no elements is None.
+        """
+        with self.locked():
+            given, shared = len(blocks), []
+            for block in blocks:
+                if block is not None and (block.shared or block.ticket.error):
+                    self._require_usable(block)
+                    shared.append(block)
             try:
                 for size in sizes:
-                    blocks.append(self._acquire(size))
+                    blocks.append(self._acquire(size, STORAGE))
+                work = self._work
                 for dispatches, params, cost in stretches:
-                    self._make_room(cost)
-                    start = len(self._params)
-                    self._params += params
-                    self._commands.append(Run(dispatches, blocks, start))
-                    self._dispatches += len(dispatches)
-                    self._cost += cost
+                    work = self._with_room(cost)
+                    run = Run(dispatches, blocks, len(work.params))
+                    if shared:
+                        work.shared.update(shared)
+                    work.params += params
+                    work.dispatches += len(dispatches)
+                    work.cost += cost
+                    work.commands.append(run)
+                for block in blocks[given:]:
+                    block.ticket = work.ticket
+                    work.bytes += block.size
+                for slot in written:
+                    blocks[slot].ticket = work.ticket
+                # So that it is in program order with what the buffer's other owner submits.
+                if shared and batching.streams is None:
+                    self._flush()
             except BaseException:
-                scratch = range(len(inputs), len(blocks))
+                scratch = range(given, len(blocks))
                 raise
             finally:
-                for slot in reversed(scratch):
+                for slot in scratch:
                     self.pool.release(blocks[slot])
-            self._bytes += sum(sizes)
-            return blocks, self._ticket
 
-    def upload(self, data: memoryview) -> tuple[Block, Ticket]:
-        with self._lock:
-            block = self._acquire(data.nbytes)
-        try:
-            for start in range(0, data.nbytes, _FLUSH_STAGED_BYTES):
-                ticket = self._upload_part(data[start : start + _FLUSH_STAGED_BYTES], block, start)
-        except BaseException:
-            self.pool.release(block)
-            raise
-        with self._lock:
-            self.counters.uploads += 1
-        return block, ticket
+    def allocate(self, size: int) -> Block:
+        """A block for an upload."""
+        with self.locked():
+            block = self._acquire(self.pool.size_class(size), STORAGE)
+            counts.uploads += 1
+            return block
 
-    def _upload_part(self, data: memoryview, target: Block, offset: int) -> Ticket:
-        size = round_up(data.nbytes, 4)
-        with self._lock:
-            self._make_room(staged=size)
-            self._bytes += size
-            if size <= _INLINE_BYTES:
-                start = len(self._params)
-                self._params += aligned(data.tobytes())
-                self._commands.append(Transfer(None, start, target, offset, size))
-                return self._ticket
-            # Our own staging buffer: running out of memory inside `write_buffer` loses the device.
-            staging = self._acquire(size, UPLOAD)
-        self._while_mapped(staging, "WRITE", size, lambda: staging.buffer.write_mapped(data))
-        with self._lock:
-            self._commands.append(Transfer(staging, 0, target, offset, size))
-            self._staging.append(staging)
-            self._staged_bytes += size
-            return self._ticket
+    def write_inline(self, target: Block, data: bytes) -> None:
+        with self.locked():
+            work = self._with_room()
+            start = len(work.params)
+            work.params += aligned(data)
+            self._add_upload(work, Transfer(None, start, target, 0, round_up(len(data), 4)))
+
+    def write_staged(
+        self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
+    ) -> None:
+        """`fill` writes into mapped memory, outside the lock, so that other threads go on."""
+        with self.locked():
+            if batching.streams is None and self._work.staged_bytes + size > FLUSH_STAGED_BYTES:
+                self._flush()
+            staging = self._acquire(self.pool.size_class(size), UPLOAD)
+        self.queue.use_mapped(staging, size, fill)
+        with self.locked():
+            work = self._with_room()
+            if offset:
+                self._require_usable(target)
+            self._add_upload(work, Transfer(staging, 0, target, offset, size))
+            work.staging.append(staging)
+            work.staged_bytes += size
+
+    def _add_upload(self, work: Work, transfer: Transfer) -> None:
+        work.commands.append(transfer)
+        work.bytes += transfer.size
+        transfer.target.ticket = work.ticket
 
     def read(self, regions: Sequence[tuple[Block, int, int]], consume: Callable[[Any], T]) -> T:
         """Submit, and give `consume` the bytes of each (block, offset, size), end to end."""
-        total = sum(size for _, _, size in regions)
-        with self._lock:
-            staging, start, copies = self._acquire(total, DOWNLOAD), 0, []
+        total = 0
+        with self.locked():
+            for block, _, size in regions:
+                self._require_usable(block)
+                total += size
+            staging, start, copies = self._acquire(self.pool.size_class(total), DOWNLOAD), 0, []
             for block, offset, size in regions:
                 copies.append(Transfer(block, offset, staging, start, size))
                 start += size
             self._submit(copies)
-            self.counters.readbacks += 1
-            self._submits_ahead = 0
-        # Plain "READ" makes wgpu-py submit once more, to flush a queue that we have just flushed.
-        result = self._while_mapped(
-            staging, "READ_NOSYNC", total, lambda: consume(staging.buffer.read_mapped(copy=False))
-        )
+            counts.readbacks += 1
+        result = self.queue.use_mapped(staging, total, consume)
         self.pool.release(staging)
         return result
 
+    def share(self, block: Block) -> None:
+        """From now on another program uses the block too, so bring it up to date."""
+        with self.locked():
+            block.shared = True
+            self._require_usable(block)
+            self._flush()
+
     def flush(self) -> None:
-        with self._lock:
-            if self._commands:
-                self._submit()
-                if self._submits_ahead > _SUBMITS_AHEAD:
-                    self._wait_until_idle()
+        with self.locked():
+            self._flush()
 
     def synchronize(self) -> None:
         self.flush()
-        self._wait_until_idle()
+        self.queue.wait()
+        self.health.check()
+
+    def collect(self) -> None:
+        with self.locked():
+            self._collect()
+
+    def empty_cache(self) -> None:
+        with self.locked():
+            if batching.streams is None:
+                self._flush()
+            self._collect(keep=0)
+        self.queue.wait()
 
     @contextmanager
     def encoding_with(self, encoder: Encoder) -> Iterator[None]:
-        with self._lock:
-            self.flush()
-            usual, self.encoder = self.encoder, encoder
+        with self.locked():
+            self._flush()
+            usual, self.queue.encoder = self.queue.encoder, encoder
         try:
             yield
             self.flush()
         finally:
-            self.encoder = usual
+            self.queue.encoder = usual
+            self.pool.has_dropped = True
 
-    def collect(self) -> None:
-        with self._lock:
-            self.pool.collect()
-            if self.pool.has_dropped:
-                self.encoder.forget_dropped()
-                # Pending work would bind a dropped block again.
-                self.pool.has_dropped = bool(self._commands)
+    def _require_usable(self, block: Block) -> None:
+        if block.ticket.error:
+            raise DeviceError(block.ticket.error)
+        if block.shared:
+            self.queue.require_intact(block)
 
-    def empty_cache(self) -> None:
-        with self._lock:
-            if batching.streams is None:
-                self.flush()
-            self.pool.collect()
-            self.pool.trim(0)
-            self.collect()
-        self._wait_until_idle()
+    def _collect(self, keep: int | None = None) -> None:
+        self.pool.collect()
+        if keep is not None:
+            self.pool.trim(keep)
+        if self.pool.has_dropped:
+            self.queue.encoder.forget_dropped()
+            # Pending work would bind a dropped block again.
+            self.pool.has_dropped = bool(self._work.commands)
 
-    def _acquire(self, size: int, usage: int = STORAGE) -> Block:
+    def _acquire(self, size: int, usage: int) -> Block:
         try:
             return self.pool.acquire(size, usage)
         except OutOfMemoryError:
-            self.flush()
-            self.empty_cache()
-            return self.pool.acquire(size, usage)
+            pass
+        with suppress(OutOfMemoryError):
+            self._flush()
+        self._free_memory()
+        return self.pool.acquire(size, usage)
 
-    def _make_room(self, cost: int = 0, staged: int = 0) -> None:
+    def _free_memory(self) -> None:
+        # A tensor in a reference cycle holds its buffer until the collector runs.
+        gc.collect()
+        self._collect(keep=0)
+        self.queue.wait()
+
+    def _with_room(self, cost: int = 0) -> Work:
         """Flush before new work, not after, so that the last op can share a readback's submit."""
+        work = self._work
         if batching.streams is not None:
             batching.streams.add(self)
+            if len(work.params) >= MAX_BATCH_PARAMS:
+                self._flush()
         elif (
-            max(self._dispatches, len(self._commands)) >= FLUSH_COMMANDS
-            or self._bytes >= FLUSH_BYTES
-            or self._cost + cost > MAX_SUBMIT_COST
-            or (self._staged_bytes + staged > _FLUSH_STAGED_BYTES and staged > _INLINE_BYTES)
+            work.dispatches >= FLUSH_COMMANDS
+            or len(work.commands) >= FLUSH_COMMANDS
+            or work.bytes >= FLUSH_BYTES
+            or work.cost + cost > MAX_SUBMIT_COST
         ):
-            self.flush()
+            self._flush()
+        return self._work
+
+    def _flush(self) -> None:
+        if self._work.commands:
+            self._submit()
 
     def _submit(self, readback: Sequence[Transfer] = ()) -> None:
-        """If this is interrupted before the submit itself, the work is still pending."""
+        """Work that is interrupted, or finds no memory, before the submit is still pending."""
+        work, fresh, submit = self._work, Work(), self.wgpu.queue.submit
         try:
-            params = self._write_params()
-            command_buffer = self.encoder.encode([*self._commands, *readback], params)
-        except (wgpu.GPUError, OutOfMemoryError) as error:
-            self._ticket.error = f"The device refused the work that computes this tensor: {error}"
-            self._start_afresh()
-            raise DeviceError(f"The device refused the pending work: {error}") from error
-        staging, dispatches = self._staging, self._dispatches
+            command_buffer = self._encode(work, readback)
+        except (wgpu.GPUError, DeviceError) as error:
+            work.ticket.error = f"The work that computes this tensor was refused: {error}"
+            self._work = fresh
+            self.health.examine(error)
+            raise DeviceError(f"The pending work was refused, and is dropped: {error}") from error
         try:
-            self.wgpu.queue.submit([command_buffer])
+            submit([command_buffer])
+            self._work = fresh
+        except BaseException as interrupt:
+            if native.came_after_the_call(interrupt):
+                self._work = fresh
+            raise
         finally:
-            self._start_afresh()
-        self.counters.submits += 1
-        self.counters.dispatches += dispatches
-        self._submits_ahead += 1
-        for block in staging:
+            if self._work is fresh:
+                counts.submits += 1
+                counts.dispatches += work.dispatches
+                self.queue.cost += work.cost
+        for block in work.staging:
             self.pool.release(block)
         if self.pool.has_dropped:
-            self.collect()
+            self._collect()
 
-    def _write_params(self) -> Block:
-        needed = len(self._params) + PARAMS_BYTES
-        if self._params_block is None or self._params_block.size < needed:
-            size = max(1 << (needed - 1).bit_length(), 2**18)
-            self._params_block = self.pool.create(size, PARAMS)
-        if self._params:
-            self.wgpu.queue.write_buffer(self._params_block.buffer, 0, bytes(self._params))
-        return self._params_block
-
-    def _while_mapped(self, block: Block, mode: str, size: int, use: Callable[[], T]) -> T:
-        """Outside the stream's lock, so that other threads go on. A failure drops the block."""
-        with self._turn:
-            self._wait_for(block.buffer.map_async(mode, 0, size))
-            try:
-                return use()
-            finally:
-                block.buffer.unmap()
-
-    def _wait_until_idle(self) -> None:
-        with self._turn:
-            self._wait_for(self.wgpu.queue.on_submitted_work_done_async())
-            self._submits_ahead = 0
-
-    def _wait_for(self, promise: Any) -> None:
+    def _encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
         try:
-            promise.sync_wait()
-        except RuntimeError as error:
-            raise DeviceError(f"The device failed while we waited for it: {error}") from error
-        except BaseException:
-            self._abandoned.append(promise)
-            raise
+            return self.queue.encode(work, readback)
+        except OutOfMemoryError:
+            pass
+        self._free_memory()
+        return self.queue.encode(work, readback)

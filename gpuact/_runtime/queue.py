@@ -1,0 +1,117 @@
+"""Makes pending work ready for the device's queue, and waits for what has gone to it.
+
+Nothing goes through `write_buffer`. It would run ahead of work that is already recorded, and it
+loses the device if it runs out of memory. Bytes go through staging buffers of our own instead.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import wgpu
+
+from gpuact._core.errors import DeviceError
+from gpuact._core.launch import PARAMS_BYTES
+from gpuact._runtime.commands import Encoder, Transfer, Work
+from gpuact._runtime.health import Health
+from gpuact._runtime.native import Mapper
+from gpuact._runtime.pool import PARAMS, UPLOAD, Block, Pool
+
+T = TypeVar("T")
+
+# Parameters go through a ring of this many buffers. Mapping one waits for its last submit, which
+# keeps Python from running further ahead of the device.
+SUBMITS_AHEAD = 8
+_RING_BYTES = 2**18
+# A wait for more arithmetic than this is done in naps, so that Ctrl-C gets through.
+_LONG_COST = 2**31
+_READ: int = wgpu.MapMode.READ
+_WRITE: int = wgpu.MapMode.WRITE
+
+
+class Queue:
+    """The stream's lock guards all but `wait` and `use_mapped`, which take the driver's `turn`."""
+
+    def __init__(
+        self,
+        device: Any,
+        binding_bytes: int,
+        pool: Pool,
+        health: Health,
+        turn: AbstractContextManager[Any],
+    ) -> None:
+        self.encoder = Encoder(device, binding_bytes)
+        # Submitted, and not known to be done.
+        self.cost = 0
+        self._device = device
+        self._pool = pool
+        self._health = health
+        self._turn = turn
+        self._mapper = Mapper(device)
+        self._ring: deque[Block] = deque()
+        self._uniforms: Block | None = None
+
+    def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
+        """A command buffer. If this is interrupted, it can be done again."""
+        for block in work.shared:
+            self.require_intact(block)
+        size, staging = len(work.params), None
+        if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
+            room = max(1 << (size + PARAMS_BYTES - 1).bit_length(), _RING_BYTES)
+            self._uniforms = self._pool.create(room, PARAMS)
+        if size:
+            staging = self._stage(work)
+        fill = Transfer(staging, 0, self._uniforms, 0, size)
+        return self.encoder.encode([*work.commands, *readback], fill)
+
+    def _stage(self, work: Work) -> Block:
+        size = len(work.params)
+        while len(self._ring) < SUBMITS_AHEAD:
+            self._ring.append(self._pool.create(_RING_BYTES, UPLOAD))
+        fits = size <= _RING_BYTES
+        block = (
+            self._ring.popleft()
+            if fits
+            else self._pool.acquire(self._pool.size_class(size), UPLOAD)
+        )
+        self.use_mapped(block, size, lambda mapped: mapped.__setitem__(slice(size), work.params))
+        (self._ring if fits else work.staging).append(block)
+        return block
+
+    def require_intact(self, block: Block) -> None:
+        """Submitting work on a mapped or destroyed buffer aborts the process."""
+        if block.buffer.map_state != "unmapped":
+            raise DeviceError("A shared buffer is mapped. Unmap it while gpuact uses it.")
+        try:
+            self.encoder.try_binding(block)
+        except wgpu.GPUError as error:
+            self._health.examine(error)
+            raise DeviceError(
+                "A shared buffer has been destroyed. Keep it until gpuact's work on it is submitted."
+            ) from error
+
+    def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
+        """Wait for a staging buffer, and give `use` its bytes. If this raises, drop the block."""
+        mode = _WRITE if block.usage == UPLOAD else _READ
+        with self._turn:
+            try:
+                return self._mapper.use_mapped(block.buffer, mode, size, self.wait, use)
+            except (wgpu.GPUError, DeviceError) as error:
+                self._health.examine(error)
+                raise DeviceError(f"Could not map a buffer: {error}") from error
+
+    def wait(self) -> None:
+        """Until all that is submitted by now is done."""
+        with self._turn:
+            if self.cost > _LONG_COST:
+                self._nap_until_done()
+            self.cost = 0
+            self._mapper.poll(wait=True)
+
+    def _nap_until_done(self) -> None:
+        started, cost = time.monotonic(), self.cost
+        # With other threads submitting, the device may never be idle, so stop at their first.
+        while self.cost == cost and not self._mapper.poll(wait=False):
+            time.sleep(min((time.monotonic() - started) / 64, 0.01))

@@ -1,0 +1,83 @@
+"""Buffers that another wgpu program holds too. Each has one storage, so that aliasing is seen."""
+
+import weakref
+from typing import Any
+
+import wgpu
+
+from gpuact._core.dtypes import STORED_AS, DType
+from gpuact._core.errors import (
+    DeviceMismatchError,
+    DTypeError,
+    LimitError,
+    ParameterError,
+    ShapeError,
+)
+from gpuact._core.launch import MAX_ELEMENTS, round_up
+from gpuact._core.view import View
+from gpuact._runtime import native
+from gpuact._runtime.device import Device
+from gpuact._runtime.pool import Block
+from gpuact._runtime.storage import Storage
+
+_storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+
+def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage:
+    """The storage whose first `size` elements are the start of `buffer`."""
+    if not isinstance(buffer, wgpu.GPUBuffer):
+        raise DTypeError(f"from_buffer takes a wgpu.GPUBuffer, not {type(buffer).__name__}.")
+    owner = Device.from_wgpu(native.owner(buffer))
+    if device not in (None, owner):
+        raise DeviceMismatchError(
+            f"from_buffer: the buffer was made by another wgpu device than {device}. Make it with "
+            "device.wgpu.create_buffer, or leave device= out."
+        )
+    if not buffer.usage & wgpu.BufferUsage.STORAGE:
+        raise ParameterError(
+            "from_buffer: shaders cannot use this buffer. Add wgpu.BufferUsage.STORAGE to its usage."
+        )
+    _require_plain("from_buffer", dtype)
+    needed = round_up(size * dtype.itemsize, 4)
+    if needed > buffer.size:
+        raise ShapeError(
+            f"from_buffer: {size:,} elements of {dtype} take {needed:,} bytes, in whole words, and "
+            f"the buffer has {buffer.size:,}. Use a smaller shape or a larger buffer."
+        )
+    if size > MAX_ELEMENTS:
+        raise LimitError(f"from_buffer: 32-bit indexing reaches {MAX_ELEMENTS:,} elements.")
+    if size == 0:
+        return Storage(owner, dtype, 0, None)
+    block = Block(buffer, ours=False)
+    with owner._stream.locked():
+        owner._stream.queue.require_intact(block)
+        storage = _storages.setdefault(buffer.uid, Storage(owner, dtype, size, block))
+        if storage.dtype != dtype:
+            raise DTypeError(
+                f"from_buffer: a live {storage.dtype} tensor already uses this buffer, so it cannot "
+                f"also be {dtype}. Drop that tensor first."
+            )
+        storage.layout = (dtype, max(size, storage.layout[1]), storage.layout[2])
+        return storage
+
+
+def hand_out(storage: Storage, view: View) -> Any:
+    """The buffer, with all recorded work on it submitted. It never returns to the pool."""
+    if storage.block is None or view.size == 0:
+        raise ShapeError(f"A tensor of shape {view.shape} has no elements, and so no buffer.")
+    if view.offset or not view.is_contiguous:
+        raise ShapeError(
+            f"This view (strides {view.strides}, offset {view.offset}) is not its buffer's first "
+            "elements in row-major order. Use the buffer of t.contiguous().clone()."
+        )
+    _require_plain("buffer", storage.dtype)
+    storage.device._stream.share(storage.block)
+    _storages[storage.block.buffer.uid] = storage
+    return storage.block.buffer
+
+
+def _require_plain(label: str, dtype: DType) -> None:
+    if STORED_AS[dtype] != dtype:
+        raise DTypeError(
+            f"{label}: each {dtype} takes a word on the device, not a byte. Share it as int32."
+        )
