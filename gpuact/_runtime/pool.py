@@ -71,6 +71,8 @@ class Pool:
         self._health = health
         self._free: defaultdict[tuple[int, int], deque[Block]] = defaultdict(deque)
         self._by_age: OrderedDict[Block, None] = OrderedDict()
+        # Else a tensor that dies in a reference cycle would have its buffer finalized with it.
+        self._in_use: dict[Block, None] = {}
         self._released: deque[Block] = deque()
         # Finalizers call this, in any thread and at any moment, so it only appends to a queue.
         self.release = self._released.append
@@ -95,6 +97,7 @@ class Pool:
         else:
             block = self.create(size, usage)
         if block.counted:
+            self._in_use[block] = None
             self.bytes_in_use += size
             if self.bytes_in_use > self.bytes_peak:
                 self.bytes_peak = self.bytes_in_use
@@ -119,6 +122,7 @@ class Pool:
             block = released[0]
             del released[0]
             if block.counted:
+                del self._in_use[block]
                 self.bytes_in_use -= block.size
             if block.shared:
                 block.dropped = self.has_dropped = True

@@ -89,7 +89,7 @@ class Queue:
         except wgpu.GPUError as error:
             self._health.examine(error)
             raise DeviceError(
-                "A shared buffer has been destroyed. Keep it until gpuact's work on it is submitted."
+                "A shared buffer has been destroyed. Keep it until our work on it is submitted."
             ) from error
 
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:

@@ -35,7 +35,7 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
         )
     if not buffer.usage & wgpu.BufferUsage.STORAGE:
         raise ParameterError(
-            "from_buffer: shaders cannot use this buffer. Add wgpu.BufferUsage.STORAGE to its usage."
+            "from_buffer: shaders cannot use this buffer. Add BufferUsage.STORAGE to its usage."
         )
     _require_plain("from_buffer", dtype)
     needed = round_up(size * dtype.itemsize, 4)
@@ -54,7 +54,7 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
         storage = _storages.setdefault(buffer.uid, Storage(owner, dtype, size, block))
         if storage.dtype != dtype:
             raise DTypeError(
-                f"from_buffer: a live {storage.dtype} tensor already uses this buffer, so it cannot "
+                f"from_buffer: a live {storage.dtype} tensor uses this buffer, so it cannot "
                 f"also be {dtype}. Drop that tensor first."
             )
         storage.layout = (dtype, max(size, storage.layout[1]), storage.layout[2])

@@ -41,6 +41,8 @@ class Storage:
         # An interrupt can keep the constructor from running.
         block = getattr(self, "block", None)
         if block is not None:
+            # Another finalizer in the same cycle may yet use this, and must not see a reused block.
+            self.block = None
             self.device._stream.pool.release(block)
 
     @property
