@@ -11,8 +11,9 @@ STEP_COST = 32
 
 def lower_pointwise(shader: Shader, group: Group) -> list[Launch]:
     code = BodyWriter(shader, group, group.epilogue).code()
-    # Starting an invocation costs a software adapter as much as copying a quad.
-    lanes, quads = (256, 1) if shader.capabilities.cooperative else (64, 8)
+    # Starting an invocation costs a software adapter as much as copying a quad. With few lanes,
+    # each CPU thread also walks straight through memory.
+    lanes, quads = (256, 1) if shader.capabilities.cooperative else (8, 32)
     span, count = lanes * quads * 4, group.epilogue.size
     shader.params(count=count)
     cost = span * STEP_COST * (len(code.loads) + len(code.steps))

@@ -42,17 +42,23 @@ $   endif
 }
 $ endmacro
 
+$ if job not in ("reduce", "cumsum")
+fn add_pairs(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
+    return a + b;
+}
+
+$ endif
 $ if job == "reduce"
 {{ fold("folded", type, identity, combine, "x") }}
 $ elif job in ("softmax", "log_softmax")
 {# The plain max drops NaN, which reaches every result through the sum anyway. #}
 {{ fold("largest", "f32", "-3.4028234e38f", "max", "x") }}
-{{ fold("sum_of_powers", "f32", "0.0f", "add_float", "exp_value(x - known)") }}
-$ elif job == "standardize"
-fn add_pairs(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
-    return a + b;
+{{ fold("sum_of_powers", "vec2<f32>", "vec2<f32>()", "add_pairs", "power_of(x - known)") }}
+// The largest elements give exactly 1 and are summed apart, so that they do not drown the rest.
+fn power_of(shifted: f32) -> vec2<f32> {
+    return select(vec2(0.0, exp_value(shifted)), vec2(1.0, 0.0), is_zero(shifted));
 }
-
+$ elif job == "standardize"
 {{ fold("row_sum", "f32", "0.0f", "add_float", "x") }}
 {{ fold("moments", "vec2<f32>", "vec2<f32>()", "add_pairs", "vec2(x - known, (x - known) * (x - known))") }}
 $ endif
@@ -90,10 +96,14 @@ $ elif job == "standardize"
     }
 $ else
     let top = largest(share, 0.0);
-    let sum = sum_of_powers(share, top);
-    // Only a row of nothing but -inf sums to zero, and it has no softmax.
-    let total = select(sum, not_a_number(), is_zero(sum));
-    let correction = {{ "log_value(total)" if job == "log_softmax" else "1.0 / total" }};
+    let powers = sum_of_powers(share, top);
+    // A row of nothing but -inf has no largest element, and no softmax.
+    let total = select(powers.x + powers.y, not_a_number(), is_zero(powers.x));
+$   if job == "log_softmax"
+    let correction = select(log_value(total), log_one_plus(powers.y), is_finite(total) && total < 2.0);
+$   else
+    let correction = 1.0 / total;
+$   endif
     for (var i = share.first; i < share.end; i += {{ lanes }}u) {
         let shifted = fenced(prologue(i) - top);
         epilogue(i, {{ "shifted - correction" if job == "log_softmax" else "exp_value(shifted) * correction" }});
