@@ -1,0 +1,187 @@
+"""`torch.compile(model, backend="gpuact")`, for inference. PyTorch finds it by its entry point.
+
+Each graph goes through PyTorch's ONNX exporter and our importer, once for each input signature.
+"""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from gpuact._core.cache import BoundedCache
+from gpuact._core.errors import DTypeError, GradientError, ParameterError, TraceError
+from gpuact.onnx import InferenceSession
+
+__all__ = ["backend"]
+
+_MAX_SIGNATURES = 16
+
+# Or nn.Transformer and nn.MultiheadAttention reach us as opaque CPU kernels. Dynamo chooses before
+# it calls the backend, so this has to happen when `torch.compile` imports it.
+torch.backends.mha.set_fastpath_enabled(False)
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Sequence[Any]]:
+    """Runs `graph` on the default device. It takes and returns CPU tensors.
+
+    Every call compares the weights with those on the device, as a write through `.data` leaves no
+    other trace. `options={"frozen_weights": True}` skips that. `mode` has no effect.
+    """
+    settings = dict(options or {})
+    frozen = bool(settings.pop("frozen_weights", False))
+    if settings:
+        raise ParameterError(f"The only option is frozen_weights. Remove {', '.join(settings)}.")
+    ending = getattr(graph, "compile_subgraph_reason", None)
+    if ending is not None and ending.graph_break:
+        warnings.warn(
+            "torch.compile split the model, and PyTorch runs what lies between the parts. Pass "
+            f"fullgraph=True to see where. The cause: {ending.reason.strip().splitlines()[0]}",
+            stacklevel=2,
+        )
+    exports: BoundedCache[_Export] = BoundedCache(_MAX_SIGNATURES)
+
+    def run(*args: Any) -> Sequence[Any]:
+        key = tuple(map(_signature, args))
+        known = exports.get(key)
+        if known is not None and not frozen and not known.has_weights_of(args):
+            exports.discard(key)
+        results = exports.get_or_make(key, lambda: _Export(graph, args)).run(args)
+        tracked = [x for x in args if isinstance(x, torch.Tensor) and x.requires_grad]
+        if not (tracked and torch.is_grad_enabled()):
+            return results
+        refusing: Any = _RefuseBackward.apply
+        return [refusing([y], *tracked) if isinstance(y, torch.Tensor) else y for y in results]
+
+    return run
+
+
+def _is_weight(arg: Any) -> bool:
+    """Dynamo passes a module's parameters and buffers as arguments, and marks the buffers."""
+    return isinstance(arg, torch.nn.Parameter) or hasattr(arg, "_dynamo_static_input_type")
+
+
+def _signature(arg: Any) -> Any:
+    if not isinstance(arg, torch.Tensor):
+        return repr(arg)
+    if not arg.is_cpu or arg.dtype == torch.bfloat16:
+        raise DTypeError(
+            f"The gpuact backend got a {arg.dtype} tensor on {arg.device}. "
+            "Call .cpu().float() on the model and its inputs."
+        )
+    return arg.shape, arg.dtype, _is_weight(arg) and id(arg)
+
+
+class _Specialised(torch.nn.Module):
+    """A graph with its weights and numbers filled in, as a function from tensors to tensors."""
+
+    def __init__(self, graph: torch.fx.GraphModule, args: Sequence[Any]) -> None:
+        super().__init__()
+        self.graph, self.args = graph, args
+        self.weights = {i: x.detach().clone() for i, x in enumerate(args) if _is_weight(x)}
+        self.fed = [i for i, x in enumerate(args) if torch.is_tensor(x) and i not in self.weights]
+        # A callback, as the exporter undoes what tracing writes to attributes.
+        self.on_trace: Callable[[list[Any], list[int]], None] = lambda results, written: None
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        # ONNX cannot write to an input, so the graph gets copies, and changed ones are returned.
+        copies = {i: x.clone() for i, x in [*zip(self.fed, inputs), *self.weights.items()]}
+        results = list(self.graph(*(copies.get(i, arg) for i, arg in enumerate(self.args))))
+        written = [i for i, copy in copies.items() if copy._version]
+        self.on_trace(results, written)
+        return [y for y in results if torch.is_tensor(y)] + [copies[i] for i in written]
+
+
+class _Export:
+    """A session for one signature."""
+
+    def __init__(self, graph: torch.fx.GraphModule, args: Sequence[Any]) -> None:
+        with torch.inference_mode(False), torch.no_grad():
+            module = _Specialised(graph, args).eval()
+            module.on_trace = self._note_results
+            self._names = {i: f"input_{i}" for i in module.fed}
+            model = _to_onnx(module, {self._names[i]: args[i].clone() for i in module.fed})
+        if any(i in module.weights for i in self._written):
+            raise TraceError(
+                "The model writes to its own parameters or buffers, as a batch norm does in "
+                "training. The gpuact backend is for inference: call model.eval()."
+            )
+        self._weights = module.weights
+        # The cache knows weights by their ids, which others could take if they were freed.
+        self._originals = [args[i] for i in self._weights]
+        self._session = InferenceSession(model)
+
+    def _note_results(self, results: list[Any], written: list[int]) -> None:
+        self._results = [torch.Tensor if torch.is_tensor(y) else y for y in results]
+        self._written = written
+
+    def has_weights_of(self, args: Sequence[Any]) -> bool:
+        return all(torch.equal(_bits(x), _bits(args[i])) for i, x in self._weights.items())
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        feeds = {name: args[i].numpy(force=True) for i, name in self._names.items()}
+        outputs = map(torch.from_numpy, self._session.run(None, feeds))
+        results = [next(outputs) if y is torch.Tensor else y for y in self._results]
+        for i, changed in zip(self._written, outputs):
+            args[i].copy_(changed)
+        return results
+
+
+def _bits(x: torch.Tensor) -> torch.Tensor:
+    """So that a NaN equals itself."""
+    integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return x.view(integers.get(x.element_size(), torch.uint8))
+
+
+def _to_onnx(module: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> bytes:
+    try:
+        with _quiet_exporter():
+            program = torch.onnx.export(
+                module, tuple(inputs.values()), input_names=list(inputs), verbose=False
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        summary = str(cause).strip().partition("\n")[0]
+        raise TraceError(
+            f"PyTorch cannot export this graph to ONNX, so gpuact cannot run it: {summary} "
+            "Move that op out of the compiled function."
+        ) from error
+    assert program is not None
+    model: bytes = program.model_proto.SerializeToString()
+    return model
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It warns of things that are ours to handle and not the user's, such as no torchvision."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+class _RefuseBackward(torch.autograd.Function):
+    """Without it, training would go on silently with this graph's gradients left out."""
+
+    @staticmethod
+    def forward(ctx: Any, result: list[torch.Tensor], *tracked: torch.Tensor) -> torch.Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise GradientError("The gpuact backend is for inference. Train the uncompiled model.")
