@@ -31,6 +31,7 @@ from gpuact._api.functions import (
     swiglu,
     where,
 )
+from gpuact._api.interop import from_buffer
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._core.errors import GpuactError
 from gpuact._runtime.control import batch, empty_cache, stats, synchronize
@@ -53,6 +54,7 @@ __all__ = [
     "define_activation",
     "devices",
     "empty_cache",
+    "from_buffer",
     "geglu",
     "glu",
     "grad",
