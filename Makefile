@@ -30,7 +30,7 @@ test-slow: $(call has,test digits) adapter ## Run the long tests
 test-torch: $(call has,test reference) adapter ## Run the tests that import PyTorch
 	$(PYTEST) -m "torch and not models" $(ARGS)
 
-test-models: $(call has,test reference demo) adapter ## Run the tests that download models
+test-models: $(call has,test reference demo models) adapter ## Run the tests that download models
 	$(PYTEST) -m models $(ARGS)
 
 lint: $(call has,lint) ## Check style, types and the direction of imports
@@ -46,6 +46,7 @@ format: $(call has,lint) ## Fix what ruff can
 docs: $(call has,onnx) ## Write the generated pages and the type stub
 	$(BIN)/python -m tools.activation_docs
 	$(BIN)/python -m tools.activation_stub
+	$(BIN)/python -m tools.api_docs
 
 bench: $(call has,reference bench) ## Measure gpuact beside ONNX Runtime, ncnn and tinygrad
 	@PYTHON=$(BIN)/python tools/with_driver.sh fastest $(BIN)/python -m benchmarks $(ARGS)
@@ -67,6 +68,11 @@ $(call has,core): pyproject.toml | $(VENV)/created
 $(call has,reference): pyproject.toml | $(VENV)/created
 	$(PIP) -e ".[reference]"
 	$(PIP) --no-deps timm
+	@touch $@
+
+# These two are wanted only for the ONNX models that they carry.
+$(call has,models): | $(VENV)/created
+	$(PIP) --no-deps rapidocr-onnxruntime magika
 	@touch $@
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/created

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuact import GpuactError, __version__
-from gpuact._cli import apply, check, devices, wgsl
+from gpuact._cli import apply, check, devices, explain, run, wgsl
 
 # Each adds its own subparser, with a `run(args) -> int` among its defaults.
-_COMMANDS = (devices, apply, check, wgsl)
+_COMMANDS = (devices, apply, run, explain, check, wgsl)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,83 @@
+"""Write docs/api.md from the signatures and docstrings. Run: python -m tools.api_docs"""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import gpuact as ga
+from gpuact._ops.catalogue import CATALOGUE
+from tools.activation_docs import table
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
+
+INTRODUCTION = """\
+<!-- Written by tools/api_docs.py. Run `make docs` instead of editing it. -->
+# API
+
+Every public name, after `import gpuact as ga`. `help()` on each gives more, and most have an
+example. Functions take tensors, or anything that `ga.tensor` takes, and return tensors. Names,
+arguments and defaults follow `torch.nn.functional`, with `axis` for its `dim`.
+
+Tensors also have `+ - * / ** @`, comparisons, `t[ints and slices]`, `len`, `float` and
+`np.asarray`. The pointwise activations, such as `ga.leaky_relu(x, negative_slope=0.01, *,
+out=None)`, are in [their own table](activations.md). The commands are in
+[Integrations](integrations.md#command-line)."""
+
+# Each function goes in the section of the module that defines it.
+SECTIONS = {
+    "Making tensors": ("tensor", "interop"),
+    "Layers and other functions": ("functions",),
+    "Activations as values": ("descriptor",),
+    "Transforms": ("compile", "autodiff"),
+    "Devices and batching": ("device", "control"),
+}
+CLASSES = {
+    "Tensor": ga.Tensor,
+    "Activation": ga.Activation,
+    "Device": ga.Device,
+    "onnx.InferenceSession": ga.onnx.InferenceSession,
+    "onnx.Backend": ga.onnx.Backend,
+    "GpuactError": ga.GpuactError,
+}
+
+
+def signature(name: str, value: Any) -> str:
+    """The name, and for a function its parameters without their annotations."""
+    if not callable(value):
+        return name
+    parameters = inspect.signature(value).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def members(cls: type) -> dict[str, Any]:
+    return {name: getattr(cls, name) for name in vars(cls) if not name.startswith("_")}
+
+
+def summary(value: Any) -> str:
+    return " ".join((value.__doc__ or "").strip().partition("\n\n")[0].split())
+
+
+def listing(values: dict[str, Any]) -> str:
+    rows = [[f"`{signature(*item)}`", summary(item[1])] for item in values.items()]
+    return table(["Name", "Meaning"], rows) if rows else ""
+
+
+def page() -> str:
+    named = {f"ga.{n}": getattr(ga, n) for n in ga.__all__ if n not in [*CATALOGUE, *CLASSES]}
+    grouped: dict[str, dict[str, Any]] = {title: {} for title in SECTIONS}
+    for name, value in named.items():
+        module = value.__module__.rpartition(".")[2]
+        (title,) = (title for title, modules in SECTIONS.items() if module in modules)
+        grouped[title][name] = value
+    parts = [INTRODUCTION]
+    for title, values in grouped.items():
+        parts += [f"## {title}", listing(values)]
+    for name, cls in CLASSES.items():
+        own = {f".{member}": value for member, value in members(cls).items()}
+        parts += [f"## `ga.{name}`", summary(cls), listing(own)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")
