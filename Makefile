@@ -37,7 +37,7 @@ lint: $(call has,lint) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: $(call has,lint) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
