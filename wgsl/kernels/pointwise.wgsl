@@ -16,7 +16,7 @@ $   endfor
 $ endfor
 $ for store in body.stores
 $   if store.quad
-    if i < {{ store.end }} {
+    {{ "if i < " ~ store.end if loop.length > 1 }} {
         let values = vec4({% for lane in "xyzw" %}{{ store.value | replace("@", lane) }}, {% endfor %});
         {{ store.buffer }}_write4({{ store.place }}, values, {{ store.end }} - i);
     }

@@ -1,0 +1,1 @@
+"""`python -m benchmarks` measures the speed and memory figures of docs/performance.md."""

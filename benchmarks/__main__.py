@@ -1,0 +1,50 @@
+"""Runs the benchmarks, prints their tables, and writes bench.json and bench.png."""
+
+import argparse
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import gpuact as ga
+from benchmarks import footprint, overhead, peers, report
+from benchmarks.engines import ENGINES
+from benchmarks.workloads import WORKLOADS
+
+_SECTIONS = ("overhead", "peers", "footprint")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=_SECTIONS, action="append", help="run just this section")
+    parser.add_argument("--work", default="", help="time peers only on work with this in its name")
+    parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for the results")
+    args = parser.parse_args()
+    sections, device = args.only or _SECTIONS, ga.default_device()
+    targets = list(overhead.measure()) if "overhead" in sections else []
+    times = {}
+    for workload in WORKLOADS:
+        if "peers" in sections and args.work.lower() in workload.name.lower():
+            print(f"Timing {workload.name}", file=sys.stderr)
+            times[workload.name] = peers.measure(workload)
+    targets += footprint.measure() if "footprint" in sections else []
+    packages = [name for engine in ENGINES.values() for name in engine.packages] if times else []
+    results = {
+        "adapter": str(device),
+        "driver": device.wgpu.adapter.info["description"],
+        "versions": {name: version(name) for name in packages},
+        "times": times,
+        "targets": [target._asdict() | {"met": target.met} for target in targets],
+    }
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
+    print(f"{device}, {results['driver']}")
+    if times:
+        report.draw(times, str(device), args.out / "bench.png")
+        print(f"\n{report.peers_table(times)}")
+    if targets:
+        print(f"\n{report.targets_table(targets)}")
+
+
+if __name__ == "__main__":
+    main()
