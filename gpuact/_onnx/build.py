@@ -86,13 +86,11 @@ def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
     given = {name: a for name, a in defaults.items() if a.type} | {
         a.name: a for a in node.attribute
     }
-    wanted = max(index for index, name in enumerate(step.outputs) if name) + 1
-    del function.output[wanted:]
+    # The body may not define an output that is left out.
+    function.output[:] = [
+        formal if name else function.output[0] for formal, name in zip(function.output, node.output)
+    ]
     parser = Parser()
     body = parser.function(function, given, Context({"": version}, {}))
     parser.refuse_if_unsupported()
-    # An output that is left out may not be computed.
-    body.outputs = tuple(
-        x if name else body.outputs[0] for x, name in zip(body.outputs, step.outputs)
-    )
     return body

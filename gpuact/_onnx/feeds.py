@@ -27,18 +27,19 @@ def as_arrays(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Array]:
 def _as_array(port: Port, feed: Any) -> Array:
     try:
         array = np.asarray(feed)
-        # Python's numbers have no width, so they take the model's.
-        if not hasattr(feed, "dtype") and port.dtype is not None:
-            if array.size == 0 or array.dtype.kind in {"f": "fi", "b": "b"}.get(
-                port.dtype.kind, "i"
-            ):
-                with np.errstate(over="ignore"):
-                    converted = array.astype(port.dtype)
-                if port.dtype.kind == "f" or np.array_equal(converted, array):
-                    return converted
     except (ValueError, TypeError, RuntimeError) as error:
         raise FeedError(f"input {port.name!r} is no array: {error}") from None
-    return array
+    # Python's numbers have no width, so they take the model's.
+    return array if hasattr(feed, "dtype") else converted(port, array)
+
+
+def converted(port: Port, array: Array) -> Array:
+    """In the type of `port`, unless that would change an integer or cut a fraction."""
+    if port.dtype is None or array.dtype.kind not in "fiub":
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = array.astype(port.dtype, copy=False)
+    return result if port.dtype.kind == "f" or np.array_equal(result, array) else array
 
 
 def check_feed(port: Port, array: Array) -> None:

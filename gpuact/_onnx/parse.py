@@ -117,7 +117,8 @@ class Parser:
                     steps.append(step)
         read = dict.fromkeys([*(name for step in steps for name in step.reads), *outputs])
         captured = tuple(name for name in read if name not in defined)
-        return Graph(tuple(inputs), tuple(outputs), _in_order(steps), constants, captured)
+        order = in_running_order([(step.name, step.reads, step.outputs) for step in steps])
+        return Graph(tuple(inputs), tuple(outputs), [steps[n] for n in order], constants, captured)
 
     def _step(self, node: NodeProto, name: str, context: Context) -> Step:
         op, domain = node.op_type, _domain(node.domain)
@@ -184,14 +185,14 @@ def _literal(attributes: Mapping[str, Any]) -> Value:
     raise UnsupportedError(f"{form} is not supported")
 
 
-def _in_order(steps: list[Step]) -> list[Step]:
-    """The order of the file if it can run, as the standard asks, or else one that can."""
-    maker = {name: index for index, step in enumerate(steps) for name in step.outputs}
-    needs = {n: [maker[x] for x in step.reads if x in maker] for n, step in enumerate(steps)}
+def in_running_order(nodes: Sequence[tuple[str, Iterable[str], Iterable[str]]]) -> Iterable[int]:
+    """Each node is a name, inputs and outputs. The order of the file is kept if it can run."""
+    maker = {x: index for index, (_, _, outputs) in enumerate(nodes) for x in outputs if x}
+    needs = {n: [maker[x] for x in inputs if x in maker] for n, (_, inputs, _) in enumerate(nodes)}
     if all(earlier < index for index, makers in needs.items() for earlier in makers):
-        return steps
+        return range(len(nodes))
     try:
-        return [steps[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+        return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        cycle = " -> ".join(repr(steps[index].name) for index in error.args[1])
+        cycle = " -> ".join(repr(nodes[index][0]) for index in error.args[1])
         raise ModelError(f"the model has a cycle: {cycle}. Export it again.") from None

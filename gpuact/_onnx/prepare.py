@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from gpuact._core.errors import GpuactError
+from gpuact._onnx.absorb import absorb_into_convolutions
 from gpuact._onnx.build import build_step
 from gpuact._onnx.graph import Graph
 from gpuact._onnx.knowledge import Knowledge
-from gpuact._onnx.rewrite import rewrite
+from gpuact._onnx.recognise import recognise
 from gpuact._ops.node import Value
 
 
@@ -19,7 +20,8 @@ def prepare(graph: Graph, outer: Mapping[str, Value] | None = None) -> None:
     for step in graph.steps:
         for body in step.bodies:
             prepare(body, graph.constants)
-    rewrite(graph)
+    absorb_into_convolutions(graph)
+    recognise(graph)
     _drop_unused(graph)
 
 

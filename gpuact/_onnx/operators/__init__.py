@@ -26,7 +26,6 @@ BY_FUNCTION_BODY = frozenset(
         "Attention",
         "BlackmanWindow",
         "CenterCropPad",
-        "DynamicQuantizeLinear",
         "GeGLU",
         "HammingWindow",
         "HannWindow",

@@ -133,3 +133,8 @@ def as_rows(site: Site, x: Value) -> tuple[Value, int]:
 @operator("Softmax", "LogSoftmax")
 def softmax_(site: Site, x: Value) -> Value:
     return reshape(softmax(*as_rows(site, x), log=site.op == "LogSoftmax"), x.shape)
+
+
+@operator("SpelledSoftmax")
+def spelled_softmax(site: Site, x: Value) -> Value:
+    return softmax(x, site.axis(x), site.get("log"))

@@ -67,8 +67,10 @@ def gather_nd(site: Site, x: Value, indices: Value) -> Value:
 
 def pad_with(x: Value, margins: dict[int, tuple[int, int]], filler: Value) -> Value:
     """For each axis, how much to add before and after. A negative margin crops."""
-    x, margins = _cropped(x, margins)
     shape = checked_shape(size + sum(margins.get(a, ())) for a, size in enumerate(x.shape))
+    x, margins = _cropped(x, margins)
+    if x.size == 0:
+        return filler.expand(shape)
     inner = View.row_major(shape)
     for axis, (before, _) in margins.items():
         inner = inner.narrow(axis, before, x.shape[axis])
@@ -80,8 +82,7 @@ def _cropped(
 ) -> tuple[Value, dict[int, tuple[int, int]]]:
     """Applies the negative margins, and gives those that are left."""
     for axis, (before, after) in margins.items():
-        kept = x.shape[axis] + min(before, 0) + min(after, 0)
-        require(kept >= 0, f"it crops more than the {x.shape[axis]} of axis {axis}.")
+        kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
         x = x.narrow(axis, max(-before, 0), kept)
     return x, {a: (max(m[0], 0), max(m[1], 0)) for a, m in margins.items() if max(m) > 0}
 

@@ -5,34 +5,34 @@ import re
 from collections import Counter
 
 from gpuact._core.dtypes import INT64, is_float
+from gpuact._core.errors import ShapeError
 from gpuact._onnx.errors import UnsupportedError, require
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._ops.indexing import broadcast_shapes
-from gpuact._ops.matmul import matmul, product, transposed
+from gpuact._ops.matmul import product, transposed
 from gpuact._ops.node import Value, reshape
 from gpuact._ops.pointwise import add, cast, multiply
 from gpuact._ops.reduce import accumulate
 
 
 def _wide_product(a: Value, b: Value) -> Value:
-    """Of two stacks of matrices, as float32 or int64."""
-    require(a.shape[-1] == b.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply.")
+    """NumPy's `matmul`, as float32 or int64."""
+    left = reshape(a, (1, a.size)) if a.ndim == 1 else a
+    right = reshape(b, (b.size, 1)) if b.ndim == 1 else b
+    if not (a.ndim and b.ndim and left.shape[-1] == right.shape[-2]):
+        raise ShapeError(f"shapes {a.shape} and {b.shape} do not multiply.")
     if is_float(a.dtype):
-        return product(a, b)
-    left = reshape(cast(a, INT64), (*a.shape, 1))
-    terms = multiply(left, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
-    return accumulate("sum", terms, (terms.ndim - 2,))
+        y = product(left, right)
+    else:
+        columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+        terms = multiply(reshape(cast(left, INT64), (*left.shape, 1)), columns)
+        y = accumulate("sum", terms, (terms.ndim - 2,))
+    return reshape(y, y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
 
 
 @operator("MatMul")
-def matmul_(site: Site, a: Value, b: Value) -> Value:
-    if is_float(a.dtype):
-        return matmul(a, b)
-    require(a.ndim and b.ndim, "a scalar is no matrix.")
-    left = reshape(a, (1, a.size)) if a.ndim == 1 else a
-    y = _wide_product(left, reshape(b, (b.size, 1)) if b.ndim == 1 else b)
-    shape = y.shape[:-2] + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    return reshape(cast(y, a.dtype), shape)
+def matmul(site: Site, a: Value, b: Value) -> Value:
+    return cast(_wide_product(a, b), a.dtype)
 
 
 def _scaled(x: Value, factor: float) -> Value:
@@ -45,8 +45,12 @@ def _scaled(x: Value, factor: float) -> Value:
 
 @operator("Gemm")
 def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
-    require(a.ndim == b.ndim == 2, f"shapes {a.shape} and {b.shape} are not both matrices.")
-    left, right = (transposed(x) if site.get(f"trans{n}") else x for n, x in zip("AB", (a, b)))
+    require(
+        b.ndim == 2 and (a.ndim == 2 or (a.ndim and site.opset >= 29)),
+        f"shapes {a.shape} and {b.shape} are not both matrices.",
+    )
+    left = transposed(a) if site.get("transA") and a.ndim > 1 else a
+    right = transposed(b) if site.get("transB") else b
     y = _scaled(_wide_product(left, right), site.get("alpha"))
     if c and site.get("beta"):
         y = add(y, _scaled(cast(spread(c, y), y.dtype), site.get("beta")))

@@ -48,10 +48,9 @@ class _Axis(NamedTuple):
 
 def _axes(site: Site, x: Value, *given: Value | None) -> dict[int, _Axis]:
     roi, sizes = site.numbers(given[0]), checked_shape(site.numbers(given[2]))
-    factors = (
-        site.numbers(given[1], "scales")
-        or [1, 1, *map(site.get, _OLD_SCALES)][: 4 * (site.opset < 7)]
-    )
+    factors = site.numbers(given[1], "scales")
+    if site.opset < 7:
+        factors = [1, 1, site.get("height_scale"), site.get("width_scale")]
     axes = site.axes(None, x.shape) or tuple(range(x.ndim))
     lengths = [x.shape[axis] for axis in axes]
     require(
@@ -72,9 +71,6 @@ def _axes(site: Site, x: Value, *given: Value | None) -> dict[int, _Axis]:
         roi = [0.0] * len(axes) + [1.0] * len(axes)
     require(len(roi) == 2 * len(axes) and np.isfinite(roi).all(), f"roi {roi} is no region.")
     return dict(zip(axes, map(_Axis, lengths, sizes, scales, roi, roi[len(axes) :])))
-
-
-_OLD_SCALES = ("height_scale", "width_scale")
 
 
 def _product(scale: float, length: int) -> float:

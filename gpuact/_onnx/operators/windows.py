@@ -9,7 +9,7 @@ from gpuact._core.dtypes import FLOAT32, is_float
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import MAX_ELEMENTS, ceil_div
 from gpuact._core.view import Shape, View
-from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.errors import ModelError, UnsupportedError, require
 from gpuact._onnx.operators.activations import apply
 from gpuact._onnx.operators.gathers import pad_with
 from gpuact._onnx.operators.site import Site, operator, per_channel
@@ -179,9 +179,17 @@ def pool_(site: Site, x: Value) -> Value:
     windows = _windows(site, x, site.get("kernel_shape"))
     for window in windows:
         require(max(window.before, window.after) < window.span, "a window lies wholly in padding.")
+    padding_counts = bool(site.get("count_include_pad"))
+    for window, length in zip(windows, x.shape[2:]):
+        overhangs = (length + window.before + window.after - window.span) % window.stride
+        if padding_counts and window.ceil and window.dilation > 1 and overhangs:
+            raise UnsupportedError(
+                "runtimes disagree on the divisor of a dilated window that hangs over the padding. "
+                "Turn off ceil_mode or count_include_pad."
+            )
     if site.op == "LpPool":
         powers = power(apply("abs", cast(x, FLOAT32)), site.get("p"))
         return cast(power(_pool(powers, "sum", windows, False), 1 / site.get("p")), x.dtype)
     name = "max" if site.op == "MaxPool" else "mean"
     source = x if is_float(x.dtype) else cast(x, FLOAT32)
-    return cast(_pool(source, name, windows, bool(site.get("count_include_pad"))), x.dtype)
+    return cast(_pool(source, name, windows, padding_counts), x.dtype)

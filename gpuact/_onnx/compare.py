@@ -1,0 +1,99 @@
+"""Finds the first node whose result leaves that of a CPU reference."""
+
+import importlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from gpuact._core.dtypes import FLOAT16, is_float
+from gpuact._core.errors import GpuactError
+from gpuact._onnx.parse import in_running_order
+from gpuact._onnx.session import InferenceSession
+from gpuact._onnx.tensors import Array
+
+# Of the largest value of a result.
+TOLERANCE = 1e-4
+_FLOAT16_TOLERANCE = 1e-2
+
+
+class NoReferenceError(GpuactError, RuntimeError):
+    """A model that the CPU reference does not run."""
+
+
+class Comparison(NamedTuple):
+    agrees: bool
+    summary: str
+
+
+def compare(
+    path: Path, feeds: Mapping[str, Array], outputs: Sequence[Array], tolerance: float | None
+) -> Comparison:
+    """`outputs` are those of an ordinary run, in which fusion leaves most results unseen."""
+    has_runtime = importlib.util.find_spec("onnxruntime") is not None
+    reference = "ONNX Runtime's CPU provider" if has_runtime else "onnx.reference"
+    try:
+        model = onnx.load(path, format="protobuf")
+        final = [output.name for output in model.graph.output]
+        places = _expose_every_result(model)
+        names = [output.name for output in model.graph.output]
+        expected = dict(zip(names, _run_on_cpu(model, dict(feeds), has_runtime)))
+    except Exception as error:
+        raise NoReferenceError(f"{reference} cannot run this model: {error}") from error
+    exposed = dict(zip(names, InferenceSession(model).run(None, feeds)))
+    results = [(place, name, exposed[name]) for name, place in places.items()]
+    results += [(f"once fused, output {name!r}", name, x) for name, x in zip(final, outputs)]
+    for place, name, actual in results:
+        if fault := difference(actual, np.asarray(expected[name]), tolerance):
+            return Comparison(False, f"{place} is the first to leave {reference}: {fault}")
+    return Comparison(True, f"The results of all {len(places)} nodes agree with {reference}.")
+
+
+def _expose_every_result(model: onnx.ModelProto) -> dict[str, str]:
+    """For each result in turn, the node that it comes from."""
+    graph, places = model.graph, {}
+    links = [(node.name, node.input, node.output) for node in graph.node]
+    for node in (graph.node[index] for index in in_running_order(links)):
+        for name in filter(None, node.output if node.op_type != "Constant" else ()):
+            places[name] = f"{node.op_type} node {node.name or name!r}"
+    declared = {output.name for output in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in places if name not in declared)
+    return places
+
+
+def _run_on_cpu(model: onnx.ModelProto, feeds: dict[str, Array], has_runtime: bool) -> list[Array]:
+    if has_runtime:
+        runtime = importlib.import_module("onnxruntime")
+        options = runtime.SessionOptions()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        data = model.SerializeToString()
+        session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    else:
+        session = importlib.import_module("onnx.reference").ReferenceEvaluator(model)
+    with np.errstate(all="ignore"):
+        return list(session.run(None, feeds))
+
+
+def difference(actual: Array, expected: Array, tolerance: float | None = None) -> str:
+    """How two results differ, or nothing if they agree. Integers must be equal."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"it is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}."
+    if is_float(expected.dtype):
+        if tolerance is None:
+            tolerance = _FLOAT16_TOLERANCE if expected.dtype == FLOAT16 else TOLERANCE
+        wide = expected.astype(np.float64)
+        largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
+        wrong = ~np.isclose(actual, wide, rtol=0, atol=tolerance * largest, equal_nan=True)
+    else:
+        wrong = actual != expected
+    if not wrong.any():
+        return ""
+    at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+    return (
+        f"{wrong.sum():,} of {wrong.size:,} values differ. "
+        f"The one at {at} is {actual[at]}, not {expected[at]}."
+    )

@@ -1,0 +1,39 @@
+"""The questions that a rewrite asks of a graph."""
+
+from collections import Counter
+from typing import Any
+
+from gpuact._onnx.constants import constant
+from gpuact._onnx.graph import Graph, Step
+from gpuact._onnx.knowledge import Knowledge
+from gpuact._onnx.tensors import Array
+
+
+class Lookup:
+    """Steps of opset 6, whose broadcasting differs, are never matched."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.constants = graph.constants
+        self.makers = {step.outputs[0]: step for step in graph.steps if step.opset >= 7}
+        self.uses = Counter([*graph.outputs, *(x for step in graph.steps for x in step.reads)])
+
+    def made_by(self, name: str, *ops: str) -> Step | None:
+        step = self.makers.get(name) if name else None
+        return step if step and step.op in ops else None
+
+    def array(self, name: str) -> Array | None:
+        return Knowledge().peek(self.constants[name]) if name in self.constants else None
+
+    def listed(self, step: Step, position: int, attribute: str) -> list[Any] | None:
+        """An input or, in earlier opsets, an attribute. None if only a run can tell."""
+        if not any(step.inputs[position : position + 1]):
+            return list(step.attributes.get(attribute, ()))
+        array = self.array(step.inputs[position])
+        return None if array is None or array.ndim > 1 else list(array.reshape(-1).tolist())
+
+    def add_constant(self, array: Array) -> str:
+        name = f"folded {len(self.constants)}"
+        while name in self.uses or name in self.constants or name in self.makers:
+            name += "'"
+        self.constants[name] = constant(array)
+        return name
