@@ -13,6 +13,10 @@ from gpuact._kernels.window import describe_windows, rows_in_registers, some_axe
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 
+# For each size of tile: invocations along its side, and blocks of four that each has along it.
+_TILES = {32: (8, 1), 64: (16, 1), 128: (16, 2)}
+_ENOUGH_TILES = 128
+
 
 class _Matrices(NamedTuple):
     """A stack of matrices: where each starts, its outer axis, and the axes that are summed."""
@@ -70,6 +74,16 @@ def is_tiled(anchor: Node, capabilities: Capabilities) -> bool:
     return capabilities.cooperative and rows > 8
 
 
+def _tile_size(count: int, rows: int, columns: int) -> int:
+    """A larger tile makes more of each load, if there are still enough of them to fill a GPU."""
+    filling = (
+        size
+        for size in _TILES
+        if size <= min(rows, columns) and count * rows * columns >= _ENOUGH_TILES * size**2
+    )
+    return max(filling, default=min(_TILES))
+
+
 def _operand(shader: Shader, side: _Matrices, buffer: str, staged: bool) -> Operand:
     return Operand(
         buffer,
@@ -88,10 +102,8 @@ def lower_contraction(shader: Shader, group: Group, anchor: Node) -> list[Launch
     on_gpu, tiled = shader.capabilities.cooperative, is_tiled(anchor, shader.capabilities)
     structure: dict[str, Hashable] = {}
     if tiled:
-        # Larger tiles reuse more of each load, if there are enough of them to fill a GPU.
-        large = min(rows, columns) >= 128 and count * rows * columns >= 128 * 128**2
-        structure["blocks"] = 2 if large else 1
-        tile_rows = tile_columns = 128 if large else 64
+        tile_rows = tile_columns = _tile_size(count, rows, columns)
+        structure["side"], structure["blocks"] = _TILES[tile_rows]
         quads = a.has_quads(a.along_depth), not conv and b.has_quads(b.along_depth)
     else:
         tile_rows, tile_columns = rows_in_registers(rows), 256 if on_gpu else 64

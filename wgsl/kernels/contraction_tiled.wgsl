@@ -1,8 +1,8 @@
-{# Workgroup tiles: 16 × 16 invocations stage 16 steps of the depth in workgroup memory, and each
-   sums `blocks` × `blocks` blocks of 4 × 4 in registers. An operand is loaded along whichever of
+{# Workgroup tiles: `side` × `side` invocations stage 16 steps of the depth in workgroup memory, and
+   each sums `blocks` × `blocks` blocks of 4 × 4 in registers. An operand is loaded along whichever of
    its axes is closer in memory, so that loads coalesce. #}
 $ include "contraction.wgsl"
-$ set quads = 16 * blocks
+$ set quads = side * blocks
 
 $ for name, operand in (("a", a), ("b", b))
 // Vector j of the block at depth quad d and outer quad o is at (4 d + j) * {{ quads }} + o.
@@ -75,7 +75,7 @@ fn stage_pixels(slot: u32, start: u32, corners: Corners, first: u32) {
 }
 
 $ endif
-@compute @workgroup_size(256)
+@compute @workgroup_size({{ side * side }})
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let tile = tile_of(group.x);
     let a_start = {{ a.start }};
@@ -87,19 +87,19 @@ $ for n in range(4 * blocks * blocks)
     var sums{{ n }} = vec4(0.0f);
 $ endfor
     for (var first = 0u; first < params.depth; first += 16u) {
-$ for n in range(blocks)
-        stage_a(lane + {{ 256 * n }}u, a_start, tile.row, first);
+$ for n in range(0, 16 * quads, side * side)
+        stage_a(lane + {{ n }}u, a_start, tile.row, first);
 $   if conv
-        stage_pixels(lane + {{ 256 * n }}u, b_start, corners, first);
+        stage_pixels(lane + {{ n }}u, b_start, corners, first);
 $   else
-        stage_b(lane + {{ 256 * n }}u, b_start, tile.column, first);
+        stage_b(lane + {{ n }}u, b_start, tile.column, first);
 $   endif
 $ endfor
         workgroupBarrier();
         for (var depth_quad = 0u; depth_quad < 4u; depth_quad++) {
 $ for n in range(blocks)
-            let a{{ n }} = a_block(depth_quad, lane / 16u + {{ 16 * n }}u);
-            let b{{ n }} = b_block(depth_quad, lane % 16u + {{ 16 * n }}u);
+            let a{{ n }} = a_block(depth_quad, lane / {{ side }}u + {{ side * n }}u);
+            let b{{ n }} = b_block(depth_quad, lane % {{ side }}u + {{ side * n }}u);
 $ endfor
 $ for n in range(4 * blocks * blocks)
             sums{{ n }} = add_products(sums{{ n }}, a{{ n // (4 * blocks) }}[{{ n % 4 }}], b{{ n // 4 % blocks }});
@@ -109,8 +109,8 @@ $ endfor
     }
     var sums = array({% for n in range(4 * blocks * blocks) %}sums{{ n }}, {% endfor %});
     for (var n = 0u; n < {{ 4 * blocks * blocks }}u; n++) {
-        let row = tile.row + n / {{ 4 * blocks }}u * 64u + lane / 16u * 4u + n % 4u;
-        let column = tile.column + n / 4u % {{ blocks }}u * 64u + lane % 16u * 4u;
+        let row = tile.row + n / {{ 4 * blocks }}u * {{ 4 * side }}u + lane / {{ side }}u * 4u + n % 4u;
+        let column = tile.column + n / 4u % {{ blocks }}u * {{ 4 * side }}u + lane % {{ side }}u * 4u;
         if row < params.rows && column < params.columns {
             epilogue(tile.matrix, row, column, params.columns - column, sums[n]);
         }

@@ -1,0 +1,36 @@
+import re
+from collections import Counter
+from importlib.resources import files
+
+from gpuact._kernels.linker import link, with_prefix
+
+DECLARED = re.compile(r"^(?:fn|struct|const|alias) (\w+)", re.MULTILINE)
+
+
+def declared_in(*folders):
+    paths = [path for folder in folders for path in (files("gpuact._wgsl") / folder).iterdir()]
+    return [name for path in paths for name in DECLARED.findall(path.read_text(encoding="utf-8"))]
+
+
+def test_library_names_are_unique_and_no_kernel_hides_one():
+    library = declared_in("lib", "activations")
+    assert [name for name, count in Counter(library).items() if count > 1] == []
+    assert set(library).isdisjoint(declared_in("kernels"))
+
+
+def test_linking_brings_what_is_mentioned_and_what_that_mentions():
+    linked = link("fn f(x: f32) -> f32 {\n    return keep_nan(x, x); // not is_finite\n}")
+    assert set(DECLARED.findall(linked)) == {
+        "f",
+        "keep_nan",
+        "is_nan",
+        "magnitude_bits",
+        "INFINITY_BITS",
+    }
+
+
+def test_a_prefix_spares_members_and_the_kept_name():
+    source = "const size = 1;\nfn entry() -> i32 {\n    return size + other.size;\n}"
+    assert with_prefix(source, "my_", keep="entry") == (
+        "const my_size = 1;\nfn entry() -> i32 {\n    return my_size + other.size;\n}"
+    )
