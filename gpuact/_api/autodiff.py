@@ -4,8 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpuact._api.compile import is_array
-from gpuact._api.dispatch import assign
+from gpuact._api.compile import device_among, is_array
 from gpuact._api.program import Handle
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, tracing
@@ -43,7 +42,7 @@ class _Forward:
     """One traced call of a function, from stand-ins for its arguments to its results."""
 
     def __init__(self, trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        self.arg_structure, given = _as_tensors(tuple(args))
+        self.arg_structure, given = _as_tensors(tuple(args), trace.device)
         for x in given:
             if not is_float(x.dtype):
                 raise DTypeError(f"Only floats have gradients, not {x.dtype}. Use .astype() first.")
@@ -84,19 +83,18 @@ class _Forward:
         return tuple(rebuild(self.arg_structure, (Tensor(*handle) for handle in handles)))
 
 
-def _open_trace() -> Trace:
-    return active.trace or Trace(None, concrete=True)
+def _open_trace(args: Any) -> Trace:
+    leaves: list[Any] = []
+    flatten(args, leaves)
+    return active.trace or Trace(device_among(leaves), concrete=True)
 
 
 def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handle]:
     """Tensors for `values`: stand-ins if `trace` is an outer one that is still open."""
     if active.trace is trace:
         return [trace.handle_of(value, device) for value in values]
-    writes = trace.writes()
-    handles = trace.evaluate([*values, *(value for _, value in writes)], device)
-    for storage, _ in reversed(writes):
-        assign(storage, handles.pop())
-    return handles
+    writes = [node.value for node in trace.writes().values()]
+    return trace.evaluate([*values, *writes], device)[: len(values)]
 
 
 def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -106,7 +104,9 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
     >>> pullback(ga.tensor([5.0, 5.0]))[0].numpy()
     array([0., 5.], dtype=float32)
     """
-    outer, trace = active.trace, _open_trace()
+    if not callable(function):
+        raise DTypeError(f"vjp takes a function, not {type(function).__name__}.")
+    outer, trace = active.trace, _open_trace(args)
     forward = _Forward(trace, function, args)
     needed = []
     if outer is None:
@@ -125,7 +125,9 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
                 "A tensor that this gradient needs has been overwritten through out=. "
                 "Call the pullback first, or write to a .clone()."
             )
-        trace = _open_trace()
+        trace = active.trace or Trace(forward.device, concrete=True)
+        # A compiled pullback is then traced again, and so checked again, after such a write.
+        trace.folded.update(storage for _, storage, _ in saved)
         found = forward.backward([trace.value_of(x._storage, x._view) for x in forward.seeds(grad)])
         if saved:
             kept = {node: trace.value_of(x, node.value.view).node for node, x, _ in saved}
@@ -156,7 +158,7 @@ class _Gradient:
             replaced = dict(zip(chosen, varying))
             return self._function(*(replaced.get(n, x) for n, x in enumerate(args)), **kwargs)
 
-        trace = _open_trace()
+        trace = _open_trace((args, kwargs))
         forward = _Forward(trace, of_chosen, [args[n] for n in chosen])
         if forward.structure is not None or forward.outputs[0].size != 1:
             raise ShapeError(

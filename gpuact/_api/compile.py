@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import weakref
 from collections.abc import Callable, Hashable
@@ -10,17 +11,19 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpuact._api.dispatch import assign
 from gpuact._api.program import Program
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, require_real, tracing
 from gpuact._api.tree import flatten, rebuild
 from gpuact._core.cache import BoundedCache
-from gpuact._core.errors import DTypeError
+from gpuact._core.errors import DTypeError, TraceError
+from gpuact._core.view import View
 from gpuact._graph.explain import Explanation
 from gpuact._graph.order import nodes_behind
+from gpuact._ops.node import Value
 from gpuact._ops.pointwise import clone
-from gpuact._runtime.device import default_device
+from gpuact._runtime.device import Device, default_device
+from gpuact._runtime.health import refuse_forks
 from gpuact._runtime.storage import Storage
 
 P = ParamSpec("P")
@@ -35,7 +38,7 @@ class _Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.leaves: list[Any] = []
         self.structure = flatten((args, kwargs), self.leaves)
-        device = next((x.device for x in self.leaves if isinstance(x, Tensor)), None)
+        device = device_among(self.leaves)
         # Each storage's position, as tensors that share one must share it in the trace too.
         self.storages: dict[Storage, int] = {}
         key: list[Hashable] = [self.structure]
@@ -50,6 +53,11 @@ class _Call:
             else:
                 key.append(_static(leaf))
         self.key = tuple(key)
+
+
+def device_among(leaves: list[Any]) -> Device | None:
+    """Where arrays go: to the first tensor's device."""
+    return next((x.device for x in leaves if isinstance(x, Tensor)), None)
 
 
 def is_array(leaf: Any) -> bool:
@@ -87,25 +95,24 @@ class _Replay:
             # A constant is returned as a copy: the caller may write to it.
             results = [_detached(trace, x) if isinstance(x, Tensor) else x for x in results]
         self._results = [Tensor if isinstance(x, Tensor) else x for x in results]
-        values = [trace.value_of(x._storage, x._view) for x in results if isinstance(x, Tensor)]
         writes = trace.writes()
-        outputs = values + [value for _, value in writes]
+        # A result that was written in place is the caller's own tensor, as in an eager call.
+        outputs = [
+            Value(writes.get(x._storage) or trace.value_of(x._storage, x._view).node, x._view)
+            for x in results
+            if isinstance(x, Tensor)
+        ]
+        outputs += [node.value for node in writes.values()]
         used = set(nodes_behind(outputs))
-        written = {storage for storage, _ in writes}
         inputs = {
             storage: node
             for node, storage in trace.sources.items()
-            if node in used or storage in written or storage in trace.arguments
+            if node in used or storage in trace.arguments
         }
-        positions = {storage: index for index, storage in enumerate(inputs)}
-        self._weights = list(inputs)[len(stand_ins) :]
-        self._written = [positions[storage] for storage, _ in writes]
-        # A result that was written in place is the caller's own tensor, as in an eager call.
-        self._aliases = {
-            index: positions[x._storage]
-            for index, x in enumerate(x for x in results if isinstance(x, Tensor))
-            if x._storage in written
-        }
+        captured = list(inputs)[len(stand_ins) :]
+        self._weights = [_copy_of(x) if trace.is_temporary(x) else x for x in captured]
+        self.temporaries = weakref.WeakSet(filter(trace.is_temporary, trace.sources.values()))
+        self._writes = bool(writes)
         self._folded = [(weakref.ref(storage), storage.version) for storage in trace.folded]
         self._device = trace.device or default_device()
         self.program = Program(self._device, list(inputs.values()), outputs)
@@ -115,18 +122,28 @@ class _Replay:
 
     def can_run(self, call: _Call) -> bool:
         """Not if it writes in place, and an argument is also a weight: it traced them as two."""
-        return not self._written or not any(weight in call.storages for weight in self._weights)
+        return not self._writes or not any(weight in call.storages for weight in self._weights)
 
     def run(self, call: _Call) -> Any:
-        storages = [*call.storages, *self._weights]
-        handles = self.program.run(self._device, storages)
-        for position in reversed(self._written):
-            assign(storages[position], handles.pop())
-        for index, position in self._aliases.items():
-            handles[index] = (storages[position], handles[index][1])
-        tensors = iter(handles)
+        tensors = iter(self.program.run(self._device, [*call.storages, *self._weights]))
         leaves = (Tensor(*next(tensors)) if x is Tensor else x for x in self._results)
         return rebuild(self._structure, leaves)
+
+
+def _traced(function: Callable[..., Any], call: _Call) -> _Replay:
+    replay = _Replay(function, call)
+    if replay.temporaries:
+        gc.collect()
+    if replay.temporaries:
+        raise TraceError(
+            "The function makes a tensor, writes to it through out=, and keeps it. A replay would "
+            "make it afresh. Make it before the first call, so that it is a weight."
+        )
+    return replay
+
+
+def _copy_of(storage: Storage) -> Storage:
+    return Tensor(storage, View.row_major((storage.layout[1],))).clone()._storage
 
 
 def _detached(trace: Trace, result: Tensor) -> Tensor:
@@ -159,15 +176,17 @@ class Compiled(Generic[P, R]):
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
         """The plan for arguments like these, without running it."""
-        return Explanation(self._replay(_Call(args, kwargs)).program.plan)
+        with tracing(None):
+            return Explanation(self._replay(_Call(args, kwargs)).program.plan)
 
     def _replay(self, call: _Call) -> _Replay:
         replay = self._replays.get(call.key)
         if replay is not None and not replay.is_stale():
             return replay
+        refuse_forks()
         if replay is not None:
             self._replays.discard(call.key)
-        return self._replays.get_or_make(call.key, lambda: _Replay(self._function, call))
+        return self._replays.get_or_make(call.key, lambda: _traced(self._function, call))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundCompiled(self, instance)
@@ -192,8 +211,8 @@ class _BoundCompiled(functools.partial):  # type: ignore[type-arg]
 def compile(function: Callable[P, R]) -> Compiled[P, R]:
     """Trace `function` once for each signature, fuse its ops, plan its memory, and replay that.
 
-    The signature is the shape, strides and dtype of each tensor, and the value of each other
-    argument. A tensor that the function captures is a weight: later writes to it are seen.
+    The signature is the shape, strides, offset and dtype of each tensor, and the value of each
+    other argument. A tensor that the function captures is a weight: later writes to it are seen.
 
     >>> fast = ga.compile(lambda x: ga.mish(ga.tanh(x) * 3))
     >>> fast.explain(ga.tensor([1.0, 2.0])).dispatches

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from gpuact._core.errors import DTypeError, ParameterError, ShaderError
@@ -14,8 +15,10 @@ from gpuact._ops.catalogue import CATALOGUE, Entry
 from gpuact._runtime.device import default_device
 
 MAX_EXPRESSION_LENGTH = 16384
-# The compiler recurses on brackets and on runs of operators, and has no guard for the latter.
-_MAX_OPERATORS = 1000
+# The compiler recurses on brackets and on runs of operators, until the process crashes.
+_MAX_OPERATORS = 400
+_MAX_DEPTH = 32
+_OPERATOR = re.compile(r"[-+*/%&|^<>=!~[]|(?<!\d)\.(?!\d)|\.(?=[xyzwrgba])")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _RESERVED_NAMES = {"prelu", "softmax", "log_softmax", "glu", "swiglu", "geglu"}
 
@@ -74,10 +77,13 @@ def _check_expression(label: str, text: Any) -> None:
     if not isinstance(text, str):
         raise DTypeError(f"{label} must be a string of WGSL, not {type(text).__name__}.")
     code = _COMMENT.sub(lambda comment: re.sub(r".", " ", comment[0]), text[:MAX_EXPRESSION_LENGTH])
-    if len(text) > MAX_EXPRESSION_LENGTH or len(re.findall(r"[-+*/%&|^]", code)) > _MAX_OPERATORS:
+    depth = max(accumulate((mark in "([") - (mark in ")]") for mark in code), default=0)
+    operators = len(_OPERATOR.findall(code))
+    if len(text) > MAX_EXPRESSION_LENGTH or operators > _MAX_OPERATORS or depth > _MAX_DEPTH:
         raise ShaderError(
-            f"{label} may have {MAX_EXPRESSION_LENGTH:,} characters and {_MAX_OPERATORS:,} "
-            "operators. Split it into several activations; ga.compile fuses them again."
+            f"{label} may have {MAX_EXPRESSION_LENGTH:,} characters, {_MAX_OPERATORS} operators "
+            f"and brackets {_MAX_DEPTH} deep. Split it into several activations; ga.compile "
+            "fuses them again."
         )
     stray = re.search(r"[;{}@\0]|\A\s*\Z", code)
     if stray:

@@ -30,6 +30,7 @@ class Activation:
 
     @property
     def name(self) -> str:
+        """The name that `gpuact.activation` knows it by."""
         return self._op.name
 
     @property
@@ -39,7 +40,7 @@ class Activation:
 
     @property
     def grad_from(self) -> Literal["input", "output"]:
-        """ "output" where that is all `backward` needs, so the forward pass may run in place."""
+        """Is "output" where that is all `backward` needs, so the forward pass may run in place."""
         return "output" if self._op.from_output else "input"
 
     def __call__(self, x: TensorLike, out: Tensor | None = None) -> Tensor:

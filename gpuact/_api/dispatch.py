@@ -50,10 +50,14 @@ def dispatch(
     cache = _programs.get(device)
     if cache is None:
         cache = _programs.setdefault(device, BoundedCache(MAX_CACHED_CALLS))
-    program = cache.get(tuple(key)) or cache.get_or_make(
-        tuple(key), lambda: _plan_call(device, build, operands, options, out, storages)
-    )
-    return program.run(device, storages, out and out[0])[0]
+    program = cache.get(tuple(key))
+    if program is None:
+        # A forked child must hear why it cannot work before it waits for its parent's lock.
+        device._stream.health.check()
+        program = cache.get_or_make(
+            tuple(key), lambda: _plan_call(device, build, operands, options, out, storages)
+        )
+    return program.run(device, storages)[0]
 
 
 def _plan_call(
@@ -115,18 +119,18 @@ def _check_destination(out: Handle, result: Value) -> None:
         )
 
 
-def assign(storage: Storage, contents: Handle) -> None:
-    """Replace all that a storage holds."""
-    whole = (storage, View.row_major(contents[1].shape))
-    dispatch(storage.device, copy, (contents,), out=whole)
-
-
 def read(tensors: Sequence[Handle]) -> list[Any]:
     """NumPy arrays of tensors on one device."""
     real = [_computed(*tensor) for tensor in tensors]
     with tracing(None):
-        dense = [x if x[1].is_contiguous else dispatch(x[0].device, copy, (x,)) for x in real]
+        dense = [_copyable(*tensor) for tensor in real]
     return download(dense)
+
+
+def _copyable(storage: Storage, view: View) -> Handle:
+    if view.is_contiguous and storage.is_copyable:
+        return storage, view
+    return dispatch(storage.device, copy, ((storage, view),))
 
 
 def _computed(storage: Storage, view: View) -> Handle:
@@ -140,4 +144,7 @@ def _computed(storage: Storage, view: View) -> Handle:
             )
         return trace.evaluate([trace.value_of(storage, view)], storage.device)[0]
     require_real(storage)
+    if trace is not None:
+        # The trace may now depend on this value, so a later write must make it stale.
+        trace.folded.add(storage)
     return storage, view

@@ -1,9 +1,8 @@
 """Layers, and the functions that are not plain activations."""
 
-import math
 import numbers
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from gpuact._api.descriptor import Activation, as_op
 from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional
@@ -85,7 +84,7 @@ def layer_norm(
     >>> ga.layer_norm([[1.0, 3.0]], 2, eps=0).numpy()
     array([[-1.,  1.]], dtype=float32)
     """
-    if not isinstance(eps, numbers.Real) or not 0 <= float(eps) < math.inf:
+    if not isinstance(eps, numbers.Real) or not 0 <= cast(float, eps) < 2**128:
         raise ParameterError(f"layer_norm: eps must be a finite number, 0 or more, not {eps!r}.")
     shape = as_ints("layer_norm", "normalized_shape", normalized_shape)
     return call(normalize.layer_norm, (x, optional(weight), optional(bias)), (shape, float(eps)))

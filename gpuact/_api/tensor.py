@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuact._api.dispatch import Builder, Operand, dispatch, read
-from gpuact._api.trace import active
+from gpuact._api.trace import active, require_real
 from gpuact._core.dtypes import FLOAT32, STORED_AS, DType, as_dtype
 from gpuact._core.errors import DTypeError, ShapeError, TraceError
 from gpuact._core.view import Shape, View
 from gpuact._ops import indexing, matmul, node, pointwise, reduce
 from gpuact._runtime.device import Device, default_device
+from gpuact._runtime.sharing import hand_out
 from gpuact._runtime.storage import Storage, upload
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
 class Tensor:
-    """An array on a device. Make one with `gpuact.tensor`."""
+    """An array on a device. Make one with `gpuact.tensor`.
+
+    Only `out=` writes to a tensor. `t += 1` gives the name a new tensor, as with a number.
+    """
 
     __slots__ = ("__weakref__", "_storage", "_view")
     # So that `array + tensor` comes to us, and stays on the device.
@@ -34,28 +38,43 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._view.shape
 
     @property
     def strides(self) -> Shape:
-        """In elements, not bytes."""
+        """The step along each axis, in elements."""
         return self._view.strides
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self._storage.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._view.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._view.size
 
     @property
     def device(self) -> Device:
+        """The device that holds the elements."""
         return self._storage.device
+
+    @property
+    def buffer(self) -> Any:
+        """The `wgpu.GPUBuffer` that starts with these elements. Submits the recorded work."""
+        if active.trace is not None:
+            raise TraceError(
+                "A tensor has no buffer while a function is traced. Ask outside the function."
+            )
+        require_real(self._storage)
+        return hand_out(self._storage, self._view)
 
     @property
     def batch(self) -> int:
@@ -64,14 +83,17 @@ class Tensor:
 
     @property
     def channels(self) -> int:
+        """C of (N, C, H, W)."""
         return (1, 1, 1, *self.shape)[-3]
 
     @property
     def height(self) -> int:
+        """H of (N, C, H, W)."""
         return (1, 1, *self.shape)[-2]
 
     @property
     def width(self) -> int:
+        """W of (N, C, H, W)."""
         return (1, *self.shape)[-1]
 
     def numpy(self) -> NDArray[Any]:
@@ -124,14 +146,15 @@ class Tensor:
         return self.clone() if wanted == self.dtype else call(pointwise.cast, (self,), (wanted,))
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """Sums are kept in float32, for float16 tensors too."""
+        """The sum over `axis`, or over all axes. float16 is summed in float32."""
         return call(reduce.total, (self,), self._reduction("sum", axis, keepdims))
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The mean over `axis`, or over all axes. NaN if there are no elements."""
         return call(reduce.mean, (self,), self._reduction("mean", axis, keepdims))
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """NaN if any element is."""
+        """The largest element over `axis`, or over all axes. NaN if any element is."""
         return call(_largest, (self,), self._reduction("max", axis, keepdims))
 
     def _reduction(self, label: str, axis: Axes, keepdims: bool) -> tuple[Shape, bool]:
@@ -139,6 +162,12 @@ class Tensor:
 
     def __getitem__(self, key: Any) -> Tensor:
         return Tensor(self._storage, indexing.subscript(self._view, key))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise DTypeError(
+            "A tensor is written only through out=. To copy values in, use "
+            "ga.clip(values, out=t[...]), which with no bounds changes none."
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -256,6 +285,10 @@ def _largest(x: node.Value, axes: Shape, keepdims: bool) -> node.Value:
     return reduce.extreme("max", x, axes, keepdims)
 
 
+def _row_major_copy(x: node.Value, dtype: DType) -> node.Value:
+    return node.copy(pointwise.cast(x, dtype))
+
+
 def _compare(a: pointwise.Operand, b: pointwise.Operand, name: str) -> node.Value:
     return pointwise.compare(name, a, b)
 
@@ -273,7 +306,7 @@ def tensor(
     if device is not None and not isinstance(device, Device):
         raise DTypeError(f"tensor: device is {device!r}. Pass one of ga.devices(), or None.")
     if isinstance(data, Tensor) and device in (None, data.device):
-        return data.astype(data.dtype if dtype is None else dtype).contiguous()
+        return call(_row_major_copy, (data,), (data.dtype if dtype is None else as_dtype(dtype),))
     array = _as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     trace = active.trace

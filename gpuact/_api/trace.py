@@ -9,7 +9,7 @@ from gpuact._api.program import Handle, Program, input_node
 from gpuact._core.errors import DeviceMismatchError, TraceError
 from gpuact._core.view import View
 from gpuact._graph.order import nodes_behind
-from gpuact._ops.movement import overwrite
+from gpuact._ops.movement import overwrite, store
 from gpuact._ops.node import Kind, Node, Value, copy, reshape
 from gpuact._ops.pointwise import cast
 from gpuact._runtime.device import Device
@@ -28,7 +28,7 @@ class Trace:
         self.contents: dict[Storage, Node] = {}
         # Made inside the trace from no argument and no weight, so known already.
         self.constants: weakref.WeakSet[Storage] = weakref.WeakSet()
-        # Constants that others were computed from. One that outlives the trace may yet be changed.
+        # What constants were computed from. One that outlives the trace may yet be changed.
         self.folded: weakref.WeakSet[Storage] = weakref.WeakSet()
         # Stand-ins for the arguments of a compiled function.
         self.arguments: list[Storage] = []
@@ -70,15 +70,19 @@ class Trace:
         if view.covers(old.size):
             self.contents[storage] = copy(value.permute(view.memory_order())).node
         else:
-            self.contents[storage] = overwrite(reshape(old.value, (old.size,)), view, value).node
+            self.contents[storage] = overwrite(old.value, view, value).node
 
-    def writes(self) -> list[tuple[Storage, Value]]:
-        """The real storages that were written to, each with all that it must hold in the end."""
-        return [
-            (storage, Value(self.contents[storage], View.row_major(node.shape)))
+    def writes(self) -> dict[Storage, Node]:
+        """For each real storage that was written to, the store that brings it up to date."""
+        return {
+            storage: store(node, node.value.view, reshape(self.contents[storage].value, node.shape))
             for node, storage in self.sources.items()
-            if self.contents[storage] is not node and storage not in self.constants
-        ]
+            if self.contents[storage] is not node and not self.is_temporary(storage)
+        }
+
+    def is_temporary(self, storage: Storage) -> bool:
+        """Whether the function makes and then overwrites it, so each replay must start afresh."""
+        return not self.concrete and storage in self.constants and self.is_symbolic(storage)
 
     def is_constant(self, storage: Storage) -> bool:
         return storage in self.constants and not self.is_symbolic(storage)

@@ -1,12 +1,18 @@
 """A bounded cache that threads may share."""
 
+import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Entry(Generic[T]):
+    value: T
+    last_used: int
 
 
 class BoundedCache(Generic[T]):
@@ -14,35 +20,39 @@ class BoundedCache(Generic[T]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
-        self._making = threading.RLock()
+        self._entries: dict[Hashable, _Entry[T]] = {}
+        self._clock = itertools.count()
+        self._changing = threading.RLock()
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self._entries)
 
     def get(self, key: Hashable) -> T | None:
-        """A hit takes no lock, so it never waits for another thread's slow miss."""
-        try:
-            self._values.move_to_end(key)
-            return self._values[key]
-        except KeyError:
+        """A hit is one look-up and takes no lock, so it never waits for a slow miss."""
+        entry = self._entries.get(key)
+        if entry is None:
             return None
+        entry.last_used = next(self._clock)
+        return entry.value
 
     def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
         value = self.get(key)
         if value is not None:
             return value
-        with self._making:
+        with self._changing:
             value = self.get(key)
             if value is None:
-                value = self._values[key] = make()
-                if len(self._values) > self._capacity:
-                    self._values.popitem(last=False)
+                value = make()
+                self._entries[key] = _Entry(value, next(self._clock))
+                if len(self._entries) > self._capacity:
+                    oldest, _ = min(self._entries.items(), key=lambda item: item[1].last_used)
+                    del self._entries[oldest]
             return value
 
     def discard(self, key: Hashable) -> None:
-        with suppress(KeyError):
-            del self._values[key]
+        with self._changing:
+            self._entries.pop(key, None)
 
     def clear(self) -> None:
-        self._values.clear()
+        with self._changing:
+            self._entries.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpuact._core.dtypes import is_float
+from gpuact._core.dtypes import is_float, promote
 from gpuact._core.view import View
 from gpuact._graph.order import nodes_behind, postorder
 from gpuact._ops.movement import overwrite
@@ -28,7 +28,8 @@ def gradients(
 
     def collect(x: Value, grad: Value | None) -> None:
         if grad is not None and x.size:
-            part = _onto_node(x, grad)
+            # What was computed in float32 gets a float32 gradient, as it may need the range.
+            part = _onto_node(x, cast(grad, promote(grad.dtype, x.dtype)))
             sums[x.node] = add(sums[x.node], part) if x.node in sums else part
 
     for output, seed in zip(outputs, seeds):

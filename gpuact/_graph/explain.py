@@ -1,5 +1,6 @@
 """A plan, in words."""
 
+from gpuact._core.errors import IndexingError
 from gpuact._graph.plan import Plan
 from gpuact._kernels.group import Group
 from gpuact._ops.movement import Store
@@ -34,7 +35,10 @@ class Explanation:
 
     def wgsl(self, kernel: int | None = None) -> str:
         """The shader of one kernel, or of all."""
-        chosen = range(len(self._plan.groups)) if kernel is None else (kernel,)
+        every = range(len(self._plan.groups))
+        if kernel is not None and kernel not in every:
+            raise IndexingError(f"wgsl: the plan has {len(every)} kernels, from 0; not {kernel!r}.")
+        chosen = every if kernel is None else (every.index(kernel),)
         return "\n".join(f"// Kernel {n}\n{self._plan.launches[n][0].source}" for n in chosen)
 
     def __str__(self) -> str:

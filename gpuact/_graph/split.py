@@ -1,5 +1,6 @@
 """Cuts fused kernels down to the budgets, and puts the resulting groups in order."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 
 from gpuact._core.dtypes import stored_bytes
@@ -38,18 +39,26 @@ def split(
 
 
 def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities) -> Iterator[Group]:
-    """Take the longest run that fits, again and again. One op alone is always taken."""
+    """Take a long run that fits, again and again. One op alone is always taken."""
     last_read = {x.node: index for index, node in enumerate(members) for x in node.inputs}
     last_read.update((node, len(members)) for node in members if node in shared)
     start = 0
+
+    def group_up_to(end: int) -> Group | None:
+        run = members[start:end]
+        group = make_group(run, [node for node in run if last_read[node] >= end])
+        return group if group and (len(run) == 1 or _fits(group, capabilities)) else None
+
     while start < len(members):
-        for end in reversed(_ends_within_buffers(members, start, last_read, capabilities)):
-            run = members[start:end]
-            group = make_group(run, [node for node in run if last_read[node] >= end])
-            if group and (len(run) == 1 or _fits(group, capabilities)):
-                yield group
-                start = end
-                break
+        ends = _ends_within_buffers(members, start, last_read, capabilities)
+        group = group_up_to(ends[-1])
+        if group is None:
+            # Bisection ends on a run that it has seen fit, even if some shorter ones do not.
+            too_long = bisect.bisect_left(ends, True, lo=1, key=lambda end: not group_up_to(end))
+            group = group_up_to(ends[too_long - 1])
+        assert group
+        yield group
+        start += len(group.members)
 
 
 def _ends_within_buffers(

@@ -48,12 +48,14 @@ def backward(grad: Value, saved: Value, op: Activate, from_output: bool) -> Valu
         )
     function = op.function.removesuffix("value") + ("slope_from_output" if from_output else "slope")
     call = Call(f"{op.name}_slope", function, op.arguments, op.source)
-    return arithmetic("multiply", pointwise(call, (saved,), FLOAT32), grad, dtype=grad.dtype)
+    return arithmetic("chain", pointwise(call, (saved,), FLOAT32), grad, dtype=grad.dtype)
 
 
 def prelu(x: Value, weight: Value, axis: int) -> Value:
     require_float("prelu", x, weight)
     if weight.size == 1:
+        if axis != 1:
+            resolve_axis("prelu", axis, x.shape)
         return arithmetic("prelu", x, reshape(weight, ()), dtype=x.dtype)
     if weight.size not in (0, *weight.shape):
         raise ShapeError(f"prelu: weight has shape {weight.shape}. Pass a 1-D weight.")

@@ -50,7 +50,7 @@ def resolve_axes(label: str, axes: Any, shape: Shape) -> Shape:
 
 
 def resolve_permutation(axes: Any, shape: Shape) -> Shape:
-    order = resolve_axes("permute", axes, shape)
+    order = resolve_axes("permute", as_ints("permute", "axis", axes), shape)
     if len(order) != len(shape):
         raise ShapeError(f"permute: shape {shape} has {len(shape)} axes. Name each, not {axes}.")
     return order

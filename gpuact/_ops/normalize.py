@@ -48,7 +48,11 @@ class Standardize(Op):
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         y, last = node.value, (grad.ndim - 1,)
-        _, spread = _deviation_and_spread(node.inputs[0], self.eps, self.centred)
+        x = cast(node.inputs[0], FLOAT32)
+        shifted = subtract(x, x.narrow(x.ndim - 1, 0, 1)) if self.centred else x
+        # The mean of x·y is variance / spread, and spread² = variance + eps: one pass finds it.
+        half = multiply(mean(multiply(shifted, y), last, True), 0.5)
+        spread = add(half, _apply("sqrt", add(multiply(half, half), self.eps)))
         free = subtract(grad, multiply(y, mean(multiply(grad, y), last, True)))
         return divide(subtract(free, mean(grad, last, True)) if self.centred else free, spread)
 
@@ -87,13 +91,12 @@ def softmax(x: Value, axis: int, log: bool) -> Value:
     return cast(_by_rows(x, (resolve_axis(label, axis, x.shape),), rewrite), x.dtype)
 
 
-def _deviation_and_spread(rows: Value, eps: float, centred: bool) -> tuple[Value, Value]:
-    rows, last = cast(rows, FLOAT32), (rows.ndim - 1,)
-    if centred:
-        # The first element is near enough to the mean to keep a large one from costing digits.
-        rows = subtract(rows, rows.narrow(rows.ndim - 1, 0, 1))
-        rows = subtract(rows, mean(rows, last, True))
-    return rows, _apply("sqrt", add(mean(multiply(rows, rows), last, True), eps))
+def _about_the_mean(rows: Value) -> Value:
+    last = rows.ndim - 1
+    # Measured from the first element, a constant row is exact, and a large mean costs no digits.
+    first = rows.narrow(last, 0, 1)
+    rough = subtract(rows, add(first, mean(subtract(rows, first), (last,), True)))
+    return subtract(rough, mean(rough, (last,), True))
 
 
 def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True) -> Value:
@@ -102,7 +105,10 @@ def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True)
     def rewrite(rows: Value) -> Value:
         if rows.shape[-1] <= MAX_ROW:
             return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)
-        return divide(*_deviation_and_spread(rows, eps, centred))
+        wide = cast(rows, FLOAT32)
+        deviation = _about_the_mean(wide) if centred else wide
+        variance = mean(multiply(deviation, deviation), (rows.ndim - 1,), True)
+        return divide(deviation, _apply("sqrt", add(variance, eps)))
 
     return _by_rows(x, axes, rewrite)
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, is_float, promote
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float, promote
 from gpuact._core.errors import DTypeError
 from gpuact._core.view import View, inverse_order
 from gpuact._ops.indexing import broadcast_shapes
@@ -97,14 +97,17 @@ def common_type(*operands: Operand) -> DType:
     return INT64 if dtype == BOOL else dtype
 
 
+def _as_float(number: float) -> float:
+    past_float64 = abs(number) > 2**1023
+    return (math.inf if number > 0 else -math.inf) if past_float64 else float(number)
+
+
 def _in_registers(label: str, operand: Operand, dtype: DType) -> Value:
     """The operand as a float or as an integer, whichever `dtype` is, without narrowing it."""
     if isinstance(operand, Value):
         return operand if is_float(operand.dtype) == is_float(dtype) else cast(operand, FLOAT32)
     if is_float(dtype):
-        past_float64 = abs(operand) > 2**1023
-        number = (math.inf if operand > 0 else -math.inf) if past_float64 else float(operand)
-        return full((), number, FLOAT32)
+        return full((), _as_float(operand), FLOAT32)
     if dtype != BOOL and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
         raise DTypeError(f"{label}: {operand} does not fit {dtype}. Convert with .astype() first.")
     return full((), operand, INT64)
@@ -125,7 +128,11 @@ def arithmetic(name: str, *operands: Operand, dtype: DType | None = None) -> Val
 
 def compare(name: str, a: Operand, b: Operand) -> Value:
     """`name` is equal, not_equal, less or less_equal."""
-    return _call(name, (a, b), common_type(a, b), BOOL)
+    common = common_type(a, b)
+    if common == FLOAT16:
+        # So that a tensor made from 0.1 equals 0.1.
+        a, b = (x if isinstance(x, Value) else full((), _as_float(x), common) for x in (a, b))
+    return _call(name, (a, b), common if is_float(common) else INT64, BOOL)
 
 
 def where(condition: Value, a: Operand, b: Operand) -> Value:
@@ -218,6 +225,11 @@ _GRADIENTS: dict[str, tuple[Callable[..., Value | None], ...]] = {
         lambda g, y, c, a, b: None,
         lambda g, y, c, a, b: where(c, g, 0),
         lambda g, y, c, a, b: where(c, 0, g),
+    ),
+    # A slope times a gradient. The slope itself has no gradient, and says so by name.
+    "chain": (
+        lambda g, y, slope, grad: multiply(g, grad),
+        lambda g, y, slope, grad: arithmetic("chain", slope, g),
     ),
     "prelu": (
         lambda g, y, x, w: where(compare("less", 0, x), g, multiply(g, w)),
