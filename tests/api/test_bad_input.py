@@ -1,0 +1,132 @@
+"""Each mistake raises at the call, as a GpuactError and as the built-in error that fits."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuact as ga
+from tests.conftest import shared_device
+
+
+def ones(*shape, dtype="float32"):
+    return ga.tensor(np.ones(shape, dtype))
+
+
+MISTAKES = [
+    (lambda: ga.tensor([[1.0], [1.0, 2.0]]), ValueError, "rectangular"),
+    (lambda: ga.tensor("text"), TypeError, "real numbers"),
+    (lambda: ga.tensor([1j]), TypeError, "complex"),
+    (lambda: ga.tensor(None), TypeError, "NoneType"),
+    (lambda: ga.tensor([1.0], "float64"), TypeError, "float32"),
+    (lambda: ga.tensor([1.0], "flaot32"), TypeError, "not a dtype"),
+    (lambda: ga.tensor([1.0], device="cuda"), TypeError, r"ga\.devices"),
+    (lambda: ones(2, 3)[2], IndexError, "out of range"),
+    (lambda: ones(2, 3)[0, 0, 0], IndexError, "Too many"),
+    (lambda: ones(2, 3)[[0, 1]], IndexError, "slices"),
+    (lambda: ones(2, 3)[True], IndexError, "bool"),
+    (lambda: ones(2, 3)[::0], ValueError, "zero"),
+    (lambda: ones(2, 3).__setitem__(0, 1.0), TypeError, "out="),
+    (lambda: ones(2, 3).permute(0), ValueError, "2 axes"),
+    (lambda: ones(2, 3).permute(0, -2), ValueError, "twice"),
+    (lambda: ones(2, 3).permute(None), TypeError, "integer"),
+    (lambda: ones(2, 3).transpose(0, 2), IndexError, "-2 to 1"),
+    (lambda: ones(2, 3).reshape(4, -1), ValueError, "6 elements"),
+    (lambda: ones(2, 3).reshape(-1, -1), ValueError, "6 elements"),
+    (lambda: ones(2, 3).reshape(-2, -3), ValueError, "6 elements"),
+    (lambda: ones(2, 3).reshape(2.0, 3), TypeError, "integer"),
+    (lambda: ones(2, 3).expand(4, 3), ValueError, "size 1"),
+    (lambda: ones(1).expand(2**20, 2**20) + 1, MemoryError, "pieces"),
+    (lambda: ones(1).expand(2**20, 2**20).numpy(), MemoryError, "pieces"),
+    (lambda: ones(2, 3).item(), ValueError, "one number"),
+    (lambda: bool(ones(2, 3)), ValueError, "one number"),
+    (lambda: len(ones()), TypeError, "0-d"),
+    (lambda: ones(2, 3) + ones(2), ValueError, r"\(2, 3\) and \(2,\)"),
+    (lambda: ones(2) + None, TypeError, "NoneType"),
+    (lambda: ones(2, dtype="uint8") + 300, ValueError, "does not fit"),
+    (lambda: ones(2, 3).sum(2), ValueError, "axis 2"),
+    (lambda: ones(2, 3).mean(0.5), TypeError, "integer"),
+    (lambda: ones(0, 3).max(0), ValueError, "empty"),
+    (lambda: ga.relu([1, 2]), TypeError, "astype"),
+    (lambda: ga.relu(ones(2), 0.5), TypeError, "too many"),
+    (lambda: ga.leaky_relu(ones(2), negativ_slope=1), TypeError, "negative_slope"),
+    (lambda: ga.leaky_relu(ones(2), "steep"), ValueError, "number"),
+    (lambda: ga.leaky_relu(ones(2), ones(2)), ValueError, "number"),
+    (lambda: ga.relu(ones(2), out=ones(3)), ValueError, r"\(3,\)"),
+    (lambda: ga.relu(ones(2), out=ones(2, dtype="float16")), TypeError, "float16"),
+    (lambda: ga.relu(ones(2), out=np.ones(2)), TypeError, "Tensor"),
+    (lambda: ga.prelu(ones(2, 8, 4, 3), ones(3)), ValueError, "axis=-1"),
+    (lambda: ga.prelu(ones(2, 4), ones(2, 2)), ValueError, "1-D"),
+    (lambda: ga.prelu(ones(2, 4), ones(1), axis=5), IndexError, "axis 5"),
+    (lambda: ga.glu(ones(2, 3)), ValueError, "odd"),
+    (lambda: ga.softmax(ones(2), axis=1), IndexError, "axis 1"),
+    (lambda: ga.layer_norm(ones(2, 3), 2), ValueError, "last axes"),
+    (lambda: ga.layer_norm(ones(2, 3), 3, ones(2)), ValueError, "weight"),
+    (lambda: ga.layer_norm(ones(2, 3), 3, eps=-1), ValueError, "eps"),
+    (lambda: ga.layer_norm(ones(2, 3), 3, eps=10**400), ValueError, "eps"),
+    (lambda: ones(2, 3) @ ones(2, 3), ValueError, "3 columns"),
+    (lambda: ones(2, 2, 3) @ ones(3, 3, 2), ValueError, "broadcast"),
+    (lambda: ones(2) @ 2.0, ValueError, "0-d"),
+    (lambda: ga.linear(ones(2, 3), ones(3, 2)), ValueError, "out_features"),
+    (lambda: ga.linear(ones(2, 3), ones(4, 3), ones(3)), ValueError, "bias"),
+    (lambda: ga.linear(ones(3), ones(4, 3), activation="rleu"), ValueError, "mean 'relu'"),
+    (lambda: ga.linear(ones(3), ones(4, 3), activation=ga.relu), TypeError, "name"),
+    (lambda: ga.conv2d(ones(4, 4), ones(1, 1, 3, 3)), ValueError, "N, C, H, W"),
+    (lambda: ga.conv2d(ones(1, 8, 8, 3), ones(2, 3, 3, 3)), ValueError, "channels-last"),
+    (lambda: ga.conv2d(ones(1, 2, 2), ones(1, 1, 3, 3)), ValueError, "does not fit"),
+    (lambda: ga.conv2d(ones(2, 4, 4), ones(3, 1, 1, 1), groups=2), ValueError, "divide"),
+    (lambda: ga.conv2d(ones(1, 4, 4), ones(1, 1, 1, 1), stride=0), ValueError, "stride"),
+    (lambda: ga.conv2d(ones(1, 4, 4), ones(1, 1, 1, 1), padding=-1), ValueError, "padding"),
+    (lambda: ga.conv2d(ones(1, 4, 4), ones(1, 1, 1, 1), padding="full"), ValueError, "same"),
+    (lambda: ga.conv2d(ones(1, 4, 4), ones(2, 1, 1, 1), ones(3)), ValueError, "bias"),
+    (lambda: ga.max_pool2d(ones(1, 4, 4), 2, padding=2), ValueError, "half"),
+    (lambda: ga.max_pool2d(ones(1, 4, 4), (1, 2, 3)), ValueError, "kernel_size"),
+    (lambda: ga.avg_pool2d(ones(1, 4, 4), 2, divisor_override=0), ValueError, "divisor"),
+    (lambda: ga.activation("softmax"), ValueError, r"ga\.softmax"),
+    (lambda: ga.compile(3), TypeError, "function"),
+    (lambda: ga.compile(lambda x, y: x)(ones(2), {1}), TypeError, "hashed"),
+    (lambda: ga.grad(3), TypeError, "function"),
+    (lambda: ga.vjp(3, ones(2)), TypeError, "function"),
+    (lambda: ga.grad(ga.relu)(ones(2)), ValueError, "scalar"),
+    (lambda: ga.grad(ga.relu, 1)(ones()), ValueError, "argnums"),
+    (lambda: ga.grad(lambda x: x.sum())(ones(2, dtype="int32")), TypeError, "floats"),
+    (lambda: ga.grad(lambda x: x.sum().item())(ones(2)), TypeError, "tensors"),
+    (lambda: ga.vjp(ga.relu, ones(2))[1](ones(3)), ValueError, "same shape"),
+]
+
+
+@pytest.mark.parametrize(("mistake", "built_in", "words"), MISTAKES)
+def test_a_mistake_is_named_and_recorded_work_still_runs(mistake, built_in, words):
+    with ga.batch():
+        pending = ga.relu([-1.0, 2.0])
+        with pytest.raises(ga.GpuactError, match=words) as caught:
+            mistake()
+    assert isinstance(caught.value, built_in)
+    assert_array_equal(pending.numpy(), [0, 2])
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda a, b: a + b,
+        lambda a, b: ga.relu(a, out=b),
+        lambda a, b: ga.compile(lambda a, b: a + b)(a, b),
+        lambda a, b: ga.compile(lambda a: a + b)(a),
+        lambda a, b: ga.grad(lambda a: (a * b).sum())(a),
+        lambda a, b: ga.vjp(ga.relu, a)[1](b),
+    ],
+)
+def test_tensors_of_two_devices_do_not_mix(mix):
+    with pytest.raises(ga.GpuactError, match="two devices"):
+        mix(ones(2), ga.tensor([1.0, 1.0], device=shared_device()))
+
+
+def test_arrays_follow_the_tensors_to_their_device():
+    t, values = ga.tensor([1.0, 2.0], device=shared_device()), np.float32([3, 4])
+    results = [
+        t * values,
+        ga.compile(lambda a, b: a * b)(t, values),
+        ga.grad(lambda a, b: (a * b * t).sum())(ga.tensor(t), values / [1, 2]),
+        ga.grad(lambda a, b: (a * b * values).sum(), (0, 1))(values, t)[0],
+    ]
+    assert {y.device for y in results} == {t.device}
+    assert_array_equal([y.numpy() for y in results], [[3, 8]] * 2 + [[3, 4], [3, 8]])

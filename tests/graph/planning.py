@@ -1,0 +1,32 @@
+"""Plans for ordinary gpuact code, made with no adapter."""
+
+import math
+
+import numpy as np
+
+from gpuact import Tensor
+from gpuact._api.trace import Trace, tracing
+from gpuact._api.tree import flatten
+from gpuact._core.launch import Capabilities
+from gpuact._core.view import View
+from gpuact._graph.plan import make_plan
+from gpuact._runtime.storage import Storage
+
+_NO_DEVICE = object()
+
+
+def traced(function, *specs):
+    """The inputs and outputs of the graph. A spec is an array, or a float32 tensor's shape."""
+    trace, arguments, results = Trace(None, concrete=False), [], []
+    for spec in specs:
+        shape, dtype = (spec, np.dtype("f4")) if type(spec) is tuple else (spec.shape, spec.dtype)
+        storage = trace.argument(Storage(_NO_DEVICE, dtype, math.prod(shape), None))
+        arguments.append(Tensor(storage, View.row_major(shape)))
+    with tracing(trace):
+        flatten(function(*arguments), results)
+    outputs = [trace.value_of(x._storage, x._view) for x in results if x is not None]
+    return list(trace.sources), outputs + [node.value for node in trace.writes().values()]
+
+
+def plan_of(function, *specs, **capabilities):
+    return make_plan(*traced(function, *specs), Capabilities(**capabilities))
