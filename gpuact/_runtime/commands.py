@@ -1,7 +1,8 @@
 """Work in the form in which it waits for a submit, and how it is encoded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from gpuact._core.launch import (
@@ -11,16 +12,18 @@ from gpuact._core.launch import (
     Launch,
     round_up,
 )
+from gpuact._runtime import native
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
 from gpuact._runtime.pool import Block, Ticket
 
-_MAX_BIND_GROUPS = 4096
+MAX_BIND_GROUPS = 4096
 
 
 class Dispatch(NamedTuple):
     label: str
     pipeline: Pipeline
-    slots: tuple[int, ...]
+    # From a run's blocks, those to bind.
+    pick: Callable[[Sequence[Block]], tuple[Block, ...]]
     offsets: tuple[int, ...]
     params_offset: int
     workgroups: int
@@ -43,7 +46,7 @@ class Run(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """A copy between buffers. With no source, the bytes ride in the submit's uniform buffer."""
+    """A copy between buffers. With no source, the bytes are among the work's `inline` ones."""
 
     source: Block | None
     source_offset: int
@@ -55,12 +58,16 @@ class Transfer(NamedTuple):
 class Work:
     """All that waits for the next submit."""
 
-    dispatches = cost = bytes = staged_bytes = 0
+    dispatches = cost = touched_bytes = staged_bytes = 0
 
     def __init__(self) -> None:
         self.ticket = Ticket()
         self.commands: list[Run | Transfer] = []
         self.params = bytearray()
+        # Equal parameters share a place, so that a repeated op meets its bind groups again.
+        self.places: dict[bytes, int] = {}
+        # Small uploads.
+        self.inline = bytearray()
         # These go back to the pool once they are submitted.
         self.staging: list[Block] = []
         # Their other owner may have mapped or destroyed these by then.
@@ -78,61 +85,66 @@ def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stret
             dispatches, params, cost = [], bytearray(), 0
         pipeline = pipelines.get(launch.source, launch.writable)
         slots, offsets = zip(*launch.bindings)
+        # An itemgetter of one index gives no tuple. The spare block is never bound.
+        pick = itemgetter(*slots, slots[0])
         dispatches.append(
-            Dispatch(launch.label, pipeline, slots, offsets, len(params), launch.workgroups)
+            Dispatch(launch.label, pipeline, pick, offsets, len(params), launch.workgroups)
         )
-        params += aligned(launch.params)
+        params += launch.params.ljust(round_up(len(launch.params), OFFSET_ALIGNMENT), b"\0")
         cost += launch.cost
     return (*stretches, Stretch(tuple(dispatches), bytes(params), cost)) if dispatches else ()
 
 
-def aligned(data: bytes) -> bytes:
-    return data.ljust(round_up(len(data), OFFSET_ALIGNMENT), b"\0")
-
-
 class Encoder:
-    """Turns commands into a command buffer. Bind groups are cached by the buffers they bind."""
+    """Turns commands into a command buffer. Bind groups are cached by what they bind.
+
+    That includes the place of the parameters: with a dynamic offset, Mesa copies the bind group at
+    each dispatch, which doubles the cost of a small one.
+    """
 
     def __init__(self, device: Any, binding_bytes: int) -> None:
         self._device = device
         self._binding_bytes = binding_bytes
-        self._params: Block | None = None
-        self._bind_groups: dict[tuple[Any, ...], Any] = {}
+        self._set_bind_group = native.bind_group_setter()
+        self._fill: Any = None
+        self.bind_groups: dict[tuple[Any, ...], Any] = {}
 
     def encode(self, commands: Sequence[Run | Transfer], fill: Transfer) -> Any:
-        """`fill` brings the parameters into the uniform buffer, ahead of the commands."""
-        params = fill.target
-        if params is not self._params or len(self._bind_groups) > _MAX_BIND_GROUPS:
-            self._params, self._bind_groups = params, {}
+        """`fill` copies the parameters to the uniform buffer. Its source holds inline bytes too."""
+        if self._fill is not None and fill.target is not self._fill.target:
+            self.bind_groups = {}
+        self._fill = fill
         encoder = self._device.create_command_encoder()
-        if fill.source is not None:
-            encoder.copy_buffer_to_buffer(fill.source.buffer, 0, params.buffer, 0, fill.size)
+        if fill.size:
+            self._copy(encoder, fill)
         self.record(encoder, commands)
         return encoder.finish()
 
+    def _copy(self, encoder: Any, transfer: Transfer) -> None:
+        source, source_offset, target, target_offset, size = transfer
+        encoder.copy_buffer_to_buffer(
+            (source or self._fill.source).buffer, source_offset, target.buffer, target_offset, size
+        )
+
     def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
-        bind_groups, params = self._bind_groups, self._params
-        assert params is not None
+        bind_groups, set_bind_group = self.bind_groups, self._set_bind_group
         compute: Any = None
         current = None
         for command in commands:
             if isinstance(command, Transfer):
                 compute = compute and compute.end()
-                source, source_offset, target, target_offset, size = command
-                encoder.copy_buffer_to_buffer(
-                    (source or params).buffer, source_offset, target.buffer, target_offset, size
-                )
+                self._copy(encoder, command)
                 continue
             if compute is None:
                 compute, current = encoder.begin_compute_pass(timestamp_writes=stamps), None
             dispatches, blocks, params_start = command
-            for _, pipeline, slots, offsets, params_offset, workgroups in dispatches:
-                key = (pipeline.layout, offsets, *[blocks[slot] for slot in slots])
-                bind_group = bind_groups.get(key) or self._bind(key, params)
+            for _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
+                key = (pick(blocks), offsets, pipeline.layout, params_start + params_offset)
+                bind_group = bind_groups.get(key) or self._bind(key)
                 if pipeline is not current:
                     compute.set_pipeline(pipeline.wgpu)
                     current = pipeline
-                compute.set_bind_group(0, bind_group, (params_start + params_offset,))
+                set_bind_group(compute, bind_group)
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
             compute.end()
@@ -149,15 +161,15 @@ class Encoder:
 
     def forget_dropped(self) -> None:
         """A bind group keeps its buffers alive."""
-        self._bind_groups = {
+        self.bind_groups = {
             key: bind_group
-            for key, bind_group in self._bind_groups.items()
-            if not any(block.dropped for block in key[2:])
+            for key, bind_group in self.bind_groups.items()
+            if not any(block.dropped for block in key[0])
         }
 
-    def _bind(self, key: tuple[Any, ...], params: Block) -> Any:
-        layout, offsets, *blocks = key
-        ranges = [(params, 0, PARAMS_BYTES)] + [
+    def _bind(self, key: tuple[Any, ...]) -> Any:
+        blocks, offsets, layout, place = key
+        ranges = [(self._fill.target, place, PARAMS_BYTES)] + [
             (block, offset, min(block.size - offset, self._binding_bytes))
             for block, offset in zip(blocks, offsets)
         ]
@@ -166,5 +178,5 @@ class Encoder:
             for index, (block, start, size) in enumerate(ranges)
         ]
         bind_group = self._device.create_bind_group(layout=layout, entries=entries)
-        self._bind_groups[key] = bind_group
+        self.bind_groups[key] = bind_group
         return bind_group

@@ -101,7 +101,7 @@ class Device:
                 exclusive = _opengl_lock if self.backend.startswith("OpenGL") else None
                 with exclusive or nullcontext():
                     self._wgpu = self._wgpu or self._open()
-                self._stream = Stream(self._wgpu, self._capabilities(), exclusive)
+                self._stream = Stream(self._wgpu, self._capabilities(), self.is_software, exclusive)
                 _opened.add(self)
             return self._stream
 

@@ -4,6 +4,9 @@ wgpu-py waits by handing over to a polling thread. That costs more than a small 
 if the device is destroyed meanwhile, so we map and poll in the calling thread.
 """
 
+import ctypes
+import errno
+import mmap
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -40,6 +43,29 @@ def seconds_per_tick(device: Any) -> float:
     return float(_backend().libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9
 
 
+def bind_group_setter() -> Callable[[Any, Any], None]:
+    """`set_bind_group(0, group)` at a quarter of the cost. Any error comes out at `finish`."""
+    call, null = _backend().lib.wgpuComputePassEncoderSetBindGroup, _backend().ffi.NULL
+    return lambda compute, group: call(compute._internal, 0, group._internal, 0, null)
+
+
+def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any:
+    """A software adapter's buffer, or None unless it fits with `spare` bytes left over.
+
+    Mesa 26 reports success though its mmap has failed, and crashes at first use; only errno tells.
+    """
+    ffi = _backend().ffi
+    ffi.errno = 0
+    buffer = device.create_buffer(size=size, usage=usage)
+    if ffi.errno == errno.ENOMEM:
+        return None
+    try:
+        mmap.mmap(-1, spare).close()
+    except OSError:
+        return None
+    return buffer
+
+
 def came_after_the_call(interrupt: BaseException) -> bool:
     """Whether wgpu-native had done its part when this came out of one of wgpu-py's methods."""
     frames = (frame for frame, _ in traceback.walk_tb(interrupt.__traceback__))
@@ -53,6 +79,10 @@ def disarm_finalizers() -> None:
     """In a forked child, freeing a wgpu object would wait for threads that are not there."""
     backend = _backend()
     backend.GPUObjectBase._release = backend.GPUAdapter._release = lambda _: None
+    # Mesa's own exit handlers crash there. Those of C run last first, and after all of Python's.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 class Mapper:

@@ -75,7 +75,7 @@ class PipelineCache:
         return Pipeline(pipeline, layout, self._retired)
 
     def _layout(self, writable: tuple[bool, ...]) -> Any:
-        params = {"type": "uniform", "has_dynamic_offset": True, "min_binding_size": PARAMS_BYTES}
+        params = {"type": "uniform", "min_binding_size": PARAMS_BYTES}
         buffers = [{"type": "storage" if writes else "read-only-storage"} for writes in writable]
         return self._device.create_bind_group_layout(
             entries=[

@@ -15,6 +15,7 @@ import wgpu
 
 from gpuact._core.errors import OutOfMemoryError, ParameterError
 from gpuact._core.launch import round_up
+from gpuact._runtime import native
 from gpuact._runtime.health import Health
 from gpuact._runtime.stats import counts
 
@@ -26,6 +27,8 @@ DOWNLOAD: int = _Usage.MAP_READ | _Usage.COPY_DST
 PARAMS: int = _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
 DEFAULT_CAP = 2**30
+# Tensors leave a software driver this much, as it crashes when an allocation of its own fails.
+_SPARE_BYTES = 32 * 2**20
 
 
 class Ticket:
@@ -61,7 +64,7 @@ def _configured_cap() -> int:
 
 
 class Pool:
-    def __init__(self, device: Any, largest: int, health: Health) -> None:
+    def __init__(self, device: Any, largest: int, health: Health, is_software: bool) -> None:
         self.cap = _configured_cap()
         self.bytes_in_use = self.bytes_pooled = self.bytes_peak = 0
         # Whether a block has gone since the stream last let go of bind groups that hold one.
@@ -69,6 +72,7 @@ class Pool:
         self._device = device
         self._largest = largest
         self._health = health
+        self._is_software = is_software
         self._free: defaultdict[tuple[int, int], deque[Block]] = defaultdict(deque)
         self._by_age: OrderedDict[Block, None] = OrderedDict()
         # Else a tensor that dies in a reference cycle would have its buffer finalized with it.
@@ -104,14 +108,20 @@ class Pool:
         return block
 
     def create(self, size: int, usage: int) -> Block:
+        buffer = None
         try:
-            buffer = self._device.create_buffer(size=size, usage=usage)
+            if self._is_software:
+                spare = _SPARE_BYTES if usage == STORAGE else 1
+                buffer = native.create_in_host_memory(self._device, size, usage, spare)
+            else:
+                buffer = self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
             self._health.examine(error)
+        if buffer is None:
             raise OutOfMemoryError(
                 f"The device has no room for a buffer of {size:,} bytes; tensors hold "
                 f"{self.bytes_in_use:,}. Drop some, or work in smaller pieces."
-            ) from error
+            )
         counts.buffers_created += 1
         return Block(buffer)
 

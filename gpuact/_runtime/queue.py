@@ -8,13 +8,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from operator import setitem
 from typing import Any, TypeVar
 
 import wgpu
 
 from gpuact._core.errors import DeviceError
 from gpuact._core.launch import PARAMS_BYTES
-from gpuact._runtime.commands import Encoder, Transfer, Work
+from gpuact._runtime.commands import MAX_BIND_GROUPS, Encoder, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.native import Mapper
 from gpuact._runtime.pool import PARAMS, UPLOAD, Block, Pool
@@ -24,7 +25,7 @@ T = TypeVar("T")
 # Parameters go through a ring of this many buffers. Mapping one waits for its last submit, which
 # keeps Python from running further ahead of the device.
 SUBMITS_AHEAD = 8
-_RING_BYTES = 2**18
+RING_BYTES = 2**18
 # A wait for more arithmetic than this is done in naps, so that Ctrl-C gets through.
 _LONG_COST = 2**31
 _READ: int = wgpu.MapMode.READ
@@ -57,26 +58,25 @@ class Queue:
         """A command buffer. If this is interrupted, it can be done again."""
         for block in work.shared:
             self.require_intact(block)
-        size, staging = len(work.params), None
+        if len(self.encoder.bind_groups) > MAX_BIND_GROUPS:
+            # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
+            self.wait()
+            self.encoder.bind_groups = {}
+        size = len(work.params)
         if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
-            room = max(1 << (size + PARAMS_BYTES - 1).bit_length(), _RING_BYTES)
+            room = max(1 << (size + PARAMS_BYTES - 1).bit_length(), RING_BYTES)
             self._uniforms = self._pool.create(room, PARAMS)
-        if size:
-            staging = self._stage(work)
-        fill = Transfer(staging, 0, self._uniforms, 0, size)
+        staging = self._stage(work) if size or work.inline else None
+        fill = Transfer(staging, len(work.inline), self._uniforms, 0, size)
         return self.encoder.encode([*work.commands, *readback], fill)
 
     def _stage(self, work: Work) -> Block:
-        size = len(work.params)
+        data, pool = work.inline + work.params, self._pool
         while len(self._ring) < SUBMITS_AHEAD:
-            self._ring.append(self._pool.create(_RING_BYTES, UPLOAD))
-        fits = size <= _RING_BYTES
-        block = (
-            self._ring.popleft()
-            if fits
-            else self._pool.acquire(self._pool.size_class(size), UPLOAD)
-        )
-        self.use_mapped(block, size, lambda mapped: mapped.__setitem__(slice(size), work.params))
+            self._ring.append(pool.create(RING_BYTES, UPLOAD))
+        fits = len(data) <= RING_BYTES
+        block = self._ring.popleft() if fits else pool.acquire(pool.size_class(len(data)), UPLOAD)
+        self.use_mapped(block, len(data), lambda mapped: setitem(mapped, slice(len(data)), data))
         (self._ring if fits else work.staging).append(block)
         return block
 

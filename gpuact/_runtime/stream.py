@@ -15,11 +15,11 @@ import wgpu
 from gpuact._core.errors import DeviceError, OutOfMemoryError
 from gpuact._core.launch import MAX_SUBMIT_COST, Capabilities, round_up
 from gpuact._runtime import native
-from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work, aligned
+from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.pipelines import PipelineCache
 from gpuact._runtime.pool import DOWNLOAD, STORAGE, UPLOAD, Block, Pool
-from gpuact._runtime.queue import Queue
+from gpuact._runtime.queue import RING_BYTES, Queue
 from gpuact._runtime.stats import counts
 
 T = TypeVar("T")
@@ -30,8 +30,9 @@ FLUSH_BYTES = 64 * 2**20
 FLUSH_STAGED_BYTES = 16 * 2**20
 # Up to this size, an upload rides with the parameters, which saves mapping a buffer of its own.
 INLINE_BYTES = 64 * 2**10
-# Even a batch goes out once it has this many bytes of parameters, as they share one buffer.
-MAX_BATCH_PARAMS = 2**26
+# Even a batch goes out at this many dispatches, or bytes of parameters and small uploads.
+MAX_BATCH_DISPATCHES = 2**15
+MAX_BATCH_BYTES = 2**26
 
 
 class _Batching(threading.local):
@@ -46,13 +47,15 @@ batching = _Batching()
 class Stream:
     """With an `exclusive` lock, no thread calls the driver without holding it."""
 
-    def __init__(self, device: Any, capabilities: Capabilities, exclusive: Any = None) -> None:
+    def __init__(
+        self, device: Any, capabilities: Capabilities, is_software: bool, exclusive: Any
+    ) -> None:
         self.wgpu = device
         self.capabilities = capabilities
         self.health = Health(device)
         self._lock = exclusive or threading.RLock()
         turn: AbstractContextManager[Any] = exclusive or nullcontext()
-        self.pool = Pool(device, capabilities.buffer_bytes, self.health)
+        self.pool = Pool(device, capabilities.buffer_bytes, self.health, is_software)
         self.pipelines = PipelineCache(device, self.health, turn)
         self.queue = Queue(device, capabilities.binding_bytes, self.pool, self.health, turn)
         self._work = Work()
@@ -91,16 +94,19 @@ class Stream:
                 work = self._work
                 for dispatches, params, cost in stretches:
                     work = self._with_room(cost)
-                    run = Run(dispatches, blocks, len(work.params))
+                    place = work.places.get(params)
+                    if place is None:
+                        place = len(work.params)
+                        work.params += params
+                        work.places[params] = place
                     if shared:
                         work.shared.update(shared)
-                    work.params += params
                     work.dispatches += len(dispatches)
                     work.cost += cost
-                    work.commands.append(run)
+                    work.commands.append(Run(dispatches, blocks, place))
                 for block in blocks[given:]:
                     block.ticket = work.ticket
-                    work.bytes += block.size
+                    work.touched_bytes += block.size
                 for slot in written:
                     blocks[slot].ticket = work.ticket
                 # So that it is in program order with what the buffer's other owner submits.
@@ -123,9 +129,9 @@ class Stream:
     def write_inline(self, target: Block, data: bytes) -> None:
         with self.locked():
             work = self._with_room()
-            start = len(work.params)
-            work.params += aligned(data)
-            self._add_upload(work, Transfer(None, start, target, 0, round_up(len(data), 4)))
+            start, size = len(work.inline), round_up(len(data), 4)
+            work.inline += data.ljust(size, b"\0")
+            self._add_upload(work, Transfer(None, start, target, 0, size))
 
     def write_staged(
         self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
@@ -146,7 +152,7 @@ class Stream:
 
     def _add_upload(self, work: Work, transfer: Transfer) -> None:
         work.commands.append(transfer)
-        work.bytes += transfer.size
+        work.touched_bytes += transfer.size
         transfer.target.ticket = work.ticket
 
     def read(self, regions: Sequence[tuple[Block, int, int]], consume: Callable[[Any], T]) -> T:
@@ -239,15 +245,18 @@ class Stream:
     def _with_room(self, cost: int = 0) -> Work:
         """Flush before new work, not after, so that the last op can share a readback's submit."""
         work = self._work
+        carried = len(work.params) + len(work.inline)
         if batching.streams is not None:
             batching.streams.add(self)
-            if len(work.params) >= MAX_BATCH_PARAMS:
+            if work.dispatches >= MAX_BATCH_DISPATCHES or carried >= MAX_BATCH_BYTES:
                 self._flush()
         elif (
             work.dispatches >= FLUSH_COMMANDS
             or len(work.commands) >= FLUSH_COMMANDS
-            or work.bytes >= FLUSH_BYTES
+            or work.touched_bytes >= FLUSH_BYTES
             or work.cost + cost > MAX_SUBMIT_COST
+            # So that a flush needs no new buffer, and still works when memory is full.
+            or carried > RING_BYTES - INLINE_BYTES
         ):
             self._flush()
         return self._work
