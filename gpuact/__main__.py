@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuact import GpuactError, __version__
-from gpuact._cli import apply, check, devices, explain, run, wgsl
+from gpuact._cli import apply, bench, check, devices, explain, run, wgsl
 
 # Each adds its own subparser, with a `run(args) -> int` among its defaults.
-_COMMANDS = (devices, apply, run, explain, check, wgsl)
+_COMMANDS = (devices, apply, run, explain, check, bench, wgsl)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -73,7 +73,7 @@ def _is_weight(arg: Any) -> bool:
 def _signature(arg: Any) -> Any:
     if not isinstance(arg, torch.Tensor):
         return repr(arg)
-    if not arg.is_cpu or arg.dtype == torch.bfloat16:
+    if not arg.is_cpu or arg.dtype in (torch.bfloat16, torch.float64):
         raise DTypeError(
             f"The gpuact backend got a {arg.dtype} tensor on {arg.device}. "
             "Call .cpu().float() on the model and its inputs."
@@ -165,14 +165,11 @@ def _to_onnx(module: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> bytes:
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """It warns of things that are ours to handle and not the user's, such as no torchvision."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    with ExitStack() as restoring, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 class _RefuseBackward(torch.autograd.Function):
