@@ -9,7 +9,7 @@ from gpuact._core.view import View
 from gpuact._kernels.body import BodyWriter
 from gpuact._kernels.group import Group
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.window import describe_windows, rows_in_registers, some_axes
+from gpuact._kernels.window import describe_windows, some_axes
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 
@@ -106,7 +106,9 @@ def lower_contraction(shader: Shader, group: Group, anchor: Node) -> list[Launch
         structure["side"], structure["blocks"] = _TILES[tile_rows]
         quads = a.has_quads(a.along_depth), not conv and b.has_quads(b.along_depth)
     else:
-        tile_rows, tile_columns = rows_in_registers(rows), 256 if on_gpu else 64
+        # Rows are often a sequence length, and a software adapter takes long over a new shader.
+        tile_rows = 1 if rows == 1 else 4 if on_gpu else 16
+        tile_columns = 256 if on_gpu else 64
         quads = False, on_gpu and b.has_quads(along_depth=False)
     buffers = [shader.bind(side.node, quad=quad) for side, quad in zip((a, b), quads)]
     epilogue = BodyWriter(shader, group, group.epilogue, (count, rows, columns)).code()

@@ -20,6 +20,7 @@ from gpuact._core.launch import (
 from gpuact._core.view import View
 from gpuact._kernels.group import Chain
 from gpuact._kernels.templates import render
+from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, float_bits
 
 LAYOUT_ROWS = 512
@@ -70,7 +71,7 @@ class Shader:
         """The prefix of the node's accessors. It is read by quads only if every user asks so."""
         fresh = _Buffer(f"buffer{len(self._buffers)}", node, node.dtype.kind == "f")
         buffer = self._buffers.setdefault(self._slots[node], fresh)
-        buffer.quad &= quad and (not isinstance(node.op, Input) or node.op.padded)
+        buffer.quad &= quad and _has_whole_quads(node)
         buffer.writable |= write
         buffer.chains = None if chain is None or buffer.chains is None else [*buffer.chains, chain]
         return buffer.name
@@ -193,6 +194,12 @@ class Shader:
                 f"the device allows a kernel {self.capabilities.bindings}. Work on them in pieces."
             )
         return tuple(shapes), tuple(bindings), tuple(writable)
+
+
+def _has_whole_quads(node: Node) -> bool:
+    """A user's own buffer may end inside a quad. A plan stores into an input just once."""
+    owner = node.inputs[0].node if isinstance(node.op, Store) else node
+    return not isinstance(owner.op, Input) or owner.op.padded
 
 
 def _reach(chains: list[Chain], first: int, last: int) -> tuple[int, int]:

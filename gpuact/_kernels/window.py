@@ -20,11 +20,6 @@ def some_axes(view: View, first: int, end: int | None, offset: int = 0) -> View:
     return View(view.shape[first:end], view.strides[first:end], offset)
 
 
-def rows_in_registers(rows: int) -> int:
-    """How many rows of a product, or filters, an invocation sums. Few values, so few shaders."""
-    return 1 if rows < 3 else 4 if rows <= 8 else 16
-
-
 def describe_windows(shader: Shader, op: Conv | Pool, image: View) -> None:
     for axis, name, window in ((-2, "y", op.rows), (-1, "x", op.columns)):
         for part in ("taps", "stride", "dilation", "before"):
@@ -55,7 +50,7 @@ def lower_window(shader: Shader, group: Group, anchor: Node) -> list[Launch]:
     conv, (height, width) = isinstance(op, Conv), anchor.shape[-2:]
     matrices = math.prod(anchor.shape[:2])
     rows, channels = (anchor.shape[2], view.shape[2]) if conv else (1, 1)
-    filters, across = rows_in_registers(rows), op.columns
+    filters, across = 1 if rows < 3 else 4 if rows <= 8 else 16, op.columns
     planes, quads = matrices * ceil_div(rows, filters), height * ceil_div(width, 4)
     looped = across.taps > _UNROLLED_TAPS
     # For each unrolled tap, how far right of the first window's corner the four pixels lie.
