@@ -50,8 +50,8 @@ class Program:
 
     def run(self, device: Device, inputs: list[Storage]) -> list[Handle]:
         blocks: list[Any] = [x.block for x in inputs]
-        for slot in self._written:
-            inputs[slot].version += 1
+        for index in self._written:
+            inputs[index].version += 1
         device._stream.run(self._stretches, blocks, self._sizes, self._scratch, self._written)
         storages = inputs.copy()
         for slot, dtype, size in self._fresh:

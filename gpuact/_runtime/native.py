@@ -6,7 +6,6 @@ if the device is destroyed meanwhile, so we map and poll in the calling thread.
 
 import ctypes
 import errno
-import mmap
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -60,8 +59,8 @@ def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any
     if ffi.errno == errno.ENOMEM:
         return None
     try:
-        mmap.mmap(-1, spare).close()
-    except OSError:
+        ffi.new_allocator(should_clear_after_alloc=False)("char[]", spare)
+    except MemoryError:
         return None
     return buffer
 

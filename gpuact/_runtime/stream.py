@@ -53,7 +53,7 @@ class Stream:
         self.wgpu = device
         self.capabilities = capabilities
         self.health = Health(device)
-        self._lock = exclusive or threading.RLock()
+        self._lock: Any = exclusive or threading.RLock()
         turn: AbstractContextManager[Any] = exclusive or nullcontext()
         self.pool = Pool(device, capabilities.buffer_bytes, self.health, is_software)
         self.pipelines = PipelineCache(device, self.health, turn)

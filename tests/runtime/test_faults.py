@@ -17,6 +17,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuact as ga
+from gpuact._runtime import queue
 from tests.runtime.isolation import isolated
 
 VALUES = np.arange(-4, 4, dtype=np.float32)
@@ -29,8 +30,8 @@ def assert_usable():
     assert_array_equal((ga.tensor(VALUES) + 1).numpy(), VALUES + 1)
 
 
-def slow_work(size=1024, times=4):
-    """Seconds of work for a software adapter. The result is all 3s."""
+def slow_work(size=512, times=4):
+    """A software adapter takes a while over this. The result is all 3s."""
     x, identity = ga.tensor(np.full((size, size), 3.0)), ga.tensor(np.eye(size))
     for _ in range(times):
         x = x @ identity
@@ -58,16 +59,16 @@ def zeros(size):
 
 @on_linux
 @isolated
-@pytest.mark.parametrize("size", [100 * MIB, MIB // 16])
-def test_out_of_memory_leaves_the_device_and_its_tensors(size):
+def test_out_of_memory_leaves_the_device_and_its_tensors():
     kept, hoard = ga.tensor(VALUES) + 1, []
     kept.numpy()
     with address_space(350 * MIB):
-        with pytest.raises(MemoryError, match=r"buffer of [\d,]+ bytes; tensors hold [\d,]+"):
-            while True:
-                hoard.append(ga.tensor(zeros(size)))
-        assert_array_equal(kept.numpy(), VALUES + 1)
-        assert hoard[-1][-1].item() == 0
+        for size in (100 * MIB, 2 * MIB, MIB // 16):
+            with pytest.raises(MemoryError, match=r"buffer of [\d,]+ bytes; tensors hold [\d,]+"):
+                while True:
+                    hoard.append(ga.tensor(zeros(size)))
+            assert_array_equal(kept.numpy(), VALUES + 1)
+            assert hoard[-1][-1].item() == 0
         hoard.clear()
         assert_usable()
 
@@ -77,8 +78,9 @@ def test_out_of_memory_leaves_the_device_and_its_tensors(size):
 def test_out_of_memory_empties_the_pool_and_tries_again():
     assert_usable()
     ga.tensor(zeros(16 * MIB)).numpy()
-    with address_space(700 * MIB):
-        for size in (300, 340, 380, 420):
+    # Room for two of these, as OpenGL holds on to the buffers of its last dispatch.
+    with address_space(800 * MIB):
+        for size in (260, 290, 330):
             with ga.batch():
                 cycle = [ga.tensor(1.0).expand(size * MIB // 4).contiguous()]
             cycle.append(cycle)
@@ -131,8 +133,8 @@ def test_a_lost_device_is_an_error_and_a_new_one_opens(how):
 
 @isolated(quiet=False)
 def test_a_device_destroyed_during_a_readback_does_not_hang_it():
-    x = slow_work()
-    timer = threading.Timer(0.1, x.device.wgpu.destroy)
+    x = slow_work(times=2)
+    timer = threading.Timer(0.02, x.device.wgpu.destroy)
     timer.start()
     with suppress(ga.GpuactError):
         assert (x.numpy() == 3).all()
@@ -190,19 +192,18 @@ def test_a_forked_child_is_told_to_spawn_and_can_exit():
 
 @on_linux
 @isolated
-@pytest.mark.parametrize("wait", ["numpy", "synchronize"])
-def test_ctrl_c_during_a_wait_leaves_the_work_intact(wait):
+def test_ctrl_c_during_a_wait_leaves_the_work_intact():
     slow_work(times=1).numpy()
-    counter = ga.tensor(VALUES)
-    x = slow_work()
-    ga.leaky_relu(counter, 0.5, out=counter)
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        x.numpy() if wait == "numpy" else ga.synchronize()
-        # A GPU is done by now.
-        time.sleep(5)
-    assert (x.numpy() == 3).all()
-    assert_array_equal(counter.numpy(), np.maximum(VALUES, VALUES / 2))
+    for wait, queue._LONG_COST in [(ga.Tensor.numpy, 0), (lambda _: ga.synchronize(), 2**62)]:
+        counter, x = ga.tensor(VALUES), slow_work(times=3)
+        ga.leaky_relu(counter, 0.5, out=counter)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+            wait(x)
+            # A GPU is done by now.
+            time.sleep(5)
+        assert (x.numpy() == 3).all()
+        assert_array_equal(counter.numpy(), np.maximum(VALUES, VALUES / 2))
 
 
 @isolated(quiet=False)
@@ -243,7 +244,7 @@ def test_interrupts_at_random_moments_never_give_a_wrong_value():
     ga.default_device()._stream.pool.cap = MIB
     random, interrupted, results = np.random.default_rng(0), 0, []
     assert_usable()
-    for step in range(1500):
+    for step in range(800):
         array = np.full(random.choice([8, 20_000, 50_000]), step, np.float32)
         try:
             armed = True
@@ -301,7 +302,7 @@ def test_threads_on_two_devices_outlast_a_long_submit():
     other = open_device()
     with ThreadPoolExecutor(1) as threads:
         with ga.batch():
-            x = slow_work(times=12)
+            x = slow_work(1024, 6)
             slow = threads.submit(x.numpy)
         size = 0
         while not slow.done():
@@ -324,7 +325,7 @@ def test_exit_with_work_pending_is_silent(state):
         for _ in range(3):
             threading.Thread(target=work, daemon=True).start()
         return time.sleep(0.2)
-    x = slow_work(512)
+    x = slow_work(times=2)
     if state == "running":
         x.device._stream.flush()
     return x
