@@ -116,7 +116,8 @@ def require_real(storage: Storage) -> None:
     if storage.block is None and storage.layout[1]:
         raise TraceError(
             "This tensor stood for a value while ga.compile or ga.grad traced a function, so it "
-            "has no elements here. Return it from that function instead of keeping it."
+            "has no elements here. Return it from that function, alone or in tuples, lists and "
+            "dicts."
         )
 
 

@@ -64,6 +64,24 @@ def test_vjp_keeps_only_the_output_where_that_is_enough(counted):
     assert (used.dispatches, used.bytes_in_use) == (1, kept[0].size * 4)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [np.s_[0], np.s_[2], np.s_[1]],
+        [np.s_[:, :2], np.s_[:, :1:-1]],
+        [np.s_[:, 0], np.s_[1:, 3], np.s_[:, 0]],
+        [np.s_[:2], np.s_[1:2], np.s_[:]],
+        [np.s_[:, ::2], np.s_[:, 1:3]],
+    ],
+)
+def test_the_gradients_of_slices_add_up(keys):
+    expected = np.zeros((3, 4))
+    for weight, key in enumerate(keys, 1):
+        expected[key] += weight
+    slope = ga.grad(lambda x: sum(x[key].sum() * n for n, key in enumerate(keys, 1)))
+    assert_array_equal(slope(np.ones((3, 4))).numpy(), expected)
+
+
 def test_python_control_flow_works_outside_compile():
     slope = ga.grad(lambda x: x * x if x > 0 else -x)
     assert (slope(3.0).item(), slope(-3.0).item()) == (6, -1)

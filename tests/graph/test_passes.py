@@ -136,6 +136,12 @@ def test_filling_a_tensor_row_by_row_does_not_copy_it_for_each_row():
     assert (plan.dispatches, plan.peak_bytes) == (11, SQUARE_BYTES)
 
 
+def test_the_gradients_of_disjoint_slices_go_straight_to_their_places():
+    over_columns = ga.grad(lambda x: sum(ga.tanh(x[:, n]) for n in range(64)).sum())
+    plan = plan_of(over_columns, SQUARE)
+    assert sum(group.epilogue.size for group in plan.groups) <= 2 * 64 * 64
+
+
 def test_a_write_waits_for_the_reads_of_what_it_overwrites():
     plan = explain(lambda x: ga.relu(x @ x, out=x), SQUARE)
     assert [kernel[-1] for kernel in plan.kernels] == ["copy", "store"]
