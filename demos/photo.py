@@ -63,16 +63,15 @@ def classify(photo: Image.Image, weights: Weights, labels: dict[str, str]) -> No
     model, images = ResNet18(weights), ga.tensor(central_crop(photo))
     predict = ga.compile(lambda x: ga.softmax(model(x)))
     for run in ("First run, compiling its shaders", "Second run"):
+        print(f"  {run}: ", end="", flush=True)
         ga.synchronize()
         before, start = ga.stats(), time.perf_counter()
         with ga.batch():
             # Inside the batch, the copy back goes out in the same submit as the work.
             probabilities = predict(images).numpy()[0]
         seconds, after = time.perf_counter() - start, ga.stats()
-        print(
-            f"  {run}: {seconds * 1000:,.0f} ms, {after.dispatches - before.dispatches} "
-            f"dispatches, {after.submits - before.submits} submit(s)"
-        )
+        dispatches, submits = after.dispatches - before.dispatches, after.submits - before.submits
+        print(f"{seconds * 1000:,.0f} ms, {dispatches} dispatches, {submits} submit(s)")
     print()
     for index in np.argsort(-probabilities)[:5]:
         print(f"  {probabilities[index]:6.1%}  {labels[str(index)]}")
