@@ -1,6 +1,6 @@
 """Search sentences by meaning, with all-MiniLM-L6-v2 (by Sentence Transformers; Xenova's export).
 
-python demos/sentence_search.py "something to eat"
+python demos/sentence_search.py "will it rain tonight?"
 python demos/sentence_search.py "where do I park?" --file notes.txt
 """
 
@@ -32,9 +32,9 @@ SENTENCES = (
 class Embedder:
     def __init__(self) -> None:
         self._session = ga.onnx.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self._tokenizer.enable_truncation(256)
-        self._tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+        # From version 1.0, a tokenizer is compiled before it encodes.
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def __call__(self, sentences: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector for each sentence."""
@@ -43,8 +43,10 @@ class Embedder:
 
     def _embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
         encodings = self._tokenizer.encode_batch(list(sentences))
-        ids = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+        # The tokenizer cuts or pads each to 128 tokens. The model takes any length.
+        mask = mask[:, : mask.sum(axis=1).max()]
+        ids = np.array([encoding.ids[: mask.shape[1]] for encoding in encodings], np.int64)
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         (tokens,) = self._session.run(None, feeds)
         sums = (ga.tensor(tokens) * ga.tensor(mask[..., None], "float32")).sum(axis=1)
@@ -60,7 +62,7 @@ def search(query: str, sentences: Sequence[str]) -> list[tuple[float, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Search sentences by meaning.")
-    parser.add_argument("query", nargs="?", default="something to eat")
+    parser.add_argument("query", nargs="?", default="will it rain tonight?")
     parser.add_argument(
         "--file", type=Path, help="a sentence on each line (default: eight of ours)"
     )

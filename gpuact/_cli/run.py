@@ -112,7 +112,7 @@ def _is_archive(path: str) -> bool:
 def _save(path: str, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as file:
         if not _is_archive(path):
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:
             for position, (name, array) in enumerate(arrays.items()):

@@ -1,6 +1,7 @@
 """Runs the steps of a model on symbolic values, which gives the graph for one input signature."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx import FunctionProto, NodeProto, helper
 
@@ -50,9 +51,10 @@ def _results(
 ) -> Sequence[Value]:
     if step.opset:
         schemas.check_types(inputs, schemas.signature(step.op, step.opset))
+    elif not step.bodies:
+        require(all(inputs), "its input is missing.")
     site = Site(step, knowledge)
     if step.op == "If":
-        require(inputs[0], "it has no condition.")
         return build_graph(step.bodies[0 if site.number(inputs[0]) else 1], scope, knowledge)
     if step.bodies or step.proto:
         body = step.bodies[0] if step.bodies else _standard_body(step, inputs)
@@ -65,7 +67,8 @@ def _results(
 
 def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
     """The function by which ONNX defines the operator. It may depend on the inputs' types."""
-    schema = schemas.signature(step.op, step.opset).schema
+    # The stubs of onnx lack the methods for function bodies.
+    schema: Any = schemas.signature(step.op, step.opset).schema
     node = NodeProto.FromString(step.proto)
     if schema.has_context_dependent_function:
         types = [

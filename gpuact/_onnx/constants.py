@@ -1,5 +1,7 @@
 """Arrays that a model brings, or that its shapes imply, as leaves of the graph."""
 
+import mmap
+
 import numpy as np
 
 from gpuact._core.dtypes import is_float
@@ -11,6 +13,7 @@ from gpuact._runtime.storage import Storage, download, upload
 
 # Floats in greater numbers decide no shape, so the host need not keep them.
 _MAX_KEPT = 64
+_MIN_MAPPED_BYTES = 2**17
 
 
 class Constant(Input):
@@ -28,6 +31,10 @@ class Constant(Input):
         assert self._storage is not None
         return download([(self._storage, View.row_major(self._storage.layout[1:2]))])[0]
 
+    @property
+    def bytes_to_upload(self) -> int:
+        return self._array.nbytes if self._array is not None and self._storage is None else 0
+
     def on(self, device: Device) -> Storage:
         if self._storage is None:
             array = self.elements()
@@ -41,7 +48,17 @@ def constant(array: Array) -> Value:
     """One number travels as a uniform, and takes no buffer."""
     if array.size == 1:
         return full(array.shape, array.item(), array.dtype)
-    return make(Constant(np.ascontiguousarray(array)), (), array.shape, array.dtype)
+    return make(Constant(_row_major(array)), (), array.shape, array.dtype)
+
+
+def _row_major(array: Array) -> Array:
+    """A large one gets pages of its own, as the heap would keep them after it is uploaded."""
+    if array.nbytes < _MIN_MAPPED_BYTES:
+        return np.ascontiguousarray(array)
+    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
+    mapped: Array = np.ndarray(array.shape, array.dtype, pages)
+    mapped[...] = array
+    return mapped
 
 
 def is_constant(node: Node) -> bool:

@@ -21,6 +21,7 @@ from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.storage import download, upload
 
 MAX_PLANS = 64
+_MAX_STAGING_KEPT = 2**20
 
 
 class Executable:
@@ -49,7 +50,11 @@ class Executable:
         self.program = Program(device, [*fed, *constants], outputs)
         self._device = device
         self._uploads = [(position_of[node], node.dtype) for node in fed]
+        uploaded = sum(op.bytes_to_upload for op in constants.values())
         self._constants = [op.on(device) for op in constants.values()]
+        if uploaded > _MAX_STAGING_KEPT:
+            # No run will reuse the staging buffers that carried the weights.
+            device._stream.empty_cache()
         self._fed_indices = [(position_of[x.node], x.view, c) for x, c in knowledge.fed_indices]
         self._flagged = [check for _, check in knowledge.flags]
 

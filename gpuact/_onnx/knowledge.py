@@ -1,7 +1,6 @@
 """What the host knows while one plan is built, and what each run of that plan must check."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -23,7 +22,9 @@ class Origin(IntEnum):
 
     SHAPES = 0
     WEIGHTS = 1
-    FEEDS = 2
+    # Something that only the device can compute.
+    KERNELS = 2
+    FEEDS = 3
 
 
 class IndexCheck(NamedTuple):
@@ -53,6 +54,8 @@ class Knowledge:
         self._origins = dict.fromkeys(self._feeds, Origin.FEEDS)
         # The feeds whose values, and not only shapes, this plan depends on.
         self.deciding: set[Node] = set()
+        # For each result of padding with zeros: what was padded, and each axis's margins.
+        self.zero_padded: dict[Value, tuple[Value, dict[int, tuple[int, int]]]] = {}
         self.fed_indices: list[tuple[Value, IndexCheck]] = []
         # Each is one number that the device computes, and is not 0 if the check fails.
         self.flags: list[tuple[Value, IndexCheck]] = []
@@ -69,9 +72,11 @@ class Knowledge:
 
     def peek(self, value: Value) -> Array | None:
         """The elements, if they are the same in every run and the host can work them out."""
-        if self.origin(value) < Origin.FEEDS:
-            with suppress(UnsupportedError):
+        if self.origin(value) < Origin.KERNELS:
+            try:
                 return self.read(value)
+            except UnsupportedError:
+                self._origins[value.node] = Origin.KERNELS
         return None
 
     def folded(self, value: Value, largest: int) -> Value:
@@ -79,12 +84,12 @@ class Knowledge:
         node = value.node
         if not node.inputs or node.size > largest or self.origin(value) > self._foldable:
             return value
-        array = self.peek(value if value.size <= node.size else node.value)
+        is_broadcast = value.size > node.size
+        array = self.peek(node.value if is_broadcast else value)
         if array is None:
             return value
-        return (
-            constant(array) if value.size <= node.size else Value(constant(array).node, value.view)
-        )
+        stored = constant(array)
+        return Value(stored.node, value.view) if is_broadcast else stored
 
     def check_indices(self, indices: Value, check: IndexCheck) -> None:
         if indices.size == 0:

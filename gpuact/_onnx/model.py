@@ -62,8 +62,9 @@ def read_proto(source: Path | bytes) -> ModelProto:
     label = "the model" if isinstance(source, bytes) else str(source)
     try:
         data = source if isinstance(source, bytes) else source.read_bytes()
-    except OSError as error:
-        raise ModelNotFoundError(f"cannot read {label}: {error.strerror}.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ModelNotFoundError(f"cannot read {label}: {cause}.") from None
     require(
         not data.startswith(b"version https://git-lfs"),
         f"{label} is a Git LFS pointer, not the model itself. Run `git lfs pull`.",
@@ -122,6 +123,8 @@ def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
 
 
 def _port(info: ValueInfoProto) -> Port:
+    # Protobuf gives bytes for a string that is not UTF-8.
+    require(isinstance(info.name, str), "its name is not UTF-8. Is the file damaged?")
     kind = info.type.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         raise UnsupportedError(f"a {str(kind).removesuffix('_type')} is not supported")

@@ -1,9 +1,11 @@
 """The work that does not depend on shapes, done once as a model loads."""
 
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 
 from gpuact._core.errors import GpuactError
-from gpuact._onnx.absorb import absorb_into_convolutions
+from gpuact._onnx.batch_norm import fold_batch_norms
 from gpuact._onnx.build import build_step
 from gpuact._onnx.graph import Graph
 from gpuact._onnx.knowledge import Knowledge
@@ -15,31 +17,35 @@ def prepare(graph: Graph, outer: Mapping[str, Value] | None = None) -> None:
     """`outer` holds the constants around a branch or a function, which may never run."""
     if outer:
         graph.constants |= {name: outer[name] for name in graph.captured if name in outer}
+    # Before folding too, as a pattern is more accurate whole than step by step.
+    recognise(graph)
     _drop_unused(graph)
     _fold_constants(graph, may_never_run=outer is not None)
     for step in graph.steps:
         for body in step.bodies:
             prepare(body, graph.constants)
-    absorb_into_convolutions(graph)
+    fold_batch_norms(graph)
     recognise(graph)
     _drop_unused(graph)
 
 
 def _fold_constants(graph: Graph, may_never_run: bool) -> None:
     left = []
+    unread = Counter([*graph.outputs, *(name for step in graph.steps for name in step.reads)])
     for step in graph.steps:
+        results = None
         if all(name in graph.constants for name in step.reads):
-            knowledge = Knowledge()
-            try:
-                results = build_step(step, graph.constants, knowledge)
-            except GpuactError:
-                if not may_never_run:
-                    raise
-            else:
-                if not knowledge.flags:
-                    graph.constants |= results
-                    continue
-        left.append(step)
+            with suppress(GpuactError) if may_never_run else nullcontext():
+                results = build_step(step, graph.constants, Knowledge())
+        if results is None or any(x.node.inputs for x in results.values()):
+            left.append(step)
+            continue
+        graph.constants |= results
+        # Letting go at once keeps a chain of steps on one weight from holding a copy for each.
+        for name in step.reads:
+            unread[name] -= 1
+            if not unread[name]:
+                del graph.constants[name]
     graph.steps = left
 
 

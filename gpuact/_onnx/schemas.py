@@ -14,6 +14,11 @@ from gpuact._ops.node import Value
 OLDEST_OPSET = 6
 # The last whose operators we have read. A later opset is fine for operators that it left alone.
 NEWEST_OPSET = 29
+# Runtimes disagree on whether any other number is true.
+_FLAGS = frozenset(
+    """allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod keepdims
+    noop_with_empty_axes reverse select_last_index training_mode upper""".split()  # noqa: SIM905
+)
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -65,7 +70,7 @@ def signature(op: str, opset: int) -> Signature:
         schema,
         parameters,
         {name: plain(a.default_value) for name, a in attributes if a.default_value.type},
-        {name: int(a.type) for name, a in attributes},
+        {name: int(a.type) for name, a in attributes},  # type: ignore[call-overload]
         frozenset(name for name, a in attributes if a.required),
     )
 
@@ -83,6 +88,7 @@ def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], known:
     for name, attribute in attributes.items():
         require(name in known.attribute_types, f"it has no attribute {name!r} in this opset.")
         require(attribute.type == known.attribute_types[name], f"{name!r} has the wrong type.")
+        require(name not in _FLAGS or attribute.i in (0, 1), f"{name!r} must be 0 or 1.")
     missing = known.required - attributes.keys()
     require(not missing, f"it lacks the attribute {', '.join(sorted(missing))}.")
 
@@ -90,9 +96,10 @@ def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], known:
 def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
     bound: dict[str, DType] = {}
     for position, value in enumerate(inputs):
-        if value is None:
-            continue
         parameter = known.parameters[min(position, len(known.parameters) - 1)]
+        if value is None:
+            require(parameter.optional, f"its input {parameter.name} is missing.")
+            continue
         if value.dtype not in parameter.dtypes:
             raise ModelError(f"its input {parameter.name} cannot be {value.dtype} in this opset.")
         if bound.setdefault(parameter.variable, value.dtype) != value.dtype:

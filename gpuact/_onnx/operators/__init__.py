@@ -39,7 +39,7 @@ BY_FUNCTION_BODY = frozenset(
 
 def check_supported(step: Step) -> None:
     """Refuses at load the forms of a known operator that we do not run."""
-    for key in ("to", "dtype"):
+    for key in ("to", "dtype", "softmax_precision"):
         if key in step.attributes:
             dtype_of(step.attributes[key])
     if step.op == "MaxPool" and any(step.outputs[1:]):

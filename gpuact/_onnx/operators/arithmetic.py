@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
-from gpuact._onnx.errors import UnsupportedError, require
+from gpuact._onnx.errors import UnsupportedError
 from gpuact._onnx.operators.site import Site, along, operator, spread
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.node import Value, full
@@ -81,7 +81,6 @@ def unary(site: Site, x: Value) -> Value:
 
 @operator("Mod")
 def mod(site: Site, a: Value, b: Value) -> Value:
-    require(site.get("fmod") in (0, 1), "fmod must be 0 or 1.")
     return arithmetic("fmod" if site.get("fmod") else "remainder", a, b)
 
 

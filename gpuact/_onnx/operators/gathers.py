@@ -101,8 +101,13 @@ def pad(
     require(len(sizes) == 2 * len(padded), f"it has {len(sizes)} pads for {len(padded)} axes.")
     margins = dict(zip(padded, zip(sizes, sizes[len(padded) :])))
     if mode == "constant":
-        default = full((), site.get("value", 0), x.dtype)
-        return pad_with(x, margins, scalar(filler) if filler and filler.size else default)
+        filler = (
+            scalar(filler) if filler and filler.size else full((), site.get("value", 0), x.dtype)
+        )
+        y = pad_with(x, margins, filler)
+        if x.size and min(sizes, default=0) >= 0 and site.knowledge.peek(filler) == 0:
+            site.knowledge.zero_padded[y] = (x, margins)
+        return y
     x, margins = _cropped(x, margins)
     for axis, margin in margins.items():
         require(x.shape[axis], f"axis {axis} is empty, so it has nothing to repeat.")

@@ -3,16 +3,46 @@
 import math
 import re
 from collections import Counter
+from functools import reduce
 
-from gpuact._core.dtypes import INT64, is_float
+from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, is_float
 from gpuact._core.errors import ShapeError
 from gpuact._onnx.errors import UnsupportedError, require
+from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.matmul import product, transposed
-from gpuact._ops.node import Value, reshape
-from gpuact._ops.pointwise import add, cast, multiply
+from gpuact._ops.node import Copy, Node, Scalar, Value, reshape
+from gpuact._ops.normalize import Softmax
+from gpuact._ops.pointwise import Call, add, cast, multiply
 from gpuact._ops.reduce import accumulate
+
+
+def _unscaled(x: Value) -> tuple[Value, list[Value]]:
+    """Attention scales its operands. After the product, that takes no dispatch and no rounding."""
+    if isinstance(x.node.op, Call) and x.node.op.name == "multiply":
+        for source, scale in (x.node.inputs, x.node.inputs[::-1]):
+            view = x.view.through(source.view)
+            if isinstance(scale.node.op, Scalar) and view and view.shape == x.shape:
+                number = scale.node.value
+                # A moderate scale, so that the sums stay as far from overflow as they were.
+                if 2**-8 <= abs(Knowledge().read(number)) <= 2**8:
+                    return Value(source.node, view), [number]
+    return x, []
+
+
+def _unrounded(x: Value, masks: int = 1) -> Value:
+    """A softmax's result, masked or not, before float16 took the digits of its small weights."""
+    node = x.node
+    if isinstance(node.op, Copy) and node.dtype == FLOAT16:
+        is_softmax = isinstance(node.inputs[0].node.op, Softmax)
+        inputs = node.inputs if is_softmax else None
+    elif isinstance(node.op, Call) and node.op.name == "where" and masks:
+        widened = tuple(_unrounded(value, masks - 1) for value in node.inputs)
+        inputs = widened if widened != node.inputs else None
+    else:
+        inputs = None
+    return Value(Node(node.op, inputs, node.shape, FLOAT32), x.view) if inputs else x
 
 
 def _wide_product(a: Value, b: Value) -> Value:
@@ -22,7 +52,8 @@ def _wide_product(a: Value, b: Value) -> Value:
     if not (a.ndim and b.ndim and left.shape[-1] == right.shape[-2]):
         raise ShapeError(f"shapes {a.shape} and {b.shape} do not multiply.")
     if is_float(a.dtype):
-        y = product(left, right)
+        (left, left_scales), (right, right_scales) = _unscaled(left), _unscaled(right)
+        y = reduce(multiply, left_scales + right_scales, product(_unrounded(left), right))
     else:
         columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
         terms = multiply(reshape(cast(left, INT64), (*left.shape, 1)), columns)
@@ -62,13 +93,13 @@ class _Term:
 
     def __init__(self, x: Value, letters: str) -> None:
         self.letters = "".join(dict.fromkeys(letters))
-        sizes, strides = {}, Counter[str]()
+        self.sizes: dict[str, int] = {}
+        sizes, strides = self.sizes, Counter[str]()
         for letter, size, stride in zip(letters, x.shape, x.view.strides, strict=True):
             require(sizes.setdefault(letter, size) == size, f"{letter} has two sizes.")
             strides[letter] += stride
         view = x.view._replace(shape=tuple(sizes.values()), strides=tuple(strides.values()))
         self.value = Value(x.node, view)
-        self.sizes: dict[str, int] = sizes
 
     def summed_but_for(self, kept: str) -> "_Term":
         axes = [axis for axis, letter in enumerate(self.letters) if letter not in kept]

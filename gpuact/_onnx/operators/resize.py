@@ -1,6 +1,7 @@
 """Resize, one axis after another. The host works out which inputs each output weighs, and how."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -84,10 +85,10 @@ def _coordinates(transform: str, axis: _Axis) -> Array:
     width = size if scale is None else _product(scale, length)
 
     def unscaled(x: Array) -> Array:
+        quotient: Array = x * length / size if scale is None else x / scale
         if scale is None:
-            return x * length / size
+            return quotient
         # A float32 scale stands for the ratio that it rounds: 3 / 0.6 is 5, and not just below.
-        quotient = x / scale
         nearest_half = np.round(quotient * 2) / 2
         is_tie = abs(quotient - nearest_half) <= np.minimum(quotient * 2**-24, 0.25 / scale)
         return np.where(is_tie, nearest_half, quotient)

@@ -111,8 +111,9 @@ def slice_(
     steps: Value | None = None,
 ) -> Value:
     firsts, lasts = site.numbers(starts, "starts"), site.numbers(ends, "ends")
-    cut = site.axes(axes, x.shape) or resolve_axes("axes", list(range(len(firsts))), x.shape)
-    strides = site.numbers(steps) or [1] * len(firsts)
+    named = site.numbers(axes) if axes else site.get("axes", list(range(len(firsts))))
+    cut = resolve_axes("axes", named, x.shape)
+    strides = site.numbers(steps) if steps else [1] * len(firsts)
     for axis, start, end, step in zip(cut, firsts, lasts, strides, strict=True):
         require(step, "a step is 0.")
         length = x.shape[axis]

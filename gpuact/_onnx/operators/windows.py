@@ -99,6 +99,14 @@ def _finished(y: Value, bias: Value | None, like: Value) -> Value:
 @operator("Conv")
 def conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Value:
     windows = _windows(site, x, weight.shape[2:])
+    # A Pad before it, which is how TensorFlow's "same" gets exported, costs nothing here.
+    unpadded, margins = site.knowledge.zero_padded.get(x, (x, {}))
+    if unpadded.shape[:2] == x.shape[:2]:
+        x, added = unpadded, [margins.get(axis, (0, 0)) for axis in range(2, x.ndim)]
+        windows = [
+            w._replace(before=w.before + before, after=w.after + after)
+            for w, (before, after) in zip(windows, added)
+        ]
     return _finished(_convolve(x, weight, windows, site.get("group")), bias, x)
 
 
@@ -112,6 +120,11 @@ def _transposed_windows(site: Site, x: Value, taps: Shape) -> tuple[list[Window]
         whole = (length - 1) * window.stride + window.span + extra
         if wanted or _auto_pad(site).startswith("SAME"):
             size = wanted[axis - len(taps)] if wanted else length * window.stride
+            if size > whole and not wanted:
+                raise UnsupportedError(
+                    "runtimes disagree on auto_pad where the stride is longer than the kernel. "
+                    "Give output_shape."
+                )
             windows[axis] = _padded_by(site, window, max(whole - size, 0))
         else:
             size = whole - window.before - window.after

@@ -1,4 +1,4 @@
-"""Moves into a convolution the zero padding before it, and the batch norm after it."""
+"""Folds a batch norm into the weights of the convolution before it."""
 
 from dataclasses import replace
 
@@ -9,32 +9,11 @@ from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.lookup import Lookup
 
 
-def absorb_into_convolutions(graph: Graph) -> None:
+def fold_batch_norms(graph: Graph) -> None:
     lookup = Lookup(graph)
     for index, step in enumerate(graph.steps):
-        rewrite = {"Conv": _with_padding, "BatchNormalization": _with_batch_norm}.get(step.op)
-        if rewrite and (conv := rewrite(lookup, step)):
-            graph.steps[index] = lookup.makers[conv.outputs[0]] = conv
-
-
-def _with_padding(lookup: Lookup, conv: Step) -> Step | None:
-    pad = lookup.made_by(conv.inputs[0], "Pad")
-    if pad is None or pad.attributes["mode"] != "constant" or any(pad.inputs[3:]):
-        return None
-    filler = lookup.listed(pad, 2, "") if pad.opset >= 11 else [pad.attributes["value"]]
-    margins, weight = lookup.listed(pad, 1, "pads"), lookup.constants.get(conv.inputs[1])
-    if filler not in ([], [0]) or not margins or not weight or len(margins) != 2 * weight.ndim:
-        return None
-    before, after = margins[: weight.ndim], margins[weight.ndim :]
-    added = before[2:] + after[2:]
-    own = conv.attributes.get("pads", [0] * len(added))
-    is_plain = all(isinstance(size, int) and size >= 0 for size in margins + own)
-    if not is_plain or any(before[:2] + after[:2]) or len(own) != len(added):
-        return None
-    if conv.attributes["auto_pad"] != "NOTSET":
-        return None
-    attributes = conv.attributes | {"pads": [a + b for a, b in zip(own, added)]}
-    return replace(conv, inputs=(pad.inputs[0], *conv.inputs[1:]), attributes=attributes)
+        if step.op == "BatchNormalization":
+            graph.steps[index] = _with_batch_norm(lookup, step) or step
 
 
 def _with_batch_norm(lookup: Lookup, norm: Step) -> Step | None:

@@ -1,0 +1,83 @@
+"""What ONNX's node tests leave out: old opsets, rare attributes, wide integers, odd sizes."""
+
+import numpy as np
+
+from tests.onnx.small_models import floats, ints, randoms
+
+X = randoms(2, 3, 4)
+IMAGE = randoms(2, 4, 5, 6)
+WIDE = ints(2**32 + 1, -(2**40) - 3, 7, 2**62)
+SMALL = np.arange(-5, 7, dtype=np.int32).reshape(3, 4)
+
+
+def case(nodes, x=X, **options):
+    return nodes, x, options
+
+
+def weights(*shape):
+    return {"w": randoms(*shape)}
+
+
+CASES = [
+    case("y = Softmax(x)", opset=11),
+    case("y = LogSoftmax<axis=-2>(x)", opset=12),
+    case("y = Hardmax(x)", opset=11),
+    case("y = Clip<min=-0.5>(x)", opset=10),
+    case("y = Clip(x, a, b)", a=0.5, b=-0.5),
+    case("y = Clip(x, a, b)", WIDE, a=np.int64(0), b=np.int64(10)),
+    case("y = HardSigmoid(x)", opset=7),
+    case("y = Shrink<lambd=1.5, bias=1.0>(x)", SMALL),
+    case("y = PRelu(x, w)", **weights(3, 1)),
+    case("y = Relu(x)", SMALL),
+    case("y = Div(x, k)", WIDE, k=np.int64(-3)),
+    case("y = Mod(x, k)", WIDE, k=np.int64(-1000)),
+    case("y = Pow(x, k)", ints(3, -3), k=31.0),
+    case("y = Cast<to=1>(x)", WIDE),
+    case("y = ArgMax(x)", ints(2**40, 2**40 + 1, 0)),
+    case("y = ReduceMean<axes=[1]>(x)", SMALL, opset=13),
+    case("y = ReduceSum<axes=[0, -1], keepdims=0>(x)", opset=11),
+    case("y = ReduceL2<axes=[1]>(x)", (X * 200).astype("float16"), opset=13),
+    case("y = CumSum<exclusive=1, reverse=1>(x, k)", k=np.int64(1)),
+    case("y = MatMul(x, w)", SMALL, w=SMALL.T),
+    case("y = MatMul(x, w)", **weights(4, 9000)),
+    case("y = MatMul(w, x)", **weights(3)),
+    case('y = Einsum<equation="...ij,jk,k->i...">(x, w, v)', v=randoms(5), **weights(4, 5)),
+    case("t = Unsqueeze<axes=[0, -1]>(x) y = Squeeze<axes=[0]>(t)", opset=11),
+    case("y = Slice<starts=[1, -3], ends=[100, -1]>(x)", opset=9),
+    case("y = Slice(x, a, b, c, d)", a=ints(-1), b=ints(-(2**63)), c=ints(-1), d=ints(-3)),
+    case("y = Slice(x, a, b, c, d)", a=ints(-9), b=ints(-9), c=ints(2), d=ints(-1)),
+    case("y, z = Split<axis=2, split=[1, 3]>(x)", opset=11, outputs="y z"),
+    case("y = Tile(x, k)", k=ints(2, 1, 3)),
+    case("y = Gather<axis=1>(x, k)", k=ints(-1, 0, 2, 2).reshape(2, 2)),
+    case("y = GatherElements<axis=2>(x, k)", k=ints(-1, 0).reshape(1, 2, 1)),
+    case("y = Pad<pads=[0, 1, -1, 0, 2, 1], value=2.5>(x)", opset=10),
+    case('y = Pad<mode="reflect">(x, k)', k=ints(0, 2, -1, 0, 1, 2)),
+    case("y = Conv<pads=[1, 1]>(x, w)", randoms(1, 129, 4), **weights(2, 129, 3)),
+    case('y = Conv<auto_pad="SAME_LOWER", strides=[2, 3], group=2>(x, w)',
+         IMAGE, **weights(6, 2, 2, 4)),
+    case("y = Conv<pads=[1, 0, 1, 2, 1, 0], strides=[2, 1, 1]>(x, w)",
+         randoms(2, 2, 4, 3, 3), **weights(3, 2, 3, 2, 2)),
+    case("y = ConvTranspose<strides=[2, 3], group=2, pads=[1, 0, 2, 1]>(x, w, b)",
+         IMAGE, b=randoms(6), **weights(4, 3, 4, 2)),
+    case("y = ConvTranspose<strides=[4], dilations=[6], output_padding=[3]>(x, w)",
+         **weights(3, 2, 5)),
+    case('y = ConvTranspose<strides=[2], auto_pad="SAME_LOWER">(x, w)', **weights(3, 2, 3)),
+    case("y = ConvTranspose<strides=[2], output_shape=[8]>(x, w)", **weights(3, 2, 3)),
+    case("y = ConvTranspose<strides=[2, 3], group=2>(x, w, b)",
+         IMAGE, b=randoms(6), **weights(4, 3, 2, 3)),
+    case('y = MaxPool<kernel_shape=[2, 3], auto_pad="VALID", strides=[2, 2]>(x)', IMAGE),
+    case("y = AveragePool<kernel_shape=[3], strides=[2], pads=[1, 1], ceil_mode=1, "
+         "count_include_pad=1>(x)",
+         opset=19),
+    case("y = InstanceNormalization(x, w, w)",
+         (X + 5).astype("float16"), w=randoms(3, dtype="float16")),
+    case("y = Upsample<scales=[1.0, 1.0, 2.0, 1.5]>(x)", IMAGE, opset=7),
+    case('y = Upsample<mode="linear">(x, s)', IMAGE, opset=9, s=floats(1, 1, 2, 2)),
+    case("y = Resize(x, s)", IMAGE, opset=10, s=floats(1, 1, 0.6, 1.7)),
+    case('y = Resize<mode="linear">(x, e, e, s)', IMAGE, opset=11, e=floats(), s=ints(2, 4, 7, 3)),
+    case("y = Resize(x, , s)", randoms(1, 1, 10, 10), s=floats(1, 1, 0.7, 1.3)),
+    case('y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , s)',
+         IMAGE, s=floats(1, 1, 2, 2)),
+    case("y = Conv(x, w)", randoms(0, 3, 4), **weights(2, 3, 3)),
+    case("t = Softmax(x) y = Concat<axis=0>(t, x)", randoms(0, 4)),
+]  # fmt: skip

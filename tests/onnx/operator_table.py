@@ -1,0 +1,40 @@
+"""Writes the table of operators in docs/onnx.md: `python -m tests.onnx.operator_table`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
+GROUPS = {
+    "activations": "Activations",
+    "arithmetic": "Arithmetic, logic, casts",
+    "products": "Products",
+    "windows": "Windows, over one axis or more",
+    "norms": "Normalization",
+    "resize": "Resizing",
+    "reductions": "Reductions",
+    "views": "Rearranging",
+    "gathers": "Indexing and padding",
+    "generators": "Shapes and constants",
+}
+
+
+def table():
+    names = defaultdict(list, generators=["Constant"])
+    for name, function in OPERATORS.items():
+        if not name.startswith("Spelled"):
+            names[function.__module__.rpartition(".")[2]].append(name)
+    rows = {GROUPS[module]: names[module] for module in sorted(names, key=list(GROUPS).index)}
+    rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY}
+    lines = [f"| {group} | {', '.join(sorted(ops))} |" for group, ops in rows.items()]
+    return "\n".join(["| Group | Operators |", "|---|---|", *lines, ""])
+
+
+def updated_page():
+    return re.sub(r"\| Group \| Operators \|\n(\|.*\n)*", table(), PAGE.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated_page(), "utf-8")
