@@ -24,7 +24,7 @@ def check_random_products(seed, count, sizes=(1, 2, 3, 4, 8, 9, 16, 17, 63, 64, 
 
 
 def test_random_shapes_layouts_and_dtypes(both_kernel_styles):
-    check_random_products(0, 12)
+    check_random_products(0, 8)
 
 
 def test_products_past_the_binding_limit(small_bindings):

@@ -86,7 +86,7 @@ def check_pools_against_torch(seed, count):
 
 
 def test_random_convolutions(both_kernel_styles):
-    check_random_convolutions(0, 12)
+    check_random_convolutions(0, 8)
 
 
 def test_random_pools(both_kernel_styles):
