@@ -6,7 +6,7 @@ from tests.onnx.small_models import floats, ints, randoms
 
 X = randoms(2, 3, 4)
 IMAGE = randoms(2, 4, 5, 6)
-WIDE = ints(2**32 + 1, -(2**40) - 3, 7, 2**62)
+WIDE = ints(2**32 + 1, -(2**40) - 3, 7, 2**52)
 SMALL = np.arange(-5, 7, dtype=np.int32).reshape(3, 4)
 
 

@@ -45,6 +45,10 @@ def test_nearest_resize_computes_no_index_in_float32(target):
     np.testing.assert_array_equal(y, np.arange(21600) // 300)
 
 
+def test_a_backward_slice_to_the_largest_integer_runs_to_the_start():
+    check("y = Slice(x, a, b, , c)", {"x": X}, a=ints(-1), b=ints(2**63 - 1), c=ints(-1))
+
+
 def test_a_sum_of_more_inputs_than_a_kernel_can_bind():
     feeds = {f"x{n}": np.full(5, n, np.float32) for n in range(40)}
     check(f"y = Sum({', '.join(feeds)})", feeds)

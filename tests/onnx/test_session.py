@@ -1,5 +1,6 @@
 """The session as a stand-in for ONNX Runtime's: shapes, weights, threads, pickling."""
 
+import importlib
 import pickle
 import subprocess
 import sys
@@ -181,3 +182,12 @@ ga.onnx.InferenceSession({str(path)!r}).run(None, dict(x=numpy.ones((3, 16), "fl
 assert not {{"onnxruntime", "onnx.reference"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    for name in ("gpuact.onnx", "gpuact._onnx.backend"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(ImportError, match=r"gpuact\[onnx\]") as raised:
+        importlib.import_module("gpuact.onnx")
+    assert isinstance(raised.value, ga.GpuactError)

@@ -117,6 +117,9 @@ def slice_(
     for axis, start, end, step in zip(cut, firsts, lasts, strides, strict=True):
         require(step, "a step is 0.")
         length = x.shape[axis]
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):
+            # ONNX Runtime takes this for "to the end" in either direction.
+            end = -length - 1
         # Unlike Python, a backward slice that starts before the axis starts at its first element.
         picked = range(length)[max(start, -length) : end : step]
         x = x.narrow(axis, picked.start, len(picked), step if len(picked) > 1 else 1)
