@@ -43,10 +43,11 @@ format: $(call has,lint) ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-docs: $(call has,onnx) ## Write the generated pages and the type stub
+docs: $(call has,test) ## Write the generated pages and the type stub
 	$(BIN)/python -m tools.activation_docs
 	$(BIN)/python -m tools.activation_stub
 	$(BIN)/python -m tools.api_docs
+	$(BIN)/python -m tests.onnx.operator_table
 
 bench: $(call has,reference bench) ## Measure gpuact beside ONNX Runtime, ncnn and tinygrad
 	@PYTHON=$(BIN)/python tools/with_driver.sh fastest $(BIN)/python -m benchmarks $(ARGS)
