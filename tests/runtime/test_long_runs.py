@@ -58,5 +58,4 @@ def test_memory_is_flat_over_100_000_calls_with_changing_shapes_and_parameters()
             if step % 50 == 0:
                 assert (y[0, 0].item(), z[0, 0].item()) == (-np.float32(slope), 0)
         peaks.append(resident_bytes())
-    print([peak >> 20 for peak in peaks])
     assert max(peaks[5:]) < peaks[2] * 1.05, peaks
