@@ -85,7 +85,8 @@ def main() -> int:
     parser.add_argument("seconds", type=float, help="caches take a few minutes to fill")
     parser.add_argument("--threads", type=int, default=8)
     arguments = parser.parse_args()
-    jobs, stop, samples = make_jobs(), threading.Event(), []
+    jobs, stop = make_jobs(), threading.Event()
+    samples: list[float] = []
     print(f"{arguments.threads} threads on {ga.default_device()}")
     with ThreadPoolExecutor(arguments.threads) as pool:
         workers = [pool.submit(work, seed, jobs, stop) for seed in range(arguments.threads)]
