@@ -34,3 +34,10 @@ def test_a_prefix_spares_members_and_the_kept_name():
     assert with_prefix(source, "my_", keep="entry") == (
         "const my_size = 1;\nfn entry() -> i32 {\n    return my_size + other.size;\n}"
     )
+
+
+def test_library_functions_do_not_branch():
+    """Fusion repeats them many times, and SwiftShader can then take minutes to compile."""
+    for path in (files("gpuact._wgsl") / "lib").iterdir():
+        code = re.sub(r"//.*", "", path.read_text(encoding="utf-8"))
+        assert re.findall(r"&&|\|\||\bif\b", code) == [], path.name

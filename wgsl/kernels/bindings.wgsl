@@ -38,17 +38,25 @@ $   endfor
 }
 $ endfor
 
-{# Runs the caller's statement on the unit that holds element `at`, in whichever binding has it:
-   a buffer past the binding limit is bound as several windows. #}
+{# A buffer past the binding limit is bound as several windows. A read takes a unit from each and
+   keeps one: a read out of bounds is harmless and cheap, and a branch for each read can cost a
+   driver's compiler minutes. A write out of bounds may land anywhere, so it does branch. #}
+$ macro read_unit(b)
+    let unit = (at - params.{{ b.name }}_first) / {{ b.per_unit }}u;
+$   set load = "atomicLoad(&%s)" if b.unit == "atomic<u32>" else "%s"
+    var bits = {{ load % (b.name ~ "_0[unit]") }};
+$   for window in range(1, b.windows)
+$     set first = window * b.window_units
+    bits = select(bits, {{ load % ("%s_%d[unit - %du]" % (b.name, window, first)) }}, unit >= {{ first }}u);
+$   endfor
+$ endmacro
+
 $ macro on_unit(b)
     let unit = (at - params.{{ b.name }}_first) / {{ b.per_unit }}u;
-$   for window in range(b.windows - 1, 0, -1)
-    if unit >= {{ window * b.window_units }}u {
-{{ caller("%s_%d[unit - %du]" % (b.name, window, window * b.window_units)) }}
-        {{ "return;" if caller.arguments[0] == "target" }}
-    }
+$   for window in range(b.windows)
+    {{ "if unit / %du == %du " % (b.window_units, window) if b.windows > 1 }}{
+{{ caller("%s_%d[unit - %du]" % (b.name, window, window * b.window_units)) | indent(4, first=true) }}    }
 $   endfor
-{{ caller(b.name ~ "_0[unit]") }}
 $ endmacro
 
 $ for b in buffers
@@ -57,9 +65,7 @@ $   for window in range(b.windows)
 $   endfor
 $   if b.quad
 fn {{ b.name }}_read4(at: u32) -> vec4<f32> {
-$     call(source) on_unit(b)
-    return {{ "unpack_halves" if b.format == "half" }}({{ source }});
-$     endcall
+{{ read_unit(b) }}    return {{ "unpack_halves(bits)" if b.format == "half" else "bits" }};
 }
 $     if b.writable
 // Elements from `count` on belong to someone else, and keep their bits.
@@ -75,13 +81,7 @@ $       endcall
 $     endif
 $   else
 fn {{ b.name }}_read(at: u32) -> {{ "f32" if b.format in ("float", "half") else "Int" }} {
-$     call(source) on_unit(b)
-$       if b.format == "half"
-    return half_to_float({{ "atomicLoad(&%s)" % source if b.writable else source }} >> (at % 2u * 16u));
-$       else
-    return {{ "int_from_word" if b.format == "word" }}({{ source }});
-$       endif
-$     endcall
+{{ read_unit(b) }}    return {{ {"half": "half_to_float(bits >> (at % 2u * 16u))", "word": "int_from_word(bits)"}.get(b.format, "bits") }};
 }
 $     if b.writable
 fn {{ b.name }}_write(at: u32, value: {{ "f32" if b.format in ("float", "half") else "Int" }}) {

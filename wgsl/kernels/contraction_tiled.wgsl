@@ -111,7 +111,7 @@ $ endfor
     for (var n = 0u; n < {{ 4 * blocks * blocks }}u; n++) {
         let row = tile.row + n / {{ 4 * blocks }}u * {{ 4 * side }}u + lane / {{ side }}u * 4u + n % 4u;
         let column = tile.column + n / 4u % {{ blocks }}u * {{ 4 * side }}u + lane % {{ side }}u * 4u;
-        if row < params.rows && column < params.columns {
+        if (row < params.rows) & (column < params.columns) {
             epilogue(tile.matrix, row, column, params.columns - column, sums[n]);
         }
     }

@@ -74,7 +74,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let share = Share(row_start + skipped + lane, select(0u, end, output < params.outputs), invocation);
 $ if job == "reduce"
     let result = folded(share, 0.0);
-    if lane == 0u && output < params.outputs {
+    if (lane == 0u) & (output < params.outputs) {
         epilogue(output, result);
     }
 $ elif job == "cumsum"
@@ -100,7 +100,7 @@ $ else
     // A row of nothing but -inf has no largest element, and no softmax.
     let total = select(powers.x + powers.y, not_a_number(), is_zero(powers.x));
 $   if job == "log_softmax"
-    let correction = select(log_value(total), log_one_plus(powers.y), is_finite(total) && total < 2.0);
+    let correction = select(log_value(total), log_one_plus(powers.y), is_finite(total) & (total < 2.0));
 $   else
     let correction = 1.0 / total;
 $   endif

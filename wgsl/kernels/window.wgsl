@@ -16,7 +16,7 @@ $ else
     let plane = over_axis(vec4(number), params.layouts[{{ over_quads }}]).x;
     let quad = number - plane * params.quads;
 $ endif
-    if quad >= params.quads || plane >= params.planes {
+    if (quad >= params.quads) | (plane >= params.planes) {
         return;
     }
     let matrix = over_axis(vec4(plane), params.layouts[{{ over_row_tiles }}]).x;

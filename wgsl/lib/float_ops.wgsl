@@ -39,7 +39,7 @@ fn are_ordered(a: f32, b: f32) -> bool {
 }
 
 fn equal_float(a: f32, b: f32) -> Int {
-    return int_from_bool(are_ordered(a, b) && float_rank(a) == float_rank(b));
+    return int_from_bool(are_ordered(a, b) & (float_rank(a) == float_rank(b)));
 }
 
 fn not_equal_float(a: f32, b: f32) -> Int {
@@ -47,11 +47,11 @@ fn not_equal_float(a: f32, b: f32) -> Int {
 }
 
 fn less_float(a: f32, b: f32) -> Int {
-    return int_from_bool(are_ordered(a, b) && is_less(a, b));
+    return int_from_bool(are_ordered(a, b) & is_less(a, b));
 }
 
 fn less_equal_float(a: f32, b: f32) -> Int {
-    return int_from_bool(are_ordered(a, b) && !is_less(b, a));
+    return int_from_bool(are_ordered(a, b) & !is_less(b, a));
 }
 
 fn where_float(condition: Int, a: f32, b: f32) -> f32 {
@@ -88,12 +88,12 @@ fn fmod_float(a: f32, b: f32) -> f32 {
     }
     let size = f32(rest) * 0x1p-23f * from_bits(divisor.y << 23u);
     let result = select(times_sign_of(a, size), a, magnitude_bits(a) < magnitude_bits(b));
-    return select(not_a_number(), result, is_finite(a) && !is_nan(b) && !is_zero(b));
+    return select(not_a_number(), result, is_finite(a) & !is_nan(b) & !is_zero(b));
 }
 
 // Has the sign of b.
 fn remainder_float(a: f32, b: f32) -> f32 {
     let rest = fmod_float(a, b);
     let opposed = ((bitcast<u32>(rest) ^ bitcast<u32>(b)) & SIGN_BIT) != 0u;
-    return select(rest, rest + b, opposed && !is_zero(rest));
+    return select(rest, rest + b, opposed & !is_zero(rest));
 }

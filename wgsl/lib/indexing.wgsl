@@ -24,7 +24,7 @@ fn over_axis(indices: vec4<u32>, axis: vec4<u32>) -> vec4<u32> {
 // A gather's index, with negative ones counted from the end; `size` if it is out of range.
 fn take_position(index: Int, size: u32) -> u32 {
     let wrapped = select(index, add_int(index, Int(size, 0u)), is_negative_int(index));
-    return select(size, wrapped.x, wrapped.y == 0u && wrapped.x < size);
+    return select(size, wrapped.x, (wrapped.y == 0u) & (wrapped.x < size));
 }
 
 // How many of a window's taps, the first at `start`, lie in [low, high).

@@ -28,7 +28,7 @@ fn is_zero_int(a: Int) -> bool {
 }
 
 fn is_below_unsigned(a: Int, b: Int) -> bool {
-    return a.y < b.y || (a.y == b.y && a.x < b.x);
+    return select((a.y < b.y), (a.x < b.x), a.y == b.y);
 }
 
 fn is_less_int(a: Int, b: Int) -> bool {
@@ -66,21 +66,16 @@ fn doubled_int(a: Int) -> Int {
 
 // (quotient, remainder) of two magnitudes. Dividing by zero gives zeros, as in NumPy.
 fn divide_magnitudes(a: Int, b: Int) -> vec4<u32> {
-    if is_zero_int(b) {
-        return vec4(0u);
-    }
-    if (a.y | b.y) == 0u {
-        return vec4(a.x / b.x, 0u, a.x % b.x, 0u);
-    }
-    var quotient = a;
-    var rest = Int();
-    for (var bit = 0u; bit < 64u; bit++) {
+    let is_narrow = (a.y | b.y) == 0u;
+    var quotient = select(a, Int(a.x / b.x, 0u), is_narrow);
+    var rest = select(Int(), Int(a.x % b.x, 0u), is_narrow);
+    for (var bit = select(0u, 64u, is_narrow); bit < 64u; bit++) {
         rest = doubled_int(rest) | Int(quotient.y >> 31u, 0u);
         let goes = !is_below_unsigned(rest, b);
         rest = select(rest, subtract_int(rest, b), goes);
         quotient = doubled_int(quotient) | int_from_bool(goes);
     }
-    return vec4(quotient, rest);
+    return select(vec4(quotient, rest), vec4(0u), is_zero_int(b));
 }
 
 // Rounds toward zero.
@@ -98,7 +93,7 @@ fn fmod_int(a: Int, b: Int) -> Int {
 // Has the sign of b.
 fn remainder_int(a: Int, b: Int) -> Int {
     let rest = fmod_int(a, b);
-    return select(rest, add_int(rest, b), !is_zero_int(rest) && is_negative_int(rest ^ b));
+    return select(rest, add_int(rest, b), !is_zero_int(rest) & is_negative_int(rest ^ b));
 }
 
 // A negative power is truncated toward zero.
@@ -110,7 +105,7 @@ fn pow_int(base: Int, exponent: Int) -> Int {
         square = multiply_int(square, square);
         bits = Int((bits.x >> 1u) | (bits.y << 31u), bits.y >> 1u);
     }
-    let vanishes = is_negative_int(exponent) && any(abs_int(base) != Int(1u, 0u));
+    let vanishes = is_negative_int(exponent) & any(abs_int(base) != Int(1u, 0u));
     return select(result, Int(), vanishes);
 }
 

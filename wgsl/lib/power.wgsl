@@ -1,17 +1,17 @@
 // pow, with NumPy's special values. The built-in has none for a base of zero or below.
 
 fn pow_float(base: f32, exponent: f32) -> f32 {
-    let whole = !is_finite(exponent) || floor(exponent) == exponent;
-    let odd = whole && is_finite(exponent) && floor(0.5 * exponent) != 0.5 * exponent;
-    let is_small_count = whole && magnitude_bits(exponent) <= 0x40e00000u && exponent > 0.0;
+    let whole = !is_finite(exponent) | (floor(exponent) == exponent);
+    let odd = whole & is_finite(exponent) & (floor(0.5 * exponent) != 0.5 * exponent);
+    let is_small_count = whole & (magnitude_bits(exponent) <= 0x40e00000u) & (exponent > 0.0);
     let size = select(
         pow_of_magnitude(abs(base), exponent),
         small_power(abs(base), u32(clamp(exponent, 0.0, 7.0))),
         is_small_count,
     );
-    let undefined = !are_ordered(base, exponent) || (!whole && is_finite(base) && is_less(base, 0.0));
+    let undefined = !are_ordered(base, exponent) | (!whole & is_finite(base) & is_less(base, 0.0));
     let result = select(select(size, times_sign_of(base, size), odd), not_a_number(), undefined);
-    return select(result, 1.0, is_zero(exponent) || bitcast<u32>(base) == 0x3f800000u);
+    return select(result, 1.0, is_zero(exponent) | (bitcast<u32>(base) == 0x3f800000u));
 }
 
 // By multiplication, so that small whole powers of small whole numbers are exact.
@@ -38,6 +38,6 @@ fn pow_of_magnitude(size: f32, y: f32) -> f32 {
     let first = fenced(near_one * bitcast<f32>((half + 127) << 23u));
     let scaled = first * bitcast<f32>((power - half + 127) << 23u);
     let grows = is_less(1.0, size) == is_positive(y);
-    let saturates = abs(octaves) > 200.0 || is_zero(size) || !is_finite(size);
+    let saturates = (abs(octaves) > 200.0) | is_zero(size) | !is_finite(size);
     return select(scaled, select(0.0, infinity(), grows), saturates);
 }
