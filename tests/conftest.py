@@ -84,7 +84,10 @@ def both_kernel_styles(request, make_default):
 @pytest.fixture
 def small_bindings(make_default):
     """The default device binds 64 KiB at a time, so small tensors are past its limit."""
-    return make_default(shared_device((("max-storage-buffer-binding-size", 2**16),)))
+    # All the bindings that the adapter has, as a tensor here takes more than two of them.
+    count = "max-storage-buffers-per-shader-stage"
+    bindings = (count, ga.default_device().wgpu.adapter.limits[count])
+    return make_default(shared_device((("max-storage-buffer-binding-size", 2**16), bindings)))
 
 
 @pytest.fixture

@@ -93,9 +93,23 @@ def test_relu_past_one_binding_and_past_65535_workgroups():
     assert (t.numpy() == -0.5).all()
 
 
-def test_more_than_65535_workgroups_of_rows(both_kernel_styles):
-    rows = ga.tensor(np.arange(2_200_000, dtype=np.float32) % 1000)[:, None].expand(-1, 9)
-    assert_array_equal(rows.max(1).numpy(), np.arange(2_200_000) % 1000)
+def check_maxima_of_rows(count):
+    rows = ga.tensor(np.arange(count, dtype=np.float32) % 1000)[:, None].expand(-1, 9)
+    assert_array_equal(rows.max(1).numpy(), np.arange(count) % 1000)
+
+
+def test_more_than_65535_workgroups_of_rows():
+    check_maxima_of_rows(2_200_000)
+
+
+def test_rows_that_share_a_workgroup_take_several_dispatches(
+    both_kernel_styles, monkeypatch, counted
+):
+    # A lower limit, as 65,535 workgroups with barriers take some software adapters minutes.
+    monkeypatch.setattr("gpuact._kernels.shader.MAX_WORKGROUPS", 7)
+    with counted() as used:
+        check_maxima_of_rows(1237)
+    assert used.dispatches > 5
 
 
 def test_views_reductions_and_broadcasts_past_the_binding_limit(small_bindings):

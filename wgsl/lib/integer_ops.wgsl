@@ -137,13 +137,18 @@ fn where_int(condition: Int, a: Int, b: Int) -> Int {
     return select(b, a, condition.x != 0u);
 }
 
+// A driver may round a word's conversion either way, but each half converts exactly.
+fn word_to_float(word: u32) -> f32 {
+    return f32(i32(word >> 16u)) * 65536.0 + f32(i32(word & 0xffffu));
+}
+
 // The top 32 bits, with the rest as a sticky bit, so that the result is rounded just once.
 fn int_to_float(a: Int) -> f32 {
     let size = abs_int(a);
     let spare = countLeadingZeros(size.y);
     let top = (size.y << spare) | ((size.x >> 1u) >> (31u - spare)) | u32((size.x << spare) != 0u);
-    let wide = f32(top) * from_bits((159u - spare) << 23u);
-    let magnitude = select(wide, f32(size.x), size.y == 0u);
+    let rounded = word_to_float(select(top, size.x, size.y == 0u));
+    let magnitude = rounded * from_bits((159u - spare) << 23u);
     return select(magnitude, -magnitude, is_negative_int(a));
 }
 
