@@ -13,7 +13,12 @@ from benchmarks import models
 from benchmarks.timing import Target, compare, in_ms, seconds, take_turns
 from benchmarks.workloads import RESNET
 
-_COLD = {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
+_COLD = {
+    "MESA_SHADER_CACHE_DISABLE": "true",
+    "__GL_SHADER_DISK_CACHE": "0",
+    # An installed package has its bytecode, as the peers do; a checkout has to be let write it.
+    "PYTHONDONTWRITEBYTECODE": "",
+}
 _FIRST_RESULT = """
 import sys
 from benchmarks import engines, models, workloads

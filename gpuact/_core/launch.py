@@ -44,7 +44,6 @@ class Launch(NamedTuple):
     label: str
     source: str
     bindings: tuple[Binding, ...]
-    writable: tuple[bool, ...]
     params: bytes
     workgroups: int
     cost: int

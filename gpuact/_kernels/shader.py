@@ -148,7 +148,7 @@ class Shader:
         for first in range(0, workgroups, step):
             count = min(step, workgroups - first)
             self.param(first, "first_group")
-            buffers, bindings, writable = self._bind_range(first * span, (first + count) * span - 1)
+            buffers, bindings = self._bind_range(first * span, (first + count) * span - 1)
             source = render(
                 template,
                 tuple(self.definitions),
@@ -159,7 +159,7 @@ class Shader:
                 **structure,
             )
             launches.append(
-                Launch(self._label, source, bindings, writable, self._packed(), count, count * cost)
+                Launch(self._label, source, bindings, self._packed(), count, count * cost)
             )
         return launches
 
@@ -170,12 +170,11 @@ class Shader:
 
     def _bind_range(
         self, first: int, last: int
-    ) -> tuple[tuple[BufferShape, ...], tuple[Binding, ...], tuple[bool, ...]]:
+    ) -> tuple[tuple[BufferShape, ...], tuple[Binding, ...]]:
         """Bind what the indices from `first` to `last` reach, in as many windows as it takes."""
         limit = self.capabilities.binding_bytes
         shapes: list[BufferShape] = []
         bindings: list[Binding] = []
-        writable: list[bool] = []
         for slot, buffer in self._buffers.items():
             itemsize = stored_bytes(buffer.node.dtype, 1)
             start, end = 0, buffer.node.size * itemsize
@@ -187,13 +186,12 @@ class Shader:
             windows = ceil_div(end - start, limit)
             shapes.append(_shape_of(buffer, len(bindings) + 1, windows, limit))
             bindings += [Binding(slot, start + window * limit) for window in range(windows)]
-            writable += [buffer.writable] * windows
         if len(bindings) > self.capabilities.bindings:
             raise LimitError(
                 f"{self._label}: its tensors take {len(bindings)} bindings of {limit:,} bytes, and "
                 f"the device allows a kernel {self.capabilities.bindings}. Work on them in pieces."
             )
-        return tuple(shapes), tuple(bindings), tuple(writable)
+        return tuple(shapes), tuple(bindings)
 
 
 def _has_whole_quads(node: Node) -> bool:

@@ -83,7 +83,7 @@ def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stret
         if dispatches and cost + launch.cost > MAX_SUBMIT_COST:
             stretches.append(Stretch(tuple(dispatches), bytes(params), cost))
             dispatches, params, cost = [], bytearray(), 0
-        pipeline = pipelines.get(launch.source, launch.writable)
+        pipeline = pipelines.get(launch.source)
         slots, offsets = zip(*launch.bindings)
         # An itemgetter of one index gives no tuple. The spare block is never bound.
         pick = itemgetter(*slots, slots[0])

@@ -89,7 +89,10 @@ class Mapper:
         backend = _backend()
         self._device = device
         self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
-        self._takes_status = self._ffi.typeof("void(*)(int)")
+        # wgpu's own FFI takes 30 ms to parse the name of a type, so these two come another way.
+        self._takes_status = type(self._ffi)().typeof("void(*)(int)")
+        request = self._ffi.typeof("WGPUBufferMapCallbackInfo *").item
+        self._callback_type = dict(request.fields)["callback"].type
 
     def poll(self, wait: bool) -> bool:
         """Whether the device is idle. Ctrl-C takes effect only once a wait is over."""
@@ -106,7 +109,7 @@ class Mapper:
         callback = ffi.callback(self._takes_status, statuses.append)
         request = ffi.new("WGPUBufferMapCallbackInfo *")
         request.mode = self._lib.WGPUCallbackMode_AllowSpontaneous
-        request.callback = ffi.cast("WGPUBufferMapCallback", callback)
+        request.callback = ffi.cast(self._callback_type, callback)
         try:
             calls.wgpuBufferMapAsync(handle, mode, 0, size, request[0])
             self.poll(False)

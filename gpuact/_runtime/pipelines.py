@@ -9,7 +9,6 @@ import wgpu
 
 from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import ShaderError
-from gpuact._core.launch import PARAMS_BYTES
 from gpuact._runtime.health import Health
 from gpuact._runtime.stats import counts
 
@@ -22,7 +21,6 @@ class Pipeline:
     """A cached program may keep one alive after this cache has let go of it."""
 
     def __init__(self, compiled: Any, layout: Any, retired: deque[Any]) -> None:
-        # The layout is shared by all pipelines with the same bindings, and so are bind groups.
         self.wgpu, self.layout, self._retired = compiled, layout, retired
 
     def __del__(self) -> None:
@@ -38,11 +36,10 @@ class PipelineCache:
         self._retired: deque[Any] = deque()
         self._turn = turn
         self._pipelines: BoundedCache[Pipeline] = BoundedCache(MAX_PIPELINES)
-        self._layouts: BoundedCache[Any] = BoundedCache(MAX_PIPELINES)
 
-    def get(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
+    def get(self, source: str) -> Pipeline:
         self._health.check()
-        return self._pipelines.get_or_make(source, lambda: self._compile(source, writable))
+        return self._pipelines.get_or_make(source, lambda: self._compile(source))
 
     def validate(self, source: str) -> None:
         """Raise a ShaderError, with the compiler's own report, unless `source` is valid WGSL."""
@@ -57,29 +54,16 @@ class PipelineCache:
             self._health.examine(error)
             raise ShaderError(str(error)) from None
 
-    def _compile(self, source: str, writable: tuple[bool, ...]) -> Pipeline:
+    def _compile(self, source: str) -> Pipeline:
         _log.debug("Compiling:\n%s", source)
         with self._turn:
             self._retired.clear()
             stage = {"module": self._module(source), "entry_point": "main"}
             try:
-                layout = self._layouts.get_or_make(writable, lambda: self._layout(writable))
-                pipeline = self._device.create_compute_pipeline(
-                    layout=self._device.create_pipeline_layout(bind_group_layouts=[layout]),
-                    compute=stage,
-                )
+                pipeline = self._device.create_compute_pipeline(layout="auto", compute=stage)
+                layout = pipeline.get_bind_group_layout(0)
             except wgpu.GPUError as error:
                 self._health.examine(error)
                 raise ShaderError(f"The driver refused a kernel: {error}") from None
         counts.pipelines_compiled += 1
         return Pipeline(pipeline, layout, self._retired)
-
-    def _layout(self, writable: tuple[bool, ...]) -> Any:
-        params = {"type": "uniform", "min_binding_size": PARAMS_BYTES}
-        buffers = [{"type": "storage" if writes else "read-only-storage"} for writes in writable]
-        return self._device.create_bind_group_layout(
-            entries=[
-                {"binding": index, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": buffer}
-                for index, buffer in enumerate([params, *buffers])
-            ]
-        )
