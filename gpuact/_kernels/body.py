@@ -99,8 +99,7 @@ class BodyWriter:
             for chain in body.chains.get(node, ()):
                 name = "computed@" if node is anchor else self._let(self._expression(node, chain))
                 unrounded[node, chain] = name
-                narrow = _NARROWERS.get(node.dtype)
-                self._names[node, chain] = self._let(f"{narrow}({name})") if narrow else name
+                self._names[node, chain] = self._settled(node, name)
         # Writing a float16 rounds it, so the rounded value is only for later steps.
         stores = tuple(
             self._write(node, (unrounded if is_float(node.dtype) else self._names)[node, chain])
@@ -110,6 +109,15 @@ class BodyWriter:
         if anchor and body is self._group.prologue:
             result = self._value(anchor.inputs[0].node, extended((), anchor.inputs[0].view))
         return Code(tuple(self._loads), tuple(self._steps), stores, result)
+
+    def _settled(self, node: Node, name: str) -> str:
+        """The value as later steps must see it: just as if it had been stored and read back."""
+        if node.dtype in _NARROWERS:
+            return self._let(f"{_NARROWERS[node.dtype]}({name})")
+        return self._let(self._opaque(name)) if is_float(node.dtype) else name
+
+    def _opaque(self, name: str) -> str:
+        return f"opaque({name}, {self._shader.param(0, 'zero')})"
 
     def _let(self, expression: str) -> str:
         name = f"v{len(self._steps)}@"
@@ -123,6 +131,9 @@ class BodyWriter:
             return self._take(node, chain, operands[0])
         if not isinstance(op, Call):
             return operands[0]
+        if len(operands) == 2 and operands[0] == operands[1] and is_float(node.inputs[0].dtype):
+            # Or else x − x would be 0, and x / x would be 1, whatever x is.
+            operands[1] = self._opaque(operands[1])
         if op.source:
             self._shader.definitions[op.source] = None
         if node not in self._uniforms:

@@ -97,8 +97,8 @@ $ elif job == "standardize"
 $ else
     let top = largest(share, 0.0);
     let powers = sum_of_powers(share, top);
-    // A row of nothing but -inf has no largest element, and no softmax.
-    let total = select(powers.x + powers.y, not_a_number(), is_zero(powers.x));
+    // Only a row of nothing but -inf sums to zero, and it has no softmax.
+    let total = select(powers.x + powers.y, not_a_number(), is_zero(powers.x + powers.y));
 $   if job == "log_softmax"
     let correction = select(log_value(total), log_one_plus(powers.y), is_finite(total) & (total < 2.0));
 $   else

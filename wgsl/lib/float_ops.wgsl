@@ -4,6 +4,12 @@ fn round_to_float16(x: f32) -> f32 {
     return half_to_float(float_to_half(x));
 }
 
+// x itself, but the compiler cannot know that `zero` is. It then neither cancels terms across
+// ops, which would swallow NaN, nor fuses one op's product into the next one's sum.
+fn opaque(x: f32, zero: u32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) + zero);
+}
+
 fn add_float(a: f32, b: f32) -> f32 {
     return a + b;
 }
@@ -16,10 +22,14 @@ fn multiply_float(a: f32, b: f32) -> f32 {
     return a * b;
 }
 
-// A GPU divides through the reciprocal, which is subnormal, and so flushed, past 2^126.
+// A GPU divides through the reciprocal. That is subnormal, and so flushed, past 2^126; and it can
+// leave a whole quotient such as 41 / 41 just short, which a later floor would make wrong by 1.
 fn divide_float(a: f32, b: f32) -> f32 {
     let scale = select(1.0, 0.25, magnitude_bits(b) > 0x7e800000u);
-    return (a * scale) / (b * scale);
+    let quotient = (a * scale) / (b * scale);
+    let whole = round(quotient);
+    let is_near = abs(whole - quotient) < abs(quotient) * 0x1p-21f;
+    return select(quotient, whole, is_near & is_zero(fma(whole, b, -a)));
 }
 
 fn negate_float(a: f32) -> f32 {

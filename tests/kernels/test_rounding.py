@@ -1,0 +1,49 @@
+"""A driver's compiler may cancel, contract and approximate. None of that may show in a result."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuact as ga
+from gpuact._runtime.pipelines import PipelineCache
+
+A = np.float32([1, 2, np.nan, np.inf, 0, 1 + 2**-12])
+B = np.float32([1e8, np.nan, 3, 4, 5, 1 + 2**-12])
+FORMULAS = {
+    "a - a": lambda a, b: a - a,
+    "a / a": lambda a, b: a / a,
+    "a + -a": lambda a, b: a + -a,
+    "(a + b) - b": lambda a, b: (a + b) - b,
+    "b - (b + a)": lambda a, b: b - (b + a),
+    "a * b - 1": lambda a, b: a * b - 1,
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+def test_each_fused_op_is_rounded_and_none_is_cancelled(formula):
+    with np.errstate(invalid="ignore"):
+        assert_array_equal(ga.compile(formula)(A, B), formula(A, B))
+
+
+def test_softmax_cannot_see_into_a_product_before_it():
+    """Contracted with the subtraction of the row's max, the largest element would not give 0."""
+    shader = ga.compile(lambda x: ga.softmax(x * 0.3)).explain(A).wgsl()
+    prologue = shader[shader.index("fn prologue") :].partition("}")[0]
+    result = prologue.rpartition("return ")[2].strip().rstrip(";")
+    assert f"let {result} = opaque(" in prologue
+
+
+def test_whole_quotients_are_exact_where_division_goes_through_a_reciprocal(
+    fresh_device, monkeypatch
+):
+    compile_module, division = PipelineCache._module, "(a * scale) / (b * scale)"
+
+    def as_a_gpu_divides(cache, source):
+        assert division in source
+        approximate = "(a * scale) * opaque(1.0 / (b * scale), params.zero)"
+        return compile_module(cache, source.replace(division, approximate))
+
+    monkeypatch.setattr(PipelineCache, "_module", as_a_gpu_divides)
+    n = np.arange(1, 2001, dtype=np.float32)
+    assert (n * (1 / n) != 1).any()
+    assert_array_equal(ga.tensor(7 * n) / ga.tensor(n), 7)
