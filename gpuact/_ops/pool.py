@@ -38,7 +38,8 @@ def pool(x: Value, op: Pool) -> Value:
     if x.size == 0:
         return full(shape, identity("max" if op.name == "max" else "sum", FLOAT32), FLOAT32)
     windows = zip((rows, columns), x.shape[2:])
-    if all(w.taps == size and not (w.before or w.after) for w, size in windows) and plane == (1, 1):
+    is_global = all(w.taps == w.span == size and w.before == w.after == 0 for w, size in windows)
+    if is_global and plane == (1, 1):
         wide = cast(x, FLOAT32)
         return (
             mean(wide, (2, 3), True) if op.name == "mean" else accumulate(op.name, x, (2, 3), True)

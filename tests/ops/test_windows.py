@@ -149,3 +149,8 @@ def test_pools_with_huge_windows(size):
     assert_allclose(ga.avg_pool2d(x, size, 1).numpy(), windows(x, size).mean((4, 5)), 2e-6)
     y = ga.max_pool2d(-x, size, 1, activation="abs")
     assert_array_equal(y.numpy(), windows(x, size).min((4, 5)))
+
+
+def test_a_dilated_window_with_as_many_taps_as_pixels_is_no_global_pool():
+    # Only its first tap is inside the image, and PyTorch gives that pixel.
+    assert ga.max_pool2d([[[1.0, 2.0], [3.0, 4.0]]], 2, 2, dilation=2, ceil_mode=True).item() == 1
