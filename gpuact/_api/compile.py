@@ -160,6 +160,7 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._replays: BoundedCache[_Replay] = BoundedCache(MAX_SIGNATURES)
+        self._of_instances: dict[int, Compiled[..., R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if active.trace is None:
@@ -189,7 +190,22 @@ class Compiled(Generic[P, R]):
         return self._replays.get_or_make(call.key, lambda: _traced(self._function, call))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _BoundCompiled(self, instance)
+        return self if instance is None else _Method(self, instance)
+
+    def _bound_to(self, instance: Any) -> Compiled[..., R]:
+        """Traces that go when the instance does, as they hold its weights."""
+        key, function, known = id(instance), self._function, self._of_instances
+        if key not in known:
+            try:
+                alive = weakref.ref(instance, lambda _: known.pop(key, None))
+            except TypeError:
+                raise DTypeError(
+                    f"compile: a {type(instance).__name__} takes no weak reference, so its methods "
+                    "cannot be compiled. Add '__weakref__' to its __slots__, or compile a function."
+                ) from None
+            method: Callable[..., R] = function
+            known.setdefault(key, Compiled(lambda *args, **named: method(alive(), *args, **named)))
+        return known[key]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator, this has taken the function's place in its module, so it goes by name.
@@ -200,12 +216,17 @@ class Compiled(Generic[P, R]):
         return self._function.__qualname__ if by_name else (compile, (self._function,))
 
 
-class _BoundCompiled(functools.partial):  # type: ignore[type-arg]
-    """A compiled method. The instance is part of the signature, and its tensors are weights."""
+class _Method:
+    """A compiled method, with its instance, whose tensors are weights."""
+
+    def __init__(self, compiled: Compiled[..., Any], instance: Any) -> None:
+        self._compiled, self._instance = compiled, instance
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled._bound_to(self._instance)(*args, **kwargs)
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
-        assert isinstance(self.func, Compiled)
-        return self.func.explain(*self.args, *args, **kwargs)
+        return self._compiled._bound_to(self._instance).explain(*args, **kwargs)
 
 
 def compile(function: Callable[P, R]) -> Compiled[P, R]:

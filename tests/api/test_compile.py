@@ -1,5 +1,6 @@
 """`ga.compile`: signatures, weights, writes in place, and what a trace cannot do."""
 
+import gc
 import pickle
 from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -216,6 +217,22 @@ def test_each_instance_has_its_own_trace_of_a_compiled_method(x):
 
     assert_array_equal([Scale(k).apply(x).numpy() for k in (2.0, 3.0)], [[-2, 4], [-3, 6]])
     assert Scale(1.0).apply.explain(x).dispatches == 1
+
+
+def test_a_compiled_method_lets_go_of_a_dropped_instances_weights(x, counted):
+    class Scale:
+        def __init__(self):
+            self.weight = ga.tensor(np.ones(50_000))
+
+        @ga.compile
+        def apply(self, t):
+            return t * self.weight[:2]
+
+    gc.collect()
+    with counted() as used:
+        Scale().apply(x)
+        gc.collect()
+    assert used.bytes_in_use == 0
 
 
 def test_racing_threads_share_one_trace():
