@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 import weakref
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import wgpu
@@ -136,16 +137,26 @@ class Device:
         return _TYPE_RANK.get(kind, 2), self.backend.startswith("OpenGL")
 
 
+@contextmanager
+def _runtime_directory() -> Iterator[None]:
+    """Without one, Mesa complains on stderr while it looks for a display."""
+    lacking = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
+    if lacking:
+        os.environ["XDG_RUNTIME_DIR"] = os.environ.get("TMPDIR", "/tmp")
+    try:
+        yield
+    finally:
+        if lacking:
+            del os.environ["XDG_RUNTIME_DIR"]
+
+
 def devices() -> list[Device]:
     """Every adapter, best first: discrete, integrated, then software."""
     global _listed
     refuse_forks()
     with _lock:
         if _listed is None:
-            if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
-                # Without this, Mesa complains on stderr while it looks for a display.
-                os.environ.setdefault("XDG_RUNTIME_DIR", os.environ.get("TMPDIR", "/tmp"))
-            with _opengl_lock:
+            with _opengl_lock, _runtime_directory():
                 _listed = sorted(map(Device, wgpu.gpu.enumerate_adapters_sync()), key=Device._rank)
         _listed = [Device(device._adapter) if device._is_lost else device for device in _listed]
         return list(_listed)

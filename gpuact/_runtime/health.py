@@ -8,8 +8,8 @@ from gpuact._core.errors import DeviceError
 from gpuact._runtime import native
 
 _LOST = (
-    "The device was lost or destroyed, and its tensors with it. Make them again: "
-    "ga.default_device() and ga.devices() now give a new device."
+    "The device was lost or destroyed, and its tensors with it. Make them, and any "
+    "InferenceSession, again: ga.default_device() and ga.devices() now give a new device."
 )
 _FORKED = (
     "This process was forked from one that had used the GPU, and drivers do not survive a fork. "
