@@ -50,6 +50,8 @@ docs: $(call has,test) ## Write the generated pages and the type stub
 	$(BIN)/python -m tests.onnx.operator_table
 
 bench: $(call has,reference bench) ## Measure gpuact beside ONNX Runtime, ncnn and tinygrad
+	@command -v clang >/dev/null || { apt-get -qq update && apt-get -qq install clang; } >/dev/null || \
+	    { echo "tinygrad needs clang. Install it, e.g.: sudo apt-get install clang"; exit 1; }
 	@PYTHON=$(BIN)/python tools/with_driver.sh fastest $(BIN)/python -m benchmarks $(ARGS)
 
 adapter: $(call has,core)
