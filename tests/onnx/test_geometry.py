@@ -61,6 +61,14 @@ def resize(rng):
     return node("Resize", "x, , , s", **attributes), x, {"s": sizes}
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_resize_that_keeps_the_shape_agrees_with_onnx_runtime(mode):
+    feeds = {"x": randoms(1, 2, 8, 6)}
+    nodes = node("Resize", "x, , s", mode=mode, nearest_mode="floor")
+    model = make_model(nodes, feeds, opset=19, s=floats(1, 1, 1.1, 1.1))
+    assert_agree(ga.onnx.InferenceSession(model).run(None, feeds), on_cpu(model, feeds))
+
+
 def slice_(rng):
     starts, ends = (ints(*rng.choices([*range(-7, 8), -(2**63)], k=2)) for _ in range(2))
     steps = ints(*rng.choices([-3, -1, 1, 2, 2**40], k=2))

@@ -164,6 +164,9 @@ def resize(site: Site, x: Value, *inputs: Value | None) -> Value:
     require(x.size, f"shape {x.shape} has nothing to resize.")
     if mode != "nearest" and not is_float(x.dtype):
         raise UnsupportedError(f"{mode} interpolation takes floats. Add a Cast.")
+    if shape == x.shape and transform != "tf_crop_and_resize":
+        # ONNX's formula would shift the pixels under a scale such as 1.1; its runtime does not.
+        return x
     y, insides = x, []
     # Shrinking first keeps what lies between two axes no larger than both ends.
     for index, axis in sorted(axes.items(), key=lambda item: item[1].size / item[1].length):
