@@ -157,7 +157,7 @@ def devices() -> list[Device]:
     with _lock:
         if _listed is None:
             with _opengl_lock, _runtime_directory():
-                _listed = sorted(map(Device, wgpu.gpu.enumerate_adapters_sync()), key=Device._rank)
+                _listed = sorted(map(Device, native.adapters()), key=Device._rank)
         _listed = [Device(device._adapter) if device._is_lost else device for device in _listed]
         return list(_listed)
 

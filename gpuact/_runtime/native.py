@@ -8,9 +8,13 @@ import ctypes
 import errno
 import traceback
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
+import wgpu
+
 from gpuact._core.errors import DeviceError
+from gpuact._runtime.type_names import parse_only_what_is_named
 
 T = TypeVar("T")
 
@@ -18,11 +22,18 @@ T = TypeVar("T")
 _abandoned: list[Any] = []
 
 
+@cache
 def _backend() -> Any:
     # Loading it takes a while, and settles wgpu-py's choice of backend.
     from wgpu.backends.wgpu_native import _api
 
+    parse_only_what_is_named(_api.ffi)
     return _api
+
+
+def adapters() -> list[Any]:
+    _backend()
+    return list(wgpu.gpu.enumerate_adapters_sync())
 
 
 def is_native(device: Any) -> bool:
@@ -89,10 +100,6 @@ class Mapper:
         backend = _backend()
         self._device = device
         self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
-        # wgpu's own FFI takes 30 ms to parse the name of a type, so these two come another way.
-        self._takes_status = type(self._ffi)().typeof("void(*)(int)")
-        request = self._ffi.typeof("WGPUBufferMapCallbackInfo *").item
-        self._callback_type = dict(request.fields)["callback"].type
 
     def poll(self, wait: bool) -> bool:
         """Whether the device is idle. Ctrl-C takes effect only once a wait is over."""
@@ -106,10 +113,10 @@ class Mapper:
         # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
         # It takes the first argument, and C lets it ignore the others.
         statuses: list[int] = []
-        callback = ffi.callback(self._takes_status, statuses.append)
+        callback = ffi.callback("void(*)(int)", statuses.append)
         request = ffi.new("WGPUBufferMapCallbackInfo *")
         request.mode = self._lib.WGPUCallbackMode_AllowSpontaneous
-        request.callback = ffi.cast(self._callback_type, callback)
+        request.callback = ffi.cast("WGPUBufferMapCallback", callback)
         try:
             calls.wgpuBufferMapAsync(handle, mode, 0, size, request[0])
             self.poll(False)
