@@ -1,5 +1,6 @@
 """A plan made ready for one device, and what it takes to run it again and again."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import prepare
 from gpuact._runtime.device import Device
+from gpuact._runtime.pool import RESULT, STORAGE
 from gpuact._runtime.storage import Storage
 
 # What a tensor is.
@@ -21,14 +23,22 @@ def input_node(storage: Storage) -> Node:
 
 
 class Program:
-    """Owns no buffer: each run takes its scratch from the pool, and gives it straight back."""
+    """Owns no buffer: each run takes its scratch from the pool, and gives it straight back.
 
-    def __init__(self, device: Device, inputs: Sequence[Node], outputs: Sequence[Value]) -> None:
+    The results of one that is `for_host` never become tensors, and are read by a `round_trip`.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        inputs: Sequence[Node],
+        outputs: Sequence[Value],
+        for_host: bool = False,
+    ) -> None:
         stream = device._stream
         self.plan = plan = make_plan(inputs, outputs, stream.capabilities)
         self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
         slots, sizes = plan.memory
-        self._sizes = [stream.pool.size_class(size) for size in sizes]
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).
         fresh = {
             node: (slots.get(node), node.dtype, node.size)
@@ -42,6 +52,14 @@ class Program:
             for node, view in plan.outputs
         ]
         kept = {slot for slot, _, _ in self._fresh}
+        mapped = set()
+        if for_host and stream.capabilities.mappable:
+            # Not one that is scratch before, as a GPU may be slower on memory that the host caches.
+            mapped = {slot for slot, users in Counter(slots.values()).items() if users == 1} & kept
+        self._needs = [
+            (stream.pool.size_class(size), RESULT if slot in mapped else STORAGE)
+            for slot, size in enumerate(sizes, len(inputs))
+        ]
         # Last first, so that the next run is handed the same blocks in the same order.
         self._scratch = [s for s in range(len(inputs), len(inputs) + len(sizes)) if s not in kept]
         self._scratch.reverse()
@@ -52,7 +70,7 @@ class Program:
         blocks: list[Any] = [x.block for x in inputs]
         for index in self._written:
             inputs[index].version += 1
-        device._stream.run(self._stretches, blocks, self._sizes, self._scratch, self._written)
+        device._stream.run(self._stretches, blocks, self._needs, self._scratch, self._written)
         storages = inputs.copy()
         for slot, dtype, size in self._fresh:
             storages.append(Storage(device, dtype, size, None if slot is None else blocks[slot]))

@@ -29,6 +29,8 @@ class Capabilities(NamedTuple):
     buffer_bytes: int = 2**28
     # A GPU wants workgroup tiles; a software adapter wants no barriers and long invocations.
     cooperative: bool = True
+    # Whether kernels can use buffers that the host maps, with no bus between them and the memory.
+    mappable: bool = False
 
 
 class Binding(NamedTuple):

@@ -18,7 +18,7 @@ from gpuact._onnx.model import Model
 from gpuact._onnx.tensors import Array, checked_shape
 from gpuact._ops.node import contiguous, placeholder
 from gpuact._runtime.device import Device, default_device
-from gpuact._runtime.storage import download, upload
+from gpuact._runtime.round_trip import round_trip
 
 MAX_PLANS = 64
 _MAX_STAGING_KEPT = 2**20
@@ -47,7 +47,7 @@ class Executable:
         constants = {node: node.op for node in leaves if isinstance(node.op, Constant)}
 
         self.deciding = {position_of[node] for node in knowledge.deciding}
-        self.program = Program(device, [*fed, *constants], outputs)
+        self.program = Program(device, [*fed, *constants], outputs, for_host=True)
         self._device = device
         self._uploads = [(position_of[node], node.dtype) for node in fed]
         uploaded = sum(op.bytes_to_upload for op in constants.values())
@@ -62,8 +62,10 @@ class Executable:
         for position, view, check in self._fed_indices:
             check.verify(through(view, np.ascontiguousarray(arrays[position])))
         device = self._device
-        fed = [upload(arrays[position], dtype, device) for position, dtype in self._uploads]
-        results = download(self.program.run(device, fed + self._constants))
+        feeds = [(arrays[position], dtype) for position, dtype in self._uploads]
+        results = round_trip(
+            device, feeds, lambda fed: self.program.run(device, fed + self._constants)
+        )
         if self._flagged:
             count = len(results) - len(self._flagged)
             for check, failed in zip(self._flagged, results[count:]):

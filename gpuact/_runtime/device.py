@@ -20,6 +20,7 @@ from gpuact._runtime.stream import Stream
 
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
+_MAPPABLE = "mappable-primary-buffers"
 _INSTALL_ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or a software one: `apt-get install "
     "mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on "
@@ -110,8 +111,13 @@ class Device:
     def _is_lost(self) -> bool:
         return self._wgpu is not None and self._stream.health.is_lost
 
+    @property
+    def _shares_memory(self) -> bool:
+        return self.is_software or self._adapter.info["adapter_type"] == "IntegratedGPU"
+
     def _open(self) -> Any:
-        features = {"timestamp-query"} & set(self._adapter.features)
+        wanted = {"timestamp-query", _MAPPABLE} if self._shares_memory else {"timestamp-query"}
+        features = wanted & set(self._adapter.features)
         try:
             return self._adapter.request_device_sync(
                 required_features=sorted(features), required_limits=dict(self._adapter.limits)
@@ -130,6 +136,7 @@ class Device:
             binding_bytes=binding - binding % OFFSET_ALIGNMENT,
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
             cooperative=not self.is_software,
+            mappable=self._shares_memory and _MAPPABLE in self._wgpu.features,
         )
 
     def _rank(self) -> tuple[int, bool]:

@@ -24,6 +24,10 @@ _Usage = wgpu.BufferUsage
 STORAGE: int = _Usage.STORAGE | _Usage.COPY_SRC | _Usage.COPY_DST | _Usage.VERTEX
 UPLOAD: int = _Usage.MAP_WRITE | _Usage.COPY_SRC
 DOWNLOAD: int = _Usage.MAP_READ | _Usage.COPY_DST
+# Where the device shares the host's memory, these need no staging. Each is mapped one way only, as
+# memory that the host may write is often uncached, and very slow to read.
+FEED: int = _Usage.STORAGE | UPLOAD
+RESULT: int = _Usage.STORAGE | _Usage.COPY_SRC | DOWNLOAD
 PARAMS: int = _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
 DEFAULT_CAP = 2**30
@@ -41,18 +45,22 @@ _NO_WORK = Ticket()
 
 
 class Block:
-    """A buffer, and the submit that wrote it last. One that is `shared` is never reused."""
+    """A buffer, and the submit that wrote it last. One that is `shared` is never reused.
 
-    __slots__ = ("buffer", "counted", "dropped", "shared", "size", "ticket", "usage")
+    Nor is a feed or a result whose call ended `unsettled`: pending work may still use it, and
+    submitting that while the next call has it mapped would abort the process.
+    """
+
+    __slots__ = ("buffer", "counted", "dropped", "shared", "size", "ticket", "unsettled", "usage")
 
     def __init__(self, buffer: Any, *, ours: bool = True) -> None:
         self.buffer = buffer
         self.usage: int = buffer.usage
         # Bindings and copies take whole words.
         self.size: int = buffer.size - buffer.size % 4
-        self.counted = ours and self.usage == STORAGE
+        self.counted = ours and bool(self.usage & _Usage.STORAGE)
         self.shared = not ours
-        self.dropped = False
+        self.dropped = self.unsettled = False
         self.ticket = _NO_WORK
 
 
@@ -101,6 +109,7 @@ class Pool:
         else:
             block = self.create(size, usage)
         if block.counted:
+            block.unsettled = usage != STORAGE
             self._in_use[block] = None
             self.bytes_in_use += size
             if self.bytes_in_use > self.bytes_peak:
@@ -111,7 +120,7 @@ class Pool:
         buffer = None
         try:
             if self._is_software:
-                spare = _SPARE_BYTES if usage == STORAGE else 1
+                spare = _SPARE_BYTES if usage & _Usage.STORAGE else 1
                 buffer = native.create_in_host_memory(self._device, size, usage, spare)
             else:
                 buffer = self._device.create_buffer(size=size, usage=usage)
@@ -134,7 +143,7 @@ class Pool:
             if block.counted:
                 del self._in_use[block]
                 self.bytes_in_use -= block.size
-            if block.shared:
+            if block.shared or block.unsettled:
                 block.dropped = self.has_dropped = True
             else:
                 self._by_age[block] = None

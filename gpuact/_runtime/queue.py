@@ -53,6 +53,8 @@ class Queue:
         self._mapper = Mapper(device)
         self._ring: deque[Block] = deque()
         self._uniforms: Block | None = None
+        # What `_uniforms` holds once all that is submitted has run, if that is known.
+        self._params: bytearray | None = None
 
     def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
         """A command buffer. If this is interrupted, it can be done again."""
@@ -62,16 +64,24 @@ class Queue:
             # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
             self.wait()
             self.encoder.bind_groups = {}
-        size = len(work.params)
+        # A loop repeats its parameters. Unless it waits, it needs the ring to hold it back.
+        if self.cost or work.params != self._params:
+            self._params = None
+        size = len(work.params) if self._params is None else 0
         if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
             room = max(1 << (size + PARAMS_BYTES - 1).bit_length(), RING_BYTES)
             self._uniforms = self._pool.create(room, PARAMS)
-        staging = self._stage(work) if size or work.inline else None
+        data = work.inline + work.params if size else work.inline
+        staging = self._stage(work, data) if data else None
         fill = Transfer(staging, len(work.inline), self._uniforms, 0, size)
         return self.encoder.encode([*work.commands, *readback], fill)
 
-    def _stage(self, work: Work) -> Block:
-        data, pool = work.inline + work.params, self._pool
+    def note_submitted(self, work: Work) -> None:
+        self.cost += work.cost
+        self._params = work.params
+
+    def _stage(self, work: Work, data: bytearray) -> Block:
+        pool = self._pool
         while len(self._ring) < SUBMITS_AHEAD:
             self._ring.append(pool.create(RING_BYTES, UPLOAD))
         fits = len(data) <= RING_BYTES
@@ -93,8 +103,8 @@ class Queue:
             ) from error
 
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
-        """Wait for a staging buffer, and give `use` its bytes. If this raises, drop the block."""
-        mode = _WRITE if block.usage == UPLOAD else _READ
+        """Wait for a mappable buffer, and give `use` its bytes. If this raises, drop the block."""
+        mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
         with self._turn:
             try:
                 return self._mapper.use_mapped(block.buffer, mode, size, self.wait, use)

@@ -14,7 +14,7 @@ from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import MAX_ELEMENTS, round_up
 from gpuact._core.view import View
-from gpuact._runtime.pool import Block
+from gpuact._runtime.pool import STORAGE, Block
 from gpuact._runtime.stream import FLUSH_STAGED_BYTES, INLINE_BYTES, Stream
 
 if TYPE_CHECKING:
@@ -57,27 +57,33 @@ class Storage:
 
 def upload(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
     """A row-major copy of `array`, converted to `dtype`."""
+    storage = allocate_for(array, dtype, device, STORAGE)
+    if storage.block is None:
+        return storage
+    stream, block, size = device._stream, storage.block, stored_bytes(dtype, array.size)
+    if size > INLINE_BYTES:
+        _upload_in_parts(stream, array, dtype, block, 0)
+    elif array.dtype == dtype == STORED_AS[dtype]:
+        stream.write_inline(block, array.tobytes())
+    else:
+        converted = bytearray(size)
+        convert_into(array, dtype, converted)
+        stream.write_inline(block, bytes(converted))
+    return storage
+
+
+def allocate_for(array: NDArray[Any], dtype: DType, device: Device, usage: int) -> Storage:
     if array.size == 0:
         return Storage(device, dtype, 0, None)
-    stream, stored = device._stream, STORED_AS[dtype]
-    size, largest = array.size * stored.itemsize, stream.capabilities.buffer_bytes
+    stream = device._stream
+    size, largest = stored_bytes(dtype, array.size), stream.capabilities.buffer_bytes
     if size > largest or array.size > MAX_ELEMENTS:
         raise LimitError(
             f"tensor: shape {array.shape} of {dtype} takes {size:,} bytes. The device's largest "
             f"buffer is {largest:,} bytes, and 32-bit indexing reaches {MAX_ELEMENTS:,} elements. "
             "Work on it in pieces."
         )
-    block = stream.allocate(size)
-    storage = Storage(device, dtype, array.size, block)
-    if size > INLINE_BYTES:
-        _upload_in_parts(stream, array, dtype, block, 0)
-    elif array.dtype == dtype == stored:
-        stream.write_inline(block, array.tobytes())
-    else:
-        converted = bytearray(size)
-        _convert(array, dtype, converted)
-        stream.write_inline(block, bytes(converted))
-    return storage
+    return Storage(device, dtype, array.size, stream.allocate(size, usage))
 
 
 def _upload_in_parts(
@@ -86,7 +92,7 @@ def _upload_in_parts(
     """Each element is copied once on the host, whatever its type and strides."""
     size = stored_bytes(dtype, array.size)
     if size <= FLUSH_STAGED_BYTES:
-        stream.write_staged(block, offset, round_up(size, 4), partial(_convert, array, dtype))
+        stream.write_staged(block, offset, round_up(size, 4), partial(convert_into, array, dtype))
         return
     # Rows go in pairs, as a copy starts on a word, and a row of float16 need not end on one.
     rows = np.squeeze(array)
@@ -98,7 +104,7 @@ def _upload_in_parts(
         _upload_in_parts(stream, rows[first : first + step], dtype, block, first * row_bytes)
 
 
-def _convert(array: NDArray[Any], dtype: DType, target: Any) -> None:
+def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
     stored = np.frombuffer(target, STORED_AS[dtype], array.size).reshape(array.shape)
     with np.errstate(over="ignore", invalid="ignore"):
         narrowed = array if stored.dtype == dtype else array.astype(dtype, copy=False)

@@ -18,7 +18,7 @@ from gpuact._runtime import native
 from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.pipelines import PipelineCache
-from gpuact._runtime.pool import DOWNLOAD, STORAGE, UPLOAD, Block, Pool
+from gpuact._runtime.pool import DOWNLOAD, UPLOAD, Block, Pool
 from gpuact._runtime.queue import RING_BYTES, Queue
 from gpuact._runtime.stats import counts
 
@@ -73,11 +73,11 @@ class Stream:
         self,
         stretches: Sequence[Stretch],
         blocks: list[Any],
-        sizes: Sequence[int],
+        needs: Sequence[tuple[int, int]],
         scratch: Sequence[int],
         written: Sequence[int],
     ) -> None:
-        """Record work on `blocks`, and on new ones of `sizes`, which are appended to them.
+        """Record work on `blocks`, and on new ones, appended, for each (size, usage) of `needs`.
 
         Those at `scratch` go straight back, and those at `written` are inputs that are stored into.
         An input with no elements is None.
@@ -89,8 +89,8 @@ class Stream:
                     self._require_usable(block)
                     shared.append(block)
             try:
-                for size in sizes:
-                    blocks.append(self._acquire(size, STORAGE))
+                for size, usage in needs:
+                    blocks.append(self._acquire(size, usage))
                 work = self._work
                 for dispatches, params, cost in stretches:
                     work = self._with_room(cost)
@@ -119,10 +119,10 @@ class Stream:
                 for slot in scratch:
                     self.pool.release(blocks[slot])
 
-    def allocate(self, size: int) -> Block:
+    def allocate(self, size: int, usage: int) -> Block:
         """A block for an upload."""
         with self.locked():
-            block = self._acquire(self.pool.size_class(size), STORAGE)
+            block = self._acquire(self.pool.size_class(size), usage)
             counts.uploads += 1
             return block
 
@@ -171,6 +171,14 @@ class Stream:
         result = self.queue.use_mapped(staging, total, consume)
         self.pool.release(staging)
         return result
+
+    def submit_for_mapping(self, blocks: Sequence[Block]) -> None:
+        """The readback of blocks that the host maps where they are."""
+        with self.locked():
+            for block in blocks:
+                self._require_usable(block)
+            self._flush()
+            counts.readbacks += 1
 
     def share(self, block: Block) -> None:
         """From now on another program uses the block too, so bring it up to date."""
@@ -286,7 +294,7 @@ class Stream:
             if self._work is fresh:
                 counts.submits += 1
                 counts.dispatches += work.dispatches
-                self.queue.cost += work.cost
+                self.queue.note_submitted(work)
         for block in work.staging:
             self.pool.release(block)
         if self.pool.has_dropped:

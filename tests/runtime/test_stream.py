@@ -238,3 +238,12 @@ def test_transfers_in_parts_keep_every_element(monkeypatch, dtype, arrange):
     x = ga.tensor(array, dtype)
     assert_array_equal(x.numpy(), array.astype(dtype), strict=True)
     assert_array_equal(x[1:].numpy(), array.astype(dtype)[1:], strict=True)
+
+
+def test_parameters_are_sent_again_whenever_they_change():
+    x = ga.tensor([-1.0])
+    for slope in (2, 2, 3, 3, 2, 3, 3, 3):
+        assert ga.leaky_relu(x, slope).item() == -slope
+        if slope == 3:
+            # A submit with no parameters at all.
+            assert ga.tensor([5.0]).item() == 5

@@ -1,0 +1,66 @@
+"""Takes arrays to the device for one run, and brings its results back.
+
+Where the device shares the host's memory, kernels read and write buffers that the host maps, which
+halves the copies. Only this call knows of those buffers, so no thread can submit one while mapped.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
+from gpuact._core.launch import round_up
+from gpuact._core.view import View
+from gpuact._runtime.device import Device
+from gpuact._runtime.pool import FEED, RESULT
+from gpuact._runtime.storage import Storage, allocate_for, convert_into, download, upload
+
+
+def round_trip(
+    device: Device,
+    feeds: Sequence[tuple[NDArray[Any], DType]],
+    run: Callable[[list[Storage]], Sequence[tuple[Storage, View]]],
+) -> list[NDArray[Any]]:
+    """`run` records work on the feeds, and gives contiguous views. It must keep none of them."""
+    if not device._stream.capabilities.mappable:
+        return download(run([upload(array, dtype, device) for array, dtype in feeds]))
+    fed = [_write_in_place(array, dtype, device) for array, dtype in feeds]
+    results = run(fed)
+    arrays = _read(device, results)
+    for storage in (*fed, *(storage for storage, _ in results)):
+        if storage.block is not None:
+            storage.block.unsettled = False
+    return arrays
+
+
+def _write_in_place(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
+    storage = allocate_for(array, dtype, device, FEED)
+    if storage.block is not None:
+        size = round_up(stored_bytes(dtype, array.size), 4)
+        device._stream.queue.use_mapped(storage.block, size, partial(convert_into, array, dtype))
+    return storage
+
+
+def _read(device: Device, results: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
+    """Leaves none of the run's work pending."""
+    stream = device._stream
+    blocks = [x.block for x, _ in results if x.block is not None and x.block.usage == RESULT]
+    if len(blocks) < len(results):
+        arrays = download(results)
+        # Empty results need no readback, and so cause no submit.
+        if not any(array.size for array in arrays):
+            stream.flush()
+        return arrays
+    stream.submit_for_mapping(blocks)
+    return [
+        stream.queue.use_mapped(block, block.size, partial(_copy_out, storage.dtype, view))
+        for block, (storage, view) in zip(blocks, results)
+    ]
+
+
+def _copy_out(dtype: DType, view: View, mapped: Any) -> NDArray[Any]:
+    stored = np.frombuffer(mapped, STORED_AS[dtype], view.size, stored_bytes(dtype, view.offset))
+    return stored.reshape(view.shape).astype(dtype)
