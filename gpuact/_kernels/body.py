@@ -62,16 +62,27 @@ def _aligned_offset(chain: Chain) -> int | None:
     return chain[0].offset if straight else None
 
 
+def _keeps_quads(view: View) -> bool:
+    """Whether four indices from a multiple of four reach one aligned quad."""
+    shape, strides, offset = view.coalesced()
+    return strides[-1:] == (1,) and all(n % 4 == 0 for n in (shape[-1], offset, *strides[:-1]))
+
+
 class BodyWriter:
     """Binds its buffers when made; call `code` once all of the kernel's buffers are bound.
 
     `grid` is (matrices, rows, columns), for a kernel that knows those coordinates of an element.
+    It takes four elements at once, from the start of each `line` of them in a row.
     """
 
-    def __init__(self, shader: Shader, group: Group, body: Body, grid: Shape = ()) -> None:
+    def __init__(
+        self, shader: Shader, group: Group, body: Body, grid: Shape = (), line: int = 1
+    ) -> None:
         self._shader, self._group, self._body = shader, group, body
         self._grid = grid
         self._by_quads = group.anchor is None
+        # A software adapter gains nothing from vectors here, and would compile for more lengths.
+        self._takes_vectors = line % 4 == 0 and shader.capabilities.cooperative
         self._inside = set(group.members)
         self._names: dict[tuple[Node, Chain], str] = {}
         self._uniforms: dict[Node, list[str]] = {}
@@ -88,8 +99,10 @@ class BodyWriter:
             self._bind(node, body.destination(node), write=True)
 
     def _bind(self, node: Node, chain: Chain, write: bool) -> None:
-        quad = self._by_quads and _aligned_offset(chain) is not None
-        known = chain if self._by_quads else None
+        if self._by_quads:
+            quad, known = _aligned_offset(chain) is not None, chain
+        else:
+            quad, known = self._takes_vectors and all(map(_keeps_quads, chain)), None
         self._buffers[node] = self._shader.bind(node, quad=quad, write=write, chain=known)
 
     def code(self) -> Code:
@@ -176,7 +189,7 @@ class BodyWriter:
         return Write(self._buffers[node], value, place, quad, count)
 
     def _place(self, chain: Chain, quad: bool = False) -> str:
-        if quad:
+        if self._by_quads and quad:
             return f"{self._shader.param(_aligned_offset(chain) or 0)} + i"
         if self._by_quads:
             return self._shader.places(chain)

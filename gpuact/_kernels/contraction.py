@@ -16,6 +16,10 @@ from gpuact._ops.node import Node
 # For each size of tile: invocations along its side, and blocks of four that each has along it.
 _TILES = {32: (8, 1), 64: (16, 1), 128: (16, 2)}
 _ENOUGH_TILES = 128
+# With four to an invocation, as many invocations as that many large tiles have.
+_ENOUGH_COLUMNS = 4 * 256 * _ENOUGH_TILES
+# From here on, sharing the depth saves more steps than adding up the shares takes.
+_SLICED_DEPTH = 128
 
 
 class _Matrices(NamedTuple):
@@ -84,51 +88,81 @@ def _tile_size(count: int, rows: int, columns: int) -> int:
     return max(filling, default=min(_TILES))
 
 
-def _operand(shader: Shader, side: _Matrices, buffer: str, staged: bool) -> Operand:
+class _Tiling(NamedTuple):
+    """A kernel, the part of the output that a workgroup takes, and how many share its depth."""
+
+    template: str
+    tile_rows: int
+    tile_columns: int
+    slices: int = 1
+
+
+def _square_tiling(count: int, rows: int, columns: int, depth: int) -> _Tiling:
+    size = _tile_size(count, rows, columns)
+    tiles = count * ceil_div(rows, size) * ceil_div(columns, size)
+    is_sliced = size == min(_TILES) and tiles < 4 * _ENOUGH_TILES and depth >= _SLICED_DEPTH
+    return _Tiling("contraction_tiled.wgsl", size, size, 4 if is_sliced else 1)
+
+
+def _thin_tiling(count: int, rows: int, columns: int, b: _Matrices) -> _Tiling:
+    """Slices are also the only way to coalesce the loads of a side that runs along the depth."""
+    wants_slices = b.along_depth or count * columns < _ENOUGH_COLUMNS
+    width, slices = (32, 32) if wants_slices and b.depth.size >= _SLICED_DEPTH else (256, 1)
+    return _Tiling("contraction_thin.wgsl", 1 if rows == 1 else 4, width, slices)
+
+
+def _operand(shader: Shader, side: _Matrices, buffer: str, along_depth: bool | None) -> Operand:
+    """`along_depth` is None where the kernel finds a side's elements by itself."""
     return Operand(
         buffer,
         shader.is_quad(side.node),
         shader.place((side.starts,), "tile.matrix"),
         shader.stride(side.outer_stride),
         shader.stride(side.depth.strides[0]),
-        shader.place((side.depth,), "i") if staged else "",
-        staged and side.along_depth,
+        "" if along_depth is None else shader.place((side.depth,), "i"),
+        bool(along_depth),
     )
 
 
 def lower_contraction(shader: Shader, group: Group, anchor: Node) -> list[Launch]:
     a, b, rows, columns = _matrices(anchor)
     conv, count = isinstance(anchor.op, Conv), a.starts.size
-    on_gpu, tiled = shader.capabilities.cooperative, is_tiled(anchor, shader.capabilities)
     structure: dict[str, Hashable] = {}
-    if tiled:
-        tile_rows = tile_columns = _tile_size(count, rows, columns)
-        structure["side"], structure["blocks"] = _TILES[tile_rows]
-        quads = a.has_quads(a.along_depth), not conv and b.has_quads(b.along_depth)
+    directions: tuple[bool | None, bool | None]
+    if is_tiled(anchor, shader.capabilities):
+        tiling = _square_tiling(count, rows, columns, a.depth.size)
+        structure["side"], structure["blocks"] = _TILES[tiling.tile_rows]
+        directions = a.along_depth, None if conv else b.along_depth
+    elif shader.capabilities.cooperative:
+        tiling, directions = _thin_tiling(count, rows, columns, b), (True, b.along_depth)
     else:
         # Rows are often a sequence length, and a software adapter takes long over a new shader.
-        tile_rows = 1 if rows == 1 else 4 if on_gpu else 16
-        tile_columns = 256 if on_gpu else 64
-        quads = False, on_gpu and b.has_quads(along_depth=False)
-    buffers = [shader.bind(side.node, quad=quad) for side, quad in zip((a, b), quads)]
-    epilogue = BodyWriter(shader, group, group.epilogue, (count, rows, columns)).code()
+        tiling = _Tiling("contraction_direct.wgsl", 1 if rows == 1 else 16, 64)
+        directions = None, None
+    buffers = [
+        shader.bind(side.node, quad=along_depth is not None and side.has_quads(along_depth))
+        for side, along_depth in zip((a, b), directions)
+    ]
+    epilogue = BodyWriter(shader, group, group.epilogue, (count, rows, columns), columns).code()
     if isinstance(anchor.op, Conv):
         describe_windows(shader, anchor.op, anchor.inputs[0].view)
         structure["across_output"] = shader.axis(anchor.shape[-1])
         structure["across_taps"] = shader.axis(anchor.op.columns.taps)
         structure["down_taps"] = shader.axis(anchor.op.rows.taps)
+    template, tile_rows, tile_columns, slices = tiling
     row_tiles, column_tiles = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
     shader.params(rows=rows, columns=columns, depth=a.depth.size)
     shader.params(row_tiles=row_tiles, column_tiles=column_tiles)
     return shader.launches(
-        "contraction_tiled.wgsl" if tiled else "contraction_direct.wgsl",
+        template,
         count * row_tiles * column_tiles,
         2 * tile_rows * tile_columns * a.depth.size,
         epilogue=epilogue,
-        a=_operand(shader, a, buffers[0], tiled),
-        b=_operand(shader, b, buffers[1], tiled and not conv),
+        a=_operand(shader, a, buffers[0], directions[0]),
+        b=_operand(shader, b, buffers[1], directions[1]),
         conv=conv,
         tile_rows=tile_rows,
         tile_columns=tile_columns,
+        slices=slices,
         **structure,
     )

@@ -68,11 +68,12 @@ def lower_window(shader: Shader, group: Group, anchor: Node) -> list[Launch]:
     in_plane = ceil_div(quads, invocations)
     job = op.name if isinstance(op, Pool) else "conv"
     structure = {"image": shader.bind(image), **(_describe_weights(shader, anchor) if conv else {})}
+    grid = (matrices, rows, height * width)
     return shader.launches(
         "window.wgsl",
         planes * in_plane if shares_weights else ceil_div(planes * quads, invocations),
         invocations * passes * len(taps) * (8 * filters + 32),
-        epilogue=BodyWriter(shader, group, group.epilogue, (matrices, rows, height * width)).code(),
+        epilogue=BodyWriter(shader, group, group.epilogue, grid, width).code(),
         job=job,
         empty=shader.param(-math.inf if job == "max" else 0.0),
         image_start=shader.place((some_axes(view, 0, 2, view.offset),), "matrix"),

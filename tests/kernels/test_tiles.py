@@ -1,4 +1,4 @@
-"""Each size of workgroup tile, on small inputs: a GPU gets them, whatever adapter tests run on."""
+"""Each of a GPU's matrix kernels, on small inputs, whatever adapter the tests run on."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import gpuact as ga
 from gpuact._kernels import contraction
+from tests.conftest import shared_device
+from tests.graph.planning import plan_of
+from tests.onnx.small_models import check
+
+
+@pytest.fixture(autouse=True)
+def _kernels_of_a_gpu(make_default):
+    make_default(shared_device(cooperative=True))
 
 
 @pytest.fixture(params=sorted(contraction._TILES))
 def tile(request, monkeypatch, fresh_device):
+    """On a device of its own, as a device caches its plans."""
     stream = fresh_device._stream
     stream.capabilities = stream.capabilities._replace(cooperative=True)
     monkeypatch.setattr(contraction, "_tile_size", lambda *_: request.param)
@@ -40,3 +49,78 @@ def test_a_convolution_that_ends_inside_a_tile(tile):
 )
 def test_tiles_grow_only_while_there_are_many(count, rows, columns, size):
     assert contraction._tile_size(count, rows, columns) == size
+
+
+def among_nans(array, transposed=False):
+    """A view whose neighbours in memory would show in any sum that they got into."""
+    stored = np.swapaxes(array, -1, -2) if transposed else array
+    rows, columns = stored.shape[-2:]
+    padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
+    view = ga.tensor(np.pad(stored, padding, constant_values=np.nan))[..., :rows, :columns]
+    return view.transpose(-1, -2) if transposed else view
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rows", [1, 7, 35])
+def test_a_depth_that_ends_inside_any_slice(rows, transposed):
+    for depth in (5, 127, 128, 129, 150, 163, 191, 515):
+        a, b = whole_numbers(2, rows, depth), whole_numbers(2, depth, 37)
+        found = among_nans(a) @ among_nans(b, transposed)
+        np.testing.assert_array_equal(found, a.astype(np.float64) @ b)
+
+
+def test_a_deep_convolution_over_few_pixels():
+    x, weight = whole_numbers(2, 17, 7, 7), whole_numbers(35, 17, 3, 3)
+    windows = sliding_window_view(x.astype(np.float64), (3, 3), axis=(2, 3))
+    np.testing.assert_array_equal(
+        ga.conv2d(x, weight), np.einsum("ncyxij,mcij->nmyx", windows, weight)
+    )
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes", "invocations"),
+    [
+        (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 8192),
+        (ga.matmul, ((128, 1536), (1536, 384)), 12288),
+        (ga.matmul, ((1, 4096), (4096, 4096)), 32768),
+        (ga.linear, ((1, 4096), (4096, 4096)), 32768),
+        # These have no depth to share.
+        (ga.matmul, ((1, 16), (16, 4096)), 1024),
+        (ga.matmul, ((128, 32), (32, 128)), 1024),
+    ],
+)
+def test_a_small_output_is_spread_over_the_depth(layer, shapes, invocations):
+    ((launch,),) = plan_of(layer, *shapes).launches
+    size = int(launch.source.partition("@workgroup_size(")[2].partition(")")[0])
+    assert launch.workgroups * size == invocations
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("columns", "start"), [(8, 4), (8, 2), (6, 4)])
+def test_an_epilogue_stores_into_its_own_columns_alone(dtype, columns, start):
+    a, b = whole_numbers(11, 5).astype(dtype), whole_numbers(5, columns).astype(dtype)
+    skip, whole = whole_numbers(11, 16).astype(dtype), ga.tensor(np.full((11, 16), 99, dtype))
+    part = np.s_[:, start : start + columns]
+
+    @ga.compile
+    def layer(a, b, skip, whole):
+        ga.relu(a @ b + skip[part] + skip[0, :columns], out=whole[part])
+
+    layer(a, b, skip, whole)
+    expected = np.full((11, 16), 99.0)
+    expected[part] = np.maximum(a.astype(np.float64) @ b + skip[part] + skip[0, :columns], 0)
+    np.testing.assert_array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("width", [8, 6])
+def test_a_window_kernel_adds_a_residual_and_a_bias(width):
+    x = whole_numbers(2, 3, 6, width)
+    nodes = "c = Conv<group=3, pads=[1, 1, 1, 1]>(x, w, b)  y = Add(c, skip)"
+    feeds = {"x": x, "skip": x[::-1].copy()}
+    check(nodes, feeds, w=whole_numbers(3, 1, 3, 3), b=whole_numbers(3))
+
+
+@pytest.mark.parametrize(("columns", "atomic"), [(64, False), (63, True)])
+def test_float16_results_in_whole_quads_need_no_atomics(columns, atomic):
+    plan = plan_of(ga.matmul, np.ones((64, 64), np.float16), np.ones((64, columns), np.float16))
+    assert ("atomic" in plan.launches[0][0].source) == atomic

@@ -1,4 +1,4 @@
-{# What the two matrix kernels share. #}
+{# What the matrix kernels share. #}
 $ include "bindings.wgsl"
 $ include "fused.wgsl"
 
@@ -17,4 +17,13 @@ fn tile_of(group: u32) -> Tile {
         number % params.row_tiles * {{ tile_rows }}u,
         stack % params.column_tiles * {{ tile_columns }}u,
     );
+}
+
+// Takes four sums that start at this row and column of the tile, if the output reaches so far.
+fn finish(tile: Tile, down: u32, across: u32, sums: vec4<f32>) {
+    let row = tile.row + down;
+    let column = tile.column + across;
+    if (row < params.rows) & (column < params.columns) {
+        epilogue(tile.matrix, row, column, params.columns - column, sums);
+    }
 }

@@ -1,14 +1,10 @@
-{# A register tile with no barrier: each invocation sums four columns of `tile_rows` rows. The
-   whole workgroup takes the same rows, so a load of the left matrix is one scalar, broadcast.
+{# A software adapter's product, with no barrier: an invocation sums four columns of `tile_rows`
+   rows. A workgroup takes the same rows, so a load of the left matrix is one scalar, broadcast.
    Rows and columns past the edge read whatever is there, and are never stored. #}
 $ include "contraction.wgsl"
 
 fn b_row(start: u32, column: u32) -> vec4<f32> {
-$ if b.quad
-    return {{ b.buffer }}_read4(start + column);
-$ else
     return {{ b.buffer }}_gather(start + (column + QUAD) * {{ b.outer_stride }});
-$ endif
 }
 
 @compute @workgroup_size({{ tile_columns // 4 }})

@@ -2,8 +2,15 @@
    the element that a name belongs to. #}
 $ macro compute(body, lanes)
 $   for load in body.loads
+$     if load.quad
+    let {{ load.name | replace("@", "") }} = {{ load.reader }}({{ load.place | replace("@", "x") }});
+$     endif
 $     for lane in lanes
+$       if load.quad
+    let {{ load.name | replace("@", lane) }} = {{ load.name | replace("@", "") }}.{{ lane }};
+$       else
     let {{ load.name | replace("@", lane) }} = {{ load.reader }}({{ load.place | replace("@", lane) }});
+$       endif
 $     endfor
 $   endfor
 $   for step in body.steps
@@ -14,7 +21,7 @@ $   endfor
 $ endmacro
 
 $ macro store(body, lane)
-$   for store in body.stores
+$   for store in body.stores if not store.quad
     {{ store.buffer }}_write({{ store.place | replace("@", lane) }}, {{ store.value | replace("@", lane) }});
 $   endfor
 $ endmacro
@@ -37,7 +44,10 @@ $   for lane in "xyzw"
     let computed{{ lane }} = computed.{{ lane }};
 $   endfor
 {{ compute(epilogue, "xyzw") }}
-$   for lane in "xyzw"
+$   for whole in epilogue.stores if whole.quad
+    {{ whole.buffer }}_write4({{ whole.place | replace("@", "x") }}, vec4({% for lane in "xyzw" %}{{ whole.value | replace("@", lane) }}, {% endfor %}), 4u);
+$   endfor
+$   for lane in "xyzw" if epilogue.stores | rejectattr("quad") | list
     if count > {{ loop.index0 }}u {
 {{ store(epilogue, lane) | indent(4, first=true) }}    }
 $   endfor
