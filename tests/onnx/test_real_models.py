@@ -11,12 +11,12 @@ from benchmarks import models
 from gpuact._ops.catalogue import CATALOGUE
 from tests.onnx.small_models import assert_agree, on_cpu, randoms
 
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.usefixtures("both_kernel_styles")]
 session_at = cache(ga.onnx.InferenceSession)
 
 
 def check(path, feeds):
-    session = session_at(path)
+    session = session_at(path, device=ga.default_device())
     assert_agree(session.run(None, feeds), on_cpu(path, feeds), 1e-4)
     return session
 
