@@ -9,7 +9,7 @@ from gpuact._core.view import View
 from gpuact._onnx.tensors import Array
 from gpuact._ops.node import Input, Node, Value, full, make
 from gpuact._runtime.device import Device
-from gpuact._runtime.storage import Storage, download, upload
+from gpuact._runtime.storage import Storage, download, upload_constant
 
 # Floats in greater numbers decide no shape, so the host need not keep them.
 _MAX_KEPT = 64
@@ -31,14 +31,9 @@ class Constant(Input):
         assert self._storage is not None
         return download([(self._storage, View.row_major(self._storage.layout[1:2]))])[0]
 
-    @property
-    def bytes_to_upload(self) -> int:
-        return self._array.nbytes if self._array is not None and self._storage is None else 0
-
     def on(self, device: Device) -> Storage:
         if self._storage is None:
-            array = self.elements()
-            self._storage = upload(array, array.dtype, device)
+            self._storage = upload_constant(self.elements(), device)
             if self.is_weight:
                 self._array = None
         return self._storage

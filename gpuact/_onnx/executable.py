@@ -21,7 +21,6 @@ from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.round_trip import round_trip
 
 MAX_PLANS = 64
-_MAX_STAGING_KEPT = 2**20
 
 
 class Executable:
@@ -50,11 +49,7 @@ class Executable:
         self.program = Program(device, [*fed, *constants], outputs, for_host=True)
         self._device = device
         self._uploads = [(position_of[node], node.dtype) for node in fed]
-        uploaded = sum(op.bytes_to_upload for op in constants.values())
         self._constants = [op.on(device) for op in constants.values()]
-        if uploaded > _MAX_STAGING_KEPT:
-            # No run will reuse the staging buffers that carried the weights.
-            device._stream.empty_cache()
         self._fed_indices = [(position_of[x.node], x.view, c) for x, c in knowledge.fed_indices]
         self._flagged = [check for _, check in knowledge.flags]
 

@@ -60,15 +60,22 @@ def upload(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
     storage = allocate_for(array, dtype, device, STORAGE)
     if storage.block is None:
         return storage
-    stream, block, size = device._stream, storage.block, stored_bytes(dtype, array.size)
-    if size > INLINE_BYTES:
-        _upload_in_parts(stream, array, dtype, block, 0)
-    elif array.dtype == dtype == STORED_AS[dtype]:
-        stream.write_inline(block, array.tobytes())
+    if stored_bytes(dtype, array.size) > INLINE_BYTES:
+        _upload_in_parts(device._stream, array, dtype, storage.block, 0)
     else:
-        converted = bytearray(size)
-        convert_into(array, dtype, converted)
-        stream.write_inline(block, bytes(converted))
+        device._stream.write_inline(storage.block, 0, _as_bytes(array, dtype))
+    return storage
+
+
+def upload_constant(array: NDArray[Any], device: Device) -> Storage:
+    """Slower than `upload`, but it takes no staging buffer, which no later work would reuse."""
+    dtype, flat = array.dtype, array.reshape(-1)
+    storage = allocate_for(array, dtype, device, STORAGE)
+    step = INLINE_BYTES // stored_bytes(dtype, 1)
+    for first in range(0, flat.size, step):
+        assert storage.block is not None
+        data = _as_bytes(flat[first : first + step], dtype)
+        device._stream.write_inline(storage.block, stored_bytes(dtype, first), data)
     return storage
 
 
@@ -102,6 +109,14 @@ def _upload_in_parts(
     step = FLUSH_STAGED_BYTES // (2 * row_bytes) * 2
     for first in range(0, len(rows), step):
         _upload_in_parts(stream, rows[first : first + step], dtype, block, first * row_bytes)
+
+
+def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
+    if array.dtype == dtype == STORED_AS[dtype]:
+        return array.tobytes()
+    converted = bytearray(stored_bytes(dtype, array.size))
+    convert_into(array, dtype, converted)
+    return bytes(converted)
 
 
 def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:

@@ -126,12 +126,12 @@ class Stream:
             counts.uploads += 1
             return block
 
-    def write_inline(self, target: Block, data: bytes) -> None:
+    def write_inline(self, target: Block, offset: int, data: bytes) -> None:
         with self.locked():
             work = self._with_room()
             start, size = len(work.inline), round_up(len(data), 4)
             work.inline += data.ljust(size, b"\0")
-            self._add_upload(work, Transfer(None, start, target, 0, size))
+            self._add_upload(work, Transfer(None, start, target, offset, size))
 
     def write_staged(
         self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
@@ -144,13 +144,14 @@ class Stream:
         self.queue.use_mapped(staging, size, fill)
         with self.locked():
             work = self._with_room()
-            if offset:
-                self._require_usable(target)
             self._add_upload(work, Transfer(staging, 0, target, offset, size))
             work.staging.append(staging)
             work.staged_bytes += size
 
     def _add_upload(self, work: Work, transfer: Transfer) -> None:
+        if transfer.target_offset:
+            # An earlier part may have been in work that was refused.
+            self._require_usable(transfer.target)
         work.commands.append(transfer)
         work.touched_bytes += transfer.size
         transfer.target.ticket = work.ticket

@@ -126,6 +126,18 @@ def test_the_plan_cache_is_bounded(monkeypatch):
     assert len(session._executables._cache) == 3
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
+def test_a_weight_arrives_whole_and_takes_no_buffer_but_its_own(fresh_device, counted, dtype):
+    feeds = {"x": np.arange(0, 300_001, 1000)}
+    weight = np.random.default_rng(0).integers(0, 200, 300_001).astype(dtype)
+    session_of("y = Gather(w, x)", feeds, w=weight[:10]).run(None, {"x": feeds["x"] * 0})
+    session = session_of("y = Gather(w, x)", feeds, w=weight)
+    with counted() as used:
+        session.explain(feeds)
+    assert used.buffers_created == 1
+    assert_agree(session.run(None, {"x": np.arange(300_001)}), [weight])
+
+
 def test_weights_live_on_the_device_alone(tmp_path, fresh_device, monkeypatch):
     # Keeps the weights on the heap, where tracemalloc sees them.
     monkeypatch.setattr(constants, "_MIN_MAPPED_BYTES", 2**30)
