@@ -10,9 +10,6 @@ from gpuact._ops.node import Kind, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import add, require_float
 from gpuact._ops.window import Window, require_images
 
-# A tap costs a few loop iterations besides those over its channels.
-_MAX_TAPS = 4096
-
 
 @dataclass(frozen=True)
 class Conv(Op):
@@ -48,8 +45,7 @@ def convolve(x: Value, weight: Value, rows: Window, columns: Window, groups: int
 
 def _convolve_groups(x: Value, weight: Value, rows: Window, columns: Window) -> Value:
     batch, groups, channels, height, width = x.shape
-    taps = rows.taps * columns.taps
-    if taps > _MAX_TAPS or taps * channels > MAX_DEPTH:
+    if rows.taps * columns.taps * channels > MAX_DEPTH:
         return add(*(_convolve_groups(*half) for half in _halves(x, weight, rows, columns)))
     plane = (rows.positions("conv2d", height), columns.positions("conv2d", width))
     shape = (batch, *weight.shape[:2], *plane)

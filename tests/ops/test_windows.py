@@ -103,7 +103,8 @@ def test_pools_treat_the_edges_as_pytorch_does():
     [
         pytest.param((1, 129, 1, 4), (5, 129, 1, 3), {}, id="one channel past a tile"),
         pytest.param((1, 2000, 4, 4), (9, 2000, 3, 3), {}, id="deeper than one kernel sums"),
-        pytest.param((1, 1, 70, 71), (2, 1, 69, 69), {"padding": 1}, id="thousands of taps"),
+        pytest.param((1, 1, 128, 129), (2, 1, 128, 128), {}, id="the most taps of one kernel"),
+        pytest.param((1, 1, 130, 131), (2, 1, 129, 129), {"padding": 1}, id="more taps than that"),
         pytest.param((1, 2, 125, 133), (130, 2, 3, 3), {"padding": 1}, id="the largest tiles"),
         pytest.param((2, 6, 9, 14), (6, 1, 3, 3), {"groups": 6, "padding": 1}, id="depthwise"),
         pytest.param((0, 2, 4, 4), (3, 2, 3, 3), {}, id="no images"),
