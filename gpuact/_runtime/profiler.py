@@ -1,8 +1,14 @@
-"""Times each dispatch and each transfer on the device's own clock, with timestamp queries."""
+"""Times each dispatch and each transfer on the device's own clock, with timestamp queries.
 
+Where the host copies straight to or from a kernel's buffer, its own clock times that transfer.
+"""
+
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +18,14 @@ from gpuact._core.errors import DeviceError
 from gpuact._runtime import native
 from gpuact._runtime.commands import Encoder, Run, Transfer
 from gpuact._runtime.device import Device
-from gpuact._runtime.pool import DOWNLOAD, Block
+from gpuact._runtime.pool import DOWNLOAD, FEED, RESULT, Block
 from gpuact._runtime.stream import Stream
 
 DISPATCH, TRANSFER = "dispatch", "transfer"
 # WebGPU's largest query set holds 4,096 timestamps, and a step takes two.
 _STEPS_IN_A_SET = 2048
 _RESOLVED: int = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+_HOST_TRANSFERS = {FEED: "upload by the host", RESULT: "readback by the host"}
 
 
 class Event(NamedTuple):
@@ -76,6 +83,8 @@ class _TimingEncoder(Encoder):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream.wgpu, stream.capabilities.binding_bytes)
         self._pool = stream.pool
+        # The host's time when it first handed over work, which lines up the two clocks roughly.
+        self.began: float | None = None
         # For each query set: its steps' labels and kinds, and the buffer that their times go to.
         self.sets: list[tuple[list[tuple[str, str]], Block]] = []
 
@@ -88,6 +97,7 @@ class _TimingEncoder(Encoder):
             times = self._pool.create(16 * len(some), _RESOLVED)
             encoder.resolve_query_set(queries, 0, 2 * len(some), times.buffer, 0)
             self.sets.append((names, times))
+        self.began = self.began or time.perf_counter()
 
     def _time(self, encoder: Any, step: Run | Transfer, queries: Any, at: int) -> tuple[str, str]:
         begin = {"query_set": queries, "beginning_of_pass_write_index": at}
@@ -107,6 +117,29 @@ def _steps(command: Run | Transfer) -> list[Run | Transfer]:
     return [command._replace(dispatches=(dispatch,)) for dispatch in command.dispatches]
 
 
+def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def use_and_time(mapped: Any) -> Any:
+        start, result = time.perf_counter(), use(mapped)
+        seconds = time.perf_counter() - start
+        events.append(Event(_HOST_TRANSFERS[block.usage], TRANSFER, start, seconds))
+        return result
+
+    return use_and_time if block.usage in _HOST_TRANSFERS else use
+
+
+def _device_events(stream: Stream, timing: _TimingEncoder) -> Iterator[Event]:
+    """With their starts on the host's clock."""
+    tick, origin = native.seconds_per_tick(stream.wgpu), None
+    for names, times in timing.sets:
+        ticks = stream.read([(times, 0, times.size)], lambda m: np.frombuffer(m, "u8").tolist())
+        for (label, kind), begin, end in zip(names, ticks[::2], ticks[1::2]):
+            # Work that was encoded but never submitted leaves zeros.
+            if begin or end:
+                origin = begin if origin is None else origin
+                start = (timing.began or 0) + (begin - origin) * tick
+                yield Event(label, kind, start, max(end - begin, 0) * tick)
+
+
 @contextmanager
 def profiling(device: Device) -> Iterator[Profile]:
     """Time all that any thread records on `device` inside the block."""
@@ -119,14 +152,12 @@ def profiling(device: Device) -> Iterator[Profile]:
     if isinstance(stream.queue.encoder, _TimingEncoder):
         raise DeviceError(f"{device} is already being profiled. End that profile first.")
     profile, timing = Profile(device), _TimingEncoder(stream)
-    with stream.encoding_with(timing):
-        yield profile
-    tick, origin = native.seconds_per_tick(stream.wgpu), None
-    for names, times in timing.sets:
-        ticks = stream.read([(times, 0, times.size)], lambda m: np.frombuffer(m, "u8").tolist())
-        for (label, kind), begin, end in zip(names, ticks[::2], ticks[1::2]):
-            # Work that was encoded but never submitted leaves zeros.
-            if begin or end:
-                origin = begin if origin is None else origin
-                seconds = max(end - begin, 0) * tick
-                profile.events.append(Event(label, kind, (begin - origin) * tick, seconds))
+    events: list[Event] = []
+    stream.queue.watch = partial(_timed, events)
+    try:
+        with stream.encoding_with(timing):
+            yield profile
+    finally:
+        stream.queue.watch = None
+    events = sorted([*events, *_device_events(stream, timing)], key=attrgetter("start"))
+    profile.events += [event._replace(start=event.start - events[0].start) for event in events]

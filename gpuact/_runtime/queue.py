@@ -46,6 +46,8 @@ class Queue:
         self.encoder = Encoder(device, binding_bytes)
         # Submitted, and not known to be done.
         self.cost = 0
+        # The profiler's way to time what the host does with a mapped block.
+        self.watch: Callable[[Block, Callable[[Any], Any]], Callable[[Any], Any]] | None = None
         self._device = device
         self._pool = pool
         self._health = health
@@ -105,6 +107,8 @@ class Queue:
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         """Wait for a mappable buffer, and give `use` its bytes. If this raises, drop the block."""
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
+        if watch := self.watch:
+            use = watch(block, use)
         with self._turn:
             try:
                 return self._mapper.use_mapped(block.buffer, mode, size, self.wait, use)

@@ -8,6 +8,7 @@ import gpuact as ga
 from gpuact._runtime import native, profiler
 from gpuact._runtime.profiler import profiling
 from tests.conftest import open_device
+from tests.onnx.small_models import randoms, session_of
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,17 @@ def test_each_step_is_timed_in_order(device):
     assert "relu" in dispatches and "upload" in transfers and "relu" not in transfers
     spans = [x for x in json.loads(json.dumps(profile.chrome_trace()))["traceEvents"] if "dur" in x]
     assert [(x["name"], x["dur"]) for x in spans] == [(e.label, e.seconds * 1e6) for e in events]
+
+
+def test_a_sessions_transfers_are_timed_whoever_makes_them(make_default):
+    adapter, feeds = ga.default_device().wgpu.adapter, {"x": randoms(50_000)}
+    device = make_default(ga.Device(adapter))
+    session = session_of("y = Relu(x)", feeds)
+    with profiling(device) as profile:
+        session.run(None, feeds)
+    by = " by the host" if "mappable-primary-buffers" in device.wgpu.features else ""
+    assert [event.label for event in profile.events] == [f"upload{by}", "relu", f"readback{by}"]
+    assert all(event.seconds > 0 for event in profile.events)
 
 
 def test_ticks_are_scaled_by_the_devices_period(device, monkeypatch):
