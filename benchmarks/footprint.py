@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import onnx
+
 import gpuact as ga
 from benchmarks import models
 from benchmarks.timing import Target, compare, in_ms, seconds, take_turns
-from benchmarks.workloads import RESNET
+from benchmarks.workloads import LARGE_CHAIN, RESNET
 
 _COLD = {
     "MESA_SHADER_CACHE_DISABLE": "true",
@@ -39,13 +42,20 @@ for length in (17, 40, 101):
 print(json.dumps(extra))
 """
 _MEMORY = """
-import json, gpuact as ga
+import json, sys, weakref, gpuact as ga
 from benchmarks import models
-session = ga.onnx.InferenceSession(models.resnet18())
-session.run(None, models.image_feeds())
-stats = ga.stats()
-plan = session.explain(models.image_feeds()).peak_bytes
-print(json.dumps([max(stats.bytes_peak, stats.bytes_in_use + stats.bytes_pooled), plan]))
+ga.relu([1.0]).numpy()
+device, alive, peak = ga.default_device().wgpu, weakref.WeakSet(), 0
+create = device.create_buffer
+def create_and_count(**arguments):
+    global peak
+    alive.add(buffer := create(**arguments))
+    peak = max(peak, sum(each.size for each in alive))
+    return buffer
+device.create_buffer = create_and_count
+session, feeds = ga.onnx.InferenceSession(sys.argv[1]), getattr(models, sys.argv[2])()
+session.run(None, feeds), session.run(None, feeds)
+print(json.dumps([peak, session.explain(feeds).peak_bytes]))
 """
 
 
@@ -86,11 +96,12 @@ def _new_length() -> Target:
     return Target(name, max(extra.values()), 0.3, True, detail, " s")
 
 
-def _resnet_memory() -> Target:
-    held, plan = json.loads(_python("-c", _MEMORY))
-    needed = models.resnet18().stat().st_size + plan
+def _peak_memory(model: str, path: Path, feeds: str) -> Target:
+    """Of every buffer that is made from loading on, whatever it is for."""
+    held, plan = json.loads(_python("-c", _MEMORY, str(path), feeds))
+    needed = path.stat().st_size + plan
     detail = f"{held / 1e6:.1f} MB against {needed / 1e6:.1f} MB"
-    return Target("ResNet-18's buffers, over weights and plan", held / needed, 1.2, True, detail)
+    return Target(f"{model}'s peak, over weights and plan", held / needed, 1.2, True, detail)
 
 
 def _growth_with_the_batch() -> Iterator[Target]:
@@ -103,9 +114,24 @@ def _growth_with_the_batch() -> Iterator[Target]:
     yield Target("ResNet-18's scratch, batch 10 over 1", large / small, 12, True, detail)
 
 
+def _growth_with_the_size() -> Target:
+    model = onnx.load(LARGE_CHAIN.prepare().onnx)
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.ClearField("shape")
+    session = ga.onnx.InferenceSession(model)
+    ten, one = ({"input": np.random.default_rng(0).random(n, np.float32)} for n in (10**7, 10**6))
+    large, small = compare(lambda: session.run(None, ten), lambda: session.run(None, one), rounds=9)
+    return Target(
+        "Chain of eight's time, 10M over 1M", large / small, 12, True, in_ms(large, small)
+    )
+
+
 def measure() -> Iterator[Target]:
     yield _first_resnet()
     yield _first_relu()
     yield _new_length()
-    yield _resnet_memory()
+    yield _peak_memory("ResNet-18", models.resnet18(), "image_feeds")
+    yield _peak_memory("MobileNetV3", models.mobilenetv3_small(), "image_feeds")
+    yield _peak_memory("MiniLM", models.minilm(), "token_feeds")
+    yield _growth_with_the_size()
     yield from _growth_with_the_batch()

@@ -77,11 +77,12 @@ def _image_model(name: str) -> Callable[[], Files]:
     return partial(_converted, name, module, models.IMAGE_SHAPE, onnx)
 
 
+LARGE_CHAIN = Workload("chain of eight, 4M", _pointwise("chain", CHAIN, _LARGE), (2.5, 2, 1.5))
 RESNET = Workload("ResNet-18", _image_model("resnet18"), (2.5, 1, 2.5))
 WORKLOADS = (
     Workload("relu, 4M", _pointwise("relu", ("relu",), _LARGE), (1.3, 1.5, 1.5)),
     Workload("mish, 4M", _pointwise("mish", ("mish",), _LARGE), (2, 1.2, 1.5)),
-    Workload("chain of eight, 4M", _pointwise("chain", CHAIN, _LARGE), (2.5, 2, 1.5)),
+    LARGE_CHAIN,
     Workload("chain of eight, 1k", _pointwise("small_chain", CHAIN, _SMALL), (1.2, 1, 10)),
     Workload(
         "matmul 512³",
