@@ -57,6 +57,7 @@ class Queue:
         self._uniforms: Block | None = None
         # What `_uniforms` holds once all that is submitted has run, if that is known.
         self._params: bytearray | None = None
+        self._has_read_back = False
 
     def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
         """A command buffer. If this is interrupted, it can be done again."""
@@ -66,8 +67,8 @@ class Queue:
             # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
             self.wait()
             self.encoder.bind_groups = {}
-        # A loop repeats its parameters. Unless it waits, it needs the ring to hold it back.
-        if self.cost or work.params != self._params:
+        # A loop repeats its parameters. Unless it reads back, it needs the ring to hold it back.
+        if not self._has_read_back or work.params != self._params:
             self._params = None
         size = len(work.params) if self._params is None else 0
         if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
@@ -80,7 +81,7 @@ class Queue:
 
     def note_submitted(self, work: Work) -> None:
         self.cost += work.cost
-        self._params = work.params
+        self._params, self._has_read_back = work.params, False
 
     def _stage(self, work: Work, data: bytearray) -> Block:
         pool = self._pool
@@ -107,6 +108,8 @@ class Queue:
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         """Wait for a mappable buffer, and give `use` its bytes. If this raises, drop the block."""
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
+        if mode == _READ:
+            self._has_read_back = True
         if watch := self.watch:
             use = watch(block, use)
         with self._turn:

@@ -65,9 +65,10 @@ def test_a_warm_run_copies_on_the_device_only_what_it_must(either_way, counted, 
         GPUCommandEncoder, "copy_buffer_to_buffer", lambda *x: copies.append(x[-1]) or copy(*x)
     )
     with counted() as used:
-        session.run(None, feeds)
-    assert copies == ([] if MAPPABLE in either_way.wgpu.features else [200_000, 200_000])
-    assert (used.submits, used.uploads, used.readbacks, used.buffers_created) == (1, 1, 1, 0)
+        for _ in range(50):
+            session.run(None, feeds)
+    assert copies == ([] if MAPPABLE in either_way.wgpu.features else [200_000] * 100)
+    assert (used.submits, used.uploads, used.readbacks, used.buffers_created) == (50, 50, 50, 0)
 
 
 @pytest.mark.parametrize(
