@@ -41,7 +41,12 @@ BASE_LIMITS = WEBGPU_DEFAULT_LIMITS if os.environ.get("GPUACT_TEST_LIMITS") == "
 def open_device(limits=(), cooperative=None):
     """Another device on the adapter under test, with its own caches and pool."""
     adapter = ga.default_device().wgpu.adapter
-    opened = adapter.request_device_sync(required_limits={**BASE_LIMITS, **dict(limits)})
+    # A GPU's kernels with mapped buffers are what an integrated GPU gets.
+    features = {"mappable-primary-buffers"} & set(ga.default_device().wgpu.features)
+    opened = adapter.request_device_sync(
+        required_features=sorted(features) if cooperative else [],
+        required_limits={**BASE_LIMITS, **dict(limits)},
+    )
     device = ga.Device.from_wgpu(opened)
     if cooperative is not None:
         capabilities: Capabilities = device._stream.capabilities

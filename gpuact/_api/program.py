@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from gpuact._core.view import View
-from gpuact._graph.plan import make_plan
+from gpuact._graph.plan import Plan, make_plan
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import prepare
 from gpuact._runtime.device import Device
 from gpuact._runtime.pool import RESULT, STORAGE
+from gpuact._runtime.round_trip import MAX_MAPPED
 from gpuact._runtime.storage import Storage
 
 # What a tensor is.
@@ -20,6 +21,17 @@ Handle: TypeAlias = tuple[Storage, View]
 def input_node(storage: Storage) -> Node:
     dtype, size, padded = storage.layout
     return Node(Input(padded), (), (size,), dtype)
+
+
+def _can_map(plan: Plan) -> bool:
+    """Whether each of a few results has a buffer to itself. If one needs staging, all get it.
+
+    One that is scratch first will not do, as a GPU may be slower on memory that the host caches.
+    """
+    slots = plan.memory.slots
+    users = Counter(slot for slot in slots.values() if slot >= len(plan.inputs))
+    alone = (node in slots and users[slots[node]] == 1 for node, _ in plan.outputs)
+    return len(plan.outputs) <= MAX_MAPPED and all(alone)
 
 
 class Program:
@@ -52,10 +64,7 @@ class Program:
             for node, view in plan.outputs
         ]
         kept = {slot for slot, _, _ in self._fresh}
-        mapped = set()
-        if for_host and stream.capabilities.mappable:
-            # Not one that is scratch before, as a GPU may be slower on memory that the host caches.
-            mapped = {slot for slot, users in Counter(slots.values()).items() if users == 1} & kept
+        mapped = kept if for_host and stream.capabilities.mappable and _can_map(plan) else ()
         self._needs = [
             (stream.pool.size_class(size), RESULT if slot in mapped else STORAGE)
             for slot, size in enumerate(sizes, len(inputs))

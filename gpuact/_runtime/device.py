@@ -136,6 +136,7 @@ class Device:
             binding_bytes=binding - binding % OFFSET_ALIGNMENT,
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
             cooperative=not self.is_software,
+            # Another program may have asked a discrete GPU for the feature.
             mappable=self._shares_memory and _MAPPABLE in self._wgpu.features,
         )
 

@@ -17,6 +17,10 @@ from gpuact._core.view import View
 from gpuact._runtime.device import Device
 from gpuact._runtime.pool import FEED, RESULT
 from gpuact._runtime.storage import Storage, allocate_for, convert_into, download, upload
+from gpuact._runtime.stream import INLINE_BYTES
+
+# Each takes a mapping of its own, so many small ones do better through one staging buffer.
+MAX_MAPPED = 8
 
 
 def round_trip(
@@ -27,7 +31,11 @@ def round_trip(
     """`run` records work on the feeds, and gives contiguous views. It must keep none of them."""
     if not device._stream.capabilities.mappable:
         return download(run([upload(array, dtype, device) for array, dtype in feeds]))
-    fed = [_write_in_place(array, dtype, device) for array, dtype in feeds]
+    least = 0 if len(feeds) <= MAX_MAPPED else INLINE_BYTES
+    fed = [
+        (_write_in_place if array.nbytes > least else upload)(array, dtype, device)
+        for array, dtype in feeds
+    ]
     results = run(fed)
     arrays = _read(device, results)
     for storage in (*fed, *(storage for storage, _ in results)):
@@ -38,9 +46,9 @@ def round_trip(
 
 def _write_in_place(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
     storage = allocate_for(array, dtype, device, FEED)
-    if storage.block is not None:
-        size = round_up(stored_bytes(dtype, array.size), 4)
-        device._stream.queue.use_mapped(storage.block, size, partial(convert_into, array, dtype))
+    assert storage.block is not None
+    size = round_up(stored_bytes(dtype, array.size), 4)
+    device._stream.queue.use_mapped(storage.block, size, partial(convert_into, array, dtype))
     return storage
 
 

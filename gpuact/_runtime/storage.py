@@ -68,7 +68,7 @@ def upload(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
 
 
 def upload_constant(array: NDArray[Any], device: Device) -> Storage:
-    """Slower than `upload`, but it takes no staging buffer, which no later work would reuse."""
+    """Slower than `upload`, but outside a batch it leaves no staging buffers in the pool."""
     dtype, flat = array.dtype, array.reshape(-1)
     storage = allocate_for(array, dtype, device, STORAGE)
     step = INLINE_BYTES // stored_bytes(dtype, 1)

@@ -48,6 +48,18 @@ def test_a_feed_may_have_any_strides_and_byte_order(either_way):
         assert_array_equal(y, -feed)
 
 
+def test_many_feeds_and_results_of_mixed_sizes(either_way):
+    feeds = {f"x{n}": randoms(20_000 if n % 4 == 0 else n) for n in range(11)}
+    nodes = " ".join(f"y{n} = Neg(x{n})" for n in range(11))
+    check(nodes, feeds, outputs=" ".join(f"y{n}" for n in range(11)))
+
+
+@pytest.mark.parametrize("columns", [12, 13])
+def test_a_float16_product_is_written_where_the_host_reads_it(both_kernel_styles, columns):
+    feeds = {"a": randoms(9, 130, dtype="float16"), "b": randoms(130, columns, dtype="float16")}
+    check("y = MatMul(a, b)", feeds)
+
+
 def test_a_later_run_leaves_earlier_results_alone(either_way):
     session = session_of("y = Neg(x)", {"x": randoms(9)})
     found = [session.run(None, {"x": np.full(9, n, np.float32)})[0] for n in range(5)]
