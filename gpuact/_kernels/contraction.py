@@ -107,7 +107,9 @@ def _square_tiling(count: int, rows: int, columns: int, depth: int) -> _Tiling:
 def _thin_tiling(count: int, rows: int, columns: int, b: _Matrices) -> _Tiling:
     """Slices are also the only way to coalesce the loads of a side that runs along the depth."""
     wants_slices = b.along_depth or count * columns < _ENOUGH_COLUMNS
-    width, slices = (32, 32) if wants_slices and b.depth.size >= _SLICED_DEPTH else (256, 1)
+    width, slices = 256, 1
+    if wants_slices and b.depth.size >= _SLICED_DEPTH:
+        width, slices = 32, 32 if b.depth.size >= 4 * _SLICED_DEPTH else 8
     return _Tiling("contraction_thin.wgsl", 1 if rows == 1 else 4, width, slices)
 
 

@@ -41,13 +41,13 @@ $   for row in range(tile_rows)
     shares[({{ row * slices }}u + slice) * {{ quads }}u + quad] = sums{{ row }};
 $   endfor
     workgroupBarrier();
-    // The first slices each finish one row.
-    if slice < {{ tile_rows }}u {
+    if lane < {{ tile_rows * quads }}u {
+        let row = lane / {{ quads }}u;
         var total = vec4(0.0f);
         for (var share = 0u; share < {{ slices }}u; share++) {
-            total += shares[(slice * {{ slices }}u + share) * {{ quads }}u + quad];
+            total += shares[(row * {{ slices }}u + share) * {{ quads }}u + lane % {{ quads }}u];
         }
-        finish(tile, slice, quad * 4u, total);
+        finish(tile, row, lane % {{ quads }}u * 4u, total);
     }
 $ else
     var sums = array({% for row in range(tile_rows) %}sums{{ row }}, {% endfor %});
