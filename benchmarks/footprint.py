@@ -44,7 +44,6 @@ print(json.dumps(extra))
 _MEMORY = """
 import json, sys, weakref, gpuact as ga
 from benchmarks import models
-ga.relu([1.0]).numpy()
 device, alive, peak = ga.default_device().wgpu, weakref.WeakSet(), 0
 create = device.create_buffer
 def create_and_count(**arguments):
@@ -97,7 +96,7 @@ def _new_length() -> Target:
 
 
 def _peak_memory(model: str, path: Path, feeds: str) -> Target:
-    """Of every buffer that is made from loading on, whatever it is for."""
+    """Of every buffer that the process makes, whatever it is for."""
     held, plan = json.loads(_python("-c", _MEMORY, str(path), feeds))
     needed = path.stat().st_size + plan
     detail = f"{held / 1e6:.1f} MB against {needed / 1e6:.1f} MB"

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 # Parameters go through a ring of this many buffers. Mapping one waits for its last submit, which
 # keeps Python from running further ahead of the device.
-SUBMITS_AHEAD = 8
+SUBMITS_AHEAD = 4
 RING_BYTES = 2**18
 # A wait for more arithmetic than this is done in naps, so that Ctrl-C gets through.
 _LONG_COST = 2**31
