@@ -27,6 +27,7 @@ _EXAMPLES = """examples:
   gpuact run model.onnx x=a.npy mask=b.npy --compare
   gpuact run resnet18.onnx image.npy --profile trace.json"""
 
+_WARM_UPS = 2
 # An archive's members are paths to whoever unpacks it.
 _PLAIN_NAME = re.compile(r"\w[\w.:-]{0,200}", re.ASCII)
 
@@ -90,6 +91,9 @@ def run(args: argparse.Namespace) -> int:
             f"{name if name.isprintable() else repr(name)}: {result.dtype} {result.shape}{extent}"
         )
     if args.profile is not None:
+        # Until the host's allocator has pages to reuse, a readback is mostly page faults.
+        for _ in range(_WARM_UPS):
+            session.run(None, feeds)
         with profiling(ga.default_device()) as profile:
             session.run(None, feeds)
         print(profile.table())

@@ -1,6 +1,6 @@
 """Times each dispatch and each transfer on the device's own clock, with timestamp queries.
 
-Where the host copies straight to or from a kernel's buffer, its own clock times that transfer.
+The host's copies to and from mapped buffers are transfers too, and its own clock times those.
 """
 
 import time
@@ -18,14 +18,13 @@ from gpuact._core.errors import DeviceError
 from gpuact._runtime import native
 from gpuact._runtime.commands import Encoder, Run, Transfer
 from gpuact._runtime.device import Device
-from gpuact._runtime.pool import DOWNLOAD, FEED, RESULT, Block
+from gpuact._runtime.pool import DOWNLOAD, Block
 from gpuact._runtime.stream import Stream
 
 DISPATCH, TRANSFER = "dispatch", "transfer"
 # WebGPU's largest query set holds 4,096 timestamps, and a step takes two.
 _STEPS_IN_A_SET = 2048
 _RESOLVED: int = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
-_HOST_TRANSFERS = {FEED: "upload by the host", RESULT: "readback by the host"}
 
 
 class Event(NamedTuple):
@@ -118,13 +117,14 @@ def _steps(command: Run | Transfer) -> list[Run | Transfer]:
 
 
 def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    way = "upload" if block.usage & wgpu.BufferUsage.MAP_WRITE else "readback"
+
     def use_and_time(mapped: Any) -> Any:
         start, result = time.perf_counter(), use(mapped)
-        seconds = time.perf_counter() - start
-        events.append(Event(_HOST_TRANSFERS[block.usage], TRANSFER, start, seconds))
+        events.append(Event(f"{way} by the host", TRANSFER, start, time.perf_counter() - start))
         return result
 
-    return use_and_time if block.usage in _HOST_TRANSFERS else use
+    return use_and_time
 
 
 def _device_events(stream: Stream, timing: _TimingEncoder) -> Iterator[Event]:

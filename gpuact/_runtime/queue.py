@@ -89,7 +89,7 @@ class Queue:
             self._ring.append(pool.create(RING_BYTES, UPLOAD))
         fits = len(data) <= RING_BYTES
         block = self._ring.popleft() if fits else pool.acquire(pool.size_class(len(data)), UPLOAD)
-        self.use_mapped(block, len(data), lambda mapped: setitem(mapped, slice(len(data)), data))
+        self._use_mapped(block, len(data), lambda mapped: setitem(mapped, slice(len(data)), data))
         (self._ring if fits else work.staging).append(block)
         return block
 
@@ -107,11 +107,13 @@ class Queue:
 
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         """Wait for a mappable buffer, and give `use` its bytes. If this raises, drop the block."""
+        watch = self.watch
+        return self._use_mapped(block, size, watch(block, use) if watch else use)
+
+    def _use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
         if mode == _READ:
             self._has_read_back = True
-        if watch := self.watch:
-            use = watch(block, use)
         with self._turn:
             try:
                 return self._mapper.use_mapped(block.buffer, mode, size, self.wait, use)

@@ -24,16 +24,19 @@ def test_each_step_is_timed_in_order(device):
         result = ga.relu(ga.tensor(np.full(50_000, -2.0), device=device) * -1).numpy()
     elapsed = time.perf_counter() - started
     assert (result == 2).all()
-    first, *_, last = events = profile.events
+    written, first, *_, last, read = profile.events
+    events = profile.events[1:-1]
+    assert (written.label, read.label) == ("upload by the host", "readback by the host")
     assert [event.kind for event in events] == ["transfer", "dispatch", "dispatch", "transfer"]
     assert (first.label, events[2].label, last.label) == ("upload", "relu", "readback")
-    assert first.start == 0
+    assert written.start == 0
     assert [event.start for event in events] == sorted(event.start for event in events)
     assert 0 < events[2].seconds < last.start + last.seconds < elapsed
     dispatches, transfers = profile.table().split("transfer")
     assert "relu" in dispatches and "upload" in transfers and "relu" not in transfers
     spans = [x for x in json.loads(json.dumps(profile.chrome_trace()))["traceEvents"] if "dur" in x]
-    assert [(x["name"], x["dur"]) for x in spans] == [(e.label, e.seconds * 1e6) for e in events]
+    expected = [(event.label, event.seconds * 1e6) for event in profile.events]
+    assert [(x["name"], x["dur"]) for x in spans] == expected
 
 
 def test_a_sessions_transfers_are_timed_whoever_makes_them(make_default):
@@ -42,8 +45,10 @@ def test_a_sessions_transfers_are_timed_whoever_makes_them(make_default):
     session = session_of("y = Relu(x)", feeds)
     with profiling(device) as profile:
         session.run(None, feeds)
-    by = " by the host" if "mappable-primary-buffers" in device.wgpu.features else ""
-    assert [event.label for event in profile.events] == [f"upload{by}", "relu", f"readback{by}"]
+    is_mapped = "mappable-primary-buffers" in device.wgpu.features
+    on_device = ["relu"] if is_mapped else ["upload", "relu", "readback"]
+    labels = [event.label for event in profile.events]
+    assert labels == ["upload by the host", *on_device, "readback by the host"]
     assert all(event.seconds > 0 for event in profile.events)
 
 
@@ -52,7 +57,8 @@ def test_ticks_are_scaled_by_the_devices_period(device, monkeypatch):
     monkeypatch.setattr(native, "seconds_per_tick", lambda _: 1.0)
     with profiling(device) as profile:
         ga.relu(ga.tensor(np.ones(50_000), device=device))
-    assert profile.events[1].seconds >= 1 and profile.events[1].seconds.is_integer()
+    (seconds,) = (event.seconds for event in profile.events if event.label == "relu")
+    assert seconds >= 1 and seconds.is_integer()
 
 
 def test_a_submit_may_need_several_query_sets(device, monkeypatch):
