@@ -22,6 +22,8 @@ _ROUNDS = 7
 _DISPATCHES = 200
 _RACE_SIZES = tuple(4**power for power in range(5, 13))
 
+_Work = dict[str, Callable[["ga.Tensor"], "ga.Tensor"]]
+
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser(
@@ -31,8 +33,12 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "size from which the adapter is faster than NumPy.",
         epilog="example: gpuact bench relu gelu --dtype float16",
     )
-    parser.add_argument("names", nargs="*", help="activations to measure (default: all)")
-    parser.add_argument("--size", type=int, help="elements (default: 32M, or 4M in software)")
+    parser.add_argument(
+        "names", nargs="*", help='activations to measure, or "chain" for eight fused (default: all)'
+    )
+    parser.add_argument(
+        "--size", type=int, help=f"elements (default: {2**25}; in software, {2**22})"
+    )
     parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.set_defaults(run=run)
@@ -66,13 +72,17 @@ def _chain(x: ga.Tensor) -> ga.Tensor:
     return x
 
 
-def _bandwidths(
-    chosen: dict[str, ga.Activation], size: int, dtype: str
-) -> Iterator[dict[str, Any]]:
-    work: dict[str, Callable[[ga.Tensor], ga.Tensor]] = {"copy": ga.Tensor.clone}
-    work.update(chosen or {name: _descriptor(name) for name in CATALOGUE})
-    if not chosen:
-        work["chain of eight"] = ga.compile(_chain)
+def _work(names: list[str]) -> _Work:
+    work: _Work = {"copy": ga.Tensor.clone}
+    for name in names or [*CATALOGUE, "chain"]:
+        if name == "chain":
+            work["chain of eight"] = ga.compile(_chain)
+        else:
+            work[name] = _descriptor(name) if name in CATALOGUE else parse_step(name)
+    return work
+
+
+def _bandwidths(work: _Work, size: int, dtype: str) -> Iterator[dict[str, Any]]:
     x = ga.tensor(np.random.default_rng(0).standard_normal(size, np.float32), dtype)
     for name, function in work.items():
         taken, copying = _race(partial(function, x), x.clone)
@@ -107,18 +117,20 @@ def run(args: argparse.Namespace) -> int:
     size = (2**22 if device.is_software else 2**25) if args.size is None else args.size
     if not _RACE_SIZES[0] <= size <= 2**28:
         raise ParameterError(f"--size is {size}. Use one from {_RACE_SIZES[0]} to {2**28}.")
-    chosen = {name: parse_step(name) for name in args.names}
+    work = _work(args.names)
+    width = max(16, *map(len, work))
 
     def say(line: str) -> None:
         if not args.json:
             print(line, flush=True)
 
-    say(f"{device}: {size:,} {args.dtype} values, read and written once\n")
-    say(f"{'':16}{'GB/s':>8}{'of a copy':>11}")
+    say(f"{device}: {size:,} {args.dtype} values, read and written once.")
+    say("Each row is timed in turns with a copy of its own.\n")
+    say(f"{'':{width}}{'GB/s':>8}{'of a copy':>11}")
     rows = []
-    for row in _bandwidths(chosen, size, args.dtype):
+    for row in _bandwidths(work, size, args.dtype):
         rows.append(row)
-        say(f"{row['name']:16}{row['gb_per_second']:8.1f}{row['of_copy']:11.0%}")
+        say(f"{row['name']:{width}}{row['gb_per_second']:8.1f}{row['of_copy']:11.0%}")
     dispatch = _dispatch_seconds()
     say(f"\nA dispatch costs {dispatch * 1e6:.0f} microseconds, Python included.")
     largest = max(tried for tried in _RACE_SIZES if tried <= size)
@@ -126,7 +138,7 @@ def run(args: argparse.Namespace) -> int:
     for key, how in (("on_device", "on the device"), ("with_transfers", "sent there and back")):
         overtakes[key] = found = _overtakes_numpy_from(largest, key == "with_transfers")
         verdict = f"faster from {found:,}" if found else f"slower even at {largest:,}"
-        say(f"Against NumPy's tanh, with the data {how}: {verdict} values.")
+        say(f"Against NumPy's float32 tanh, with the data {how}: {verdict} values.")
     if args.json:
         report = {"adapter": str(device), "size": size, "dtype": args.dtype, "activations": rows}
         print(json.dumps(report | {"dispatch_seconds": dispatch, "overtakes_numpy": overtakes}))

@@ -22,6 +22,12 @@ def test_the_report_names_the_adapter_and_each_activation(capsys):
     assert set(report["overtakes_numpy"]) == {"on_device", "with_transfers"}
 
 
+def test_all_that_a_whole_run_measures_can_be_chosen(capsys):
+    assert run("threshold", "chain", "--size", "1024", "--json") == 0
+    names = [row["name"] for row in json.loads(capsys.readouterr().out)["activations"]]
+    assert names == ["copy", "threshold", "chain of eight"]
+
+
 @pytest.mark.parametrize("arguments", [["--size", "3"], ["relux"]])
 def test_bad_arguments_are_refused_before_any_output(arguments, capsys):
     with pytest.raises(ga.GpuactError):
