@@ -86,7 +86,8 @@ def run(args: argparse.Namespace) -> int:
     if args.output is not None:
         _save(args.output, dict(zip(names, results)))
     for name, result in zip(names, results):
-        extent = f", from {result.min():.6g} to {result.max():.6g}" if result.size else ""
+        form = ".6g" if result.dtype.kind == "f" else "d"
+        extent = f", from {result.min():{form}} to {result.max():{form}}" if result.size else ""
         print(
             f"{name if name.isprintable() else repr(name)}: {result.dtype} {result.shape}{extent}"
         )

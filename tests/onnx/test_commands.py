@@ -42,6 +42,13 @@ def test_run_takes_inputs_by_order_or_by_name(command, inputs):
     assert_agree([np.load("y.npy")], [Y])
 
 
+def test_run_prints_an_integer_with_all_its_digits(command):
+    model = MODEL.replace("float[batch, 4] y", "int64[batch, 4] y").replace("Tanh", "Cast<to=7>")
+    onnx.save(onnx.parser.parse_model(model), "m.onnx")
+    np.savez("large.npz", a=np.full((1, 4), 2**22, np.float32), b=np.zeros(4, np.float32))
+    assert "from 4194304 to 4194304" in command("run m.onnx large.npz").out
+
+
 def test_an_outputs_name_never_becomes_a_path_in_the_archive(command):
     model = onnx.load("m.onnx")
     model.graph.node.append(onnx.helper.make_node("Neg", ["y"], ["../up"]))
