@@ -105,7 +105,7 @@ class Encoder:
     def __init__(self, device: Any, binding_bytes: int) -> None:
         self._device = device
         self._binding_bytes = binding_bytes
-        self._set_bind_group = native.bind_group_setter()
+        self._calls = native.Encoding(device)
         self._fill: Any = None
         self.bind_groups: dict[tuple[Any, ...], Any] = {}
 
@@ -114,11 +114,11 @@ class Encoder:
         if self._fill is not None and fill.target is not self._fill.target:
             self.bind_groups = {}
         self._fill = fill
-        encoder = self._device.create_command_encoder()
+        encoder = self._calls.start()
         if fill.size:
             self._copy(encoder, fill)
         self.record(encoder, commands)
-        return encoder.finish()
+        return self._calls.finish(encoder)
 
     def _copy(self, encoder: Any, transfer: Transfer) -> None:
         source, source_offset, target, target_offset, size = transfer
@@ -126,8 +126,8 @@ class Encoder:
             (source or self._fill.source).buffer, source_offset, target.buffer, target_offset, size
         )
 
-    def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
-        bind_groups, set_bind_group = self.bind_groups, self._set_bind_group
+    def record(self, encoder: Any, commands: Sequence[Run | Transfer]) -> None:
+        bind_groups, calls = self.bind_groups, self._calls
         compute: Any = None
         current = None
         for command in commands:
@@ -136,18 +136,21 @@ class Encoder:
                 self._copy(encoder, command)
                 continue
             if compute is None:
-                compute, current = encoder.begin_compute_pass(timestamp_writes=stamps), None
+                compute, current = self._begin_pass(encoder), None
             dispatches, blocks, params_start = command
             for _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
                 key = (pick(blocks), offsets, pipeline.layout, params_start + params_offset)
                 bind_group = bind_groups.get(key) or self._bind(key)
                 if pipeline is not current:
-                    compute.set_pipeline(pipeline.wgpu)
+                    calls.set_pipeline(compute, pipeline.wgpu)
                     current = pipeline
-                set_bind_group(compute, bind_group)
+                calls.set_bind_group(compute, bind_group)
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
             compute.end()
+
+    def _begin_pass(self, encoder: Any) -> Any:
+        return self._calls.begin_pass(encoder)
 
     def try_binding(self, block: Block) -> None:
         """Raises wgpu's error if the buffer is destroyed. Nothing else tells, short of a submit."""

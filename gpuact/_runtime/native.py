@@ -53,10 +53,34 @@ def seconds_per_tick(device: Any) -> float:
     return float(_backend().libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9
 
 
-def bind_group_setter() -> Callable[[Any, Any], None]:
-    """`set_bind_group(0, group)` at a quarter of the cost. Any error comes out at `finish`."""
-    call, null = _backend().lib.wgpuComputePassEncoderSetBindGroup, _backend().ffi.NULL
-    return lambda compute, group: call(compute._internal, 0, group._internal, 0, null)
+class Encoding:
+    """wgpu-py's calls on encoders, without their empty descriptors or a check after each.
+
+    Those cost several times what wgpu itself does. Any error comes out at `finish` all the same.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self._device, self._api = device, _backend()
+        self._lib, self._null = self._api.lib, self._api.ffi.NULL
+
+    def start(self) -> Any:
+        handle = self._api.libf.wgpuDeviceCreateCommandEncoder(self._device._internal, self._null)
+        return self._api.GPUCommandEncoder("", handle, self._device)
+
+    def begin_pass(self, encoder: Any) -> Any:
+        handle = self._lib.wgpuCommandEncoderBeginComputePass(encoder._internal, self._null)
+        return self._api.GPUComputePassEncoder("", handle, self._device)
+
+    def set_pipeline(self, compute: Any, pipeline: Any) -> None:
+        self._lib.wgpuComputePassEncoderSetPipeline(compute._internal, pipeline._internal)
+
+    def set_bind_group(self, compute: Any, group: Any) -> None:
+        set_at = self._lib.wgpuComputePassEncoderSetBindGroup
+        set_at(compute._internal, 0, group._internal, 0, self._null)
+
+    def finish(self, encoder: Any) -> Any:
+        handle = self._api.libf.wgpuCommandEncoderFinish(encoder._internal, self._null)
+        return self._api.GPUCommandBuffer("", handle, self._device)
 
 
 def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any:
@@ -95,11 +119,25 @@ def disarm_finalizers() -> None:
         libc.on_exit(libc._exit, None)
 
 
+class _MapRequest:
+    """What wgpu calls back when a mapping is done. Making one costs as much as using it."""
+
+    def __init__(self, ffi: Any, lib: Any) -> None:
+        self.statuses: list[int] = []
+        # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
+        # It takes the first argument, and C lets it ignore the others.
+        self._callback = ffi.callback("void(*)(int)", self.statuses.append)
+        self.info = ffi.new("WGPUBufferMapCallbackInfo *")[0]
+        self.info.mode = lib.WGPUCallbackMode_AllowSpontaneous
+        self.info.callback = ffi.cast("WGPUBufferMapCallback", self._callback)
+
+
 class Mapper:
     def __init__(self, device: Any) -> None:
         backend = _backend()
         self._device = device
         self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
+        self._idle: list[_MapRequest] = []
 
     def poll(self, wait: bool) -> bool:
         """Whether the device is idle. Ctrl-C takes effect only once a wait is over."""
@@ -110,22 +148,21 @@ class Mapper:
     ) -> T:
         """Give `use` the buffer's first bytes. If this raises, the buffer must be dropped."""
         ffi, calls, handle = self._ffi, self._calls, buffer._internal
-        # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
-        # It takes the first argument, and C lets it ignore the others.
-        statuses: list[int] = []
-        callback = ffi.callback("void(*)(int)", statuses.append)
-        request = ffi.new("WGPUBufferMapCallbackInfo *")
-        request.mode = self._lib.WGPUCallbackMode_AllowSpontaneous
-        request.callback = ffi.cast("WGPUBufferMapCallback", callback)
         try:
-            calls.wgpuBufferMapAsync(handle, mode, 0, size, request[0])
+            request = self._idle.pop()
+        except IndexError:
+            request = _MapRequest(ffi, self._lib)
+        try:
+            calls.wgpuBufferMapAsync(handle, mode, 0, size, request.info)
             self.poll(False)
-            while not statuses:
+            while not request.statuses:
                 wait()
         except BaseException:
-            _abandoned.append(callback)
+            _abandoned.append(request)
             raise
-        if statuses != [self._lib.WGPUMapAsyncStatus_Success] or is_destroyed(self._device):
+        status = request.statuses.pop()
+        self._idle.append(request)
+        if status != self._lib.WGPUMapAsyncStatus_Success or is_destroyed(self._device):
             raise DeviceError("The device failed while we waited for it.")
         result = use(ffi.buffer(calls.wgpuBufferGetMappedRange(handle, 0, size), size))
         calls.wgpuBufferUnmap(handle)

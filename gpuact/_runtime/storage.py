@@ -121,6 +121,9 @@ def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
 
 def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
     stored = np.frombuffer(target, STORED_AS[dtype], array.size).reshape(array.shape)
+    if array.dtype == dtype:
+        stored[...] = array
+        return
     with np.errstate(over="ignore", invalid="ignore"):
         narrowed = array if stored.dtype == dtype else array.astype(dtype, copy=False)
         np.copyto(stored, narrowed, casting="unsafe")
