@@ -28,6 +28,9 @@ SUBMITS_AHEAD = 4
 RING_BYTES = 2**18
 # A wait for more arithmetic than this is done in naps, so that Ctrl-C gets through.
 _LONG_COST = 2**31
+# A wait for less than this polls at first, as waking a thread can take longer than such work does.
+_SHORT_COST = 2**24
+_POLLING_SECONDS = 3e-4
 _READ: int = wgpu.MapMode.READ
 _WRITE: int = wgpu.MapMode.WRITE
 
@@ -126,8 +129,16 @@ class Queue:
         with self._turn:
             if self.cost > _LONG_COST:
                 self._nap_until_done()
-            self.cost = 0
-            self._mapper.poll(wait=True)
+            is_short, self.cost = self.cost < _SHORT_COST, 0
+            if not (is_short and self._is_done_shortly()):
+                self._mapper.poll(wait=True)
+
+    def _is_done_shortly(self) -> bool:
+        until = time.perf_counter() + _POLLING_SECONDS
+        while not self._mapper.poll(wait=False):
+            if time.perf_counter() > until:
+                return False
+        return True
 
     def _nap_until_done(self) -> None:
         started, cost = time.monotonic(), self.cost
