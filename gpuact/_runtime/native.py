@@ -32,7 +32,9 @@ def _backend() -> Any:
 
 
 def adapters() -> list[Any]:
-    _backend()
+    # First, so that listing is quick too; but not over a backend that the program has put there.
+    if type(wgpu.gpu).__module__.startswith("wgpu."):
+        _backend()
     return list(wgpu.gpu.enumerate_adapters_sync())
 
 
