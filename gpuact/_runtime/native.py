@@ -18,7 +18,7 @@ from gpuact._runtime.type_names import parse_only_what_is_named
 
 T = TypeVar("T")
 
-# wgpu will yet call back into a mapping that was interrupted, so the callback must live on.
+# wgpu will yet call back into a wait that was interrupted, so the callback must live on.
 _abandoned: list[Any] = []
 
 
@@ -121,44 +121,61 @@ def disarm_finalizers() -> None:
         libc.on_exit(libc._exit, None)
 
 
-class _MapRequest:
-    """What wgpu calls back when a mapping is done. Making one costs as much as using it."""
+class _Request:
+    """What wgpu calls back during a poll. Making one costs as much as using it."""
 
-    def __init__(self, ffi: Any, lib: Any) -> None:
+    def __init__(self, ffi: Any, lib: Any, kind: str) -> None:
         self.statuses: list[int] = []
         # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
         # It takes the first argument, and C lets it ignore the others.
         self._callback = ffi.callback("void(*)(int)", self.statuses.append)
-        self.info = ffi.new("WGPUBufferMapCallbackInfo *")[0]
+        self.info = ffi.new(f"{kind}Info *")[0]
         self.info.mode = lib.WGPUCallbackMode_AllowSpontaneous
-        self.info.callback = ffi.cast("WGPUBufferMapCallback", self._callback)
+        self.info.callback = ffi.cast(kind, self._callback)
 
 
 class Mapper:
+    """A `wait` polls until the list that it is given is no longer empty."""
+
     def __init__(self, device: Any) -> None:
         backend = _backend()
         self._device = device
         self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
-        self._idle: list[_MapRequest] = []
+        self._idle: list[_Request] = []
 
-    def poll(self, wait: bool) -> bool:
-        """Whether the device is idle. Ctrl-C takes effect only once a wait is over."""
-        return bool(self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL))
+    def poll(self, wait: bool) -> None:
+        """Run the callbacks that are due. Ctrl-C takes effect only once a wait is over.
+
+        wgpu's result is meant to tell whether the device is idle, but is true while it works.
+        """
+        self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL)
+
+    def await_submitted(self, wait: Callable[[list[int]], None]) -> None:
+        request = _Request(self._ffi, self._lib, "WGPUQueueWorkDoneCallback")
+        try:
+            self._calls.wgpuQueueOnSubmittedWorkDone(self._device.queue._internal, request.info)
+            wait(request.statuses)
+        except BaseException:
+            _abandoned.append(request)
+            raise
 
     def use_mapped(
-        self, buffer: Any, mode: int, size: int, wait: Callable[[], None], use: Callable[[Any], T]
+        self,
+        buffer: Any,
+        mode: int,
+        size: int,
+        wait: Callable[[list[int]], None],
+        use: Callable[[Any], T],
     ) -> T:
         """Give `use` the buffer's first bytes. If this raises, the buffer must be dropped."""
         ffi, calls, handle = self._ffi, self._calls, buffer._internal
         try:
             request = self._idle.pop()
         except IndexError:
-            request = _MapRequest(ffi, self._lib)
+            request = _Request(ffi, self._lib, "WGPUBufferMapCallback")
         try:
             calls.wgpuBufferMapAsync(handle, mode, 0, size, request.info)
-            self.poll(False)
-            while not request.statuses:
-                wait()
+            wait(request.statuses)
         except BaseException:
             _abandoned.append(request)
             raise

@@ -60,7 +60,6 @@ class Queue:
         self._uniforms: Block | None = None
         # What `_uniforms` holds once all that is submitted has run, if that is known.
         self._params: bytearray | None = None
-        self._has_read_back = False
 
     def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
         """A command buffer. If this is interrupted, it can be done again."""
@@ -70,8 +69,8 @@ class Queue:
             # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
             self.wait()
             self.encoder.bind_groups = {}
-        # A loop repeats its parameters. Unless it reads back, it needs the ring to hold it back.
-        if not self._has_read_back or work.params != self._params:
+        # A loop repeats its parameters. Unless it waits, it needs the ring to hold it back.
+        if self.cost or work.params != self._params:
             self._params = None
         size = len(work.params) if self._params is None else 0
         if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
@@ -84,7 +83,7 @@ class Queue:
 
     def note_submitted(self, work: Work) -> None:
         self.cost += work.cost
-        self._params, self._has_read_back = work.params, False
+        self._params = work.params
 
     def _stage(self, work: Work, data: bytearray) -> Block:
         pool = self._pool
@@ -115,33 +114,33 @@ class Queue:
 
     def _use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
-        if mode == _READ:
-            self._has_read_back = True
         with self._turn:
+            cost = self.cost
             try:
-                return self._mapper.use_mapped(block.buffer, mode, size, self.wait, use)
+                result = self._mapper.use_mapped(block.buffer, mode, size, self._poll_until, use)
             except (wgpu.GPUError, DeviceError) as error:
                 self._health.examine(error)
                 raise DeviceError(f"Could not map a buffer: {error}") from error
+        if mode == _READ:
+            self.cost = max(self.cost - cost, 0)
+        return result
 
     def wait(self) -> None:
         """Until all that is submitted by now is done."""
         with self._turn:
-            if self.cost > _LONG_COST:
-                self._nap_until_done()
-            is_short, self.cost = self.cost < _SHORT_COST, 0
-            if not (is_short and self._is_done_shortly()):
+            cost = self.cost
+            if cost > _LONG_COST:
+                self._mapper.await_submitted(self._poll_until)
+            else:
                 self._mapper.poll(wait=True)
+            self.cost = max(self.cost - cost, 0)
 
-    def _is_done_shortly(self) -> bool:
-        until = time.perf_counter() + _POLLING_SECONDS
-        while not self._mapper.poll(wait=False):
-            if time.perf_counter() > until:
-                return False
-        return True
-
-    def _nap_until_done(self) -> None:
-        started, cost = time.monotonic(), self.cost
-        # With other threads submitting, the device may never be idle, so stop at their first.
-        while self.cost == cost and not self._mapper.poll(wait=False):
-            time.sleep(min((time.monotonic() - started) / 64, 0.01))
+    def _poll_until(self, called_back: list[int]) -> None:
+        cost, started = self.cost, time.perf_counter()
+        self._mapper.poll(wait=False)
+        while not called_back:
+            waited = time.perf_counter() - started
+            if cost > _LONG_COST:
+                time.sleep(min(waited / 64, 0.01))
+            is_brief = cost < _SHORT_COST and waited < _POLLING_SECONDS
+            self._mapper.poll(wait=not is_brief and cost <= _LONG_COST)

@@ -115,6 +115,22 @@ def lose(device):
 
 @isolated(quiet=False)
 @pytest.mark.parametrize("how", ["destroyed", "lost"])
+@pytest.mark.parametrize("wait", ["numpy", "synchronize"])
+def test_a_device_lost_during_a_long_wait_does_not_hang_it(how, wait):
+    queue._LONG_COST = 0
+    x = slow_work(times=2)
+    x.device._stream.flush()
+    timer = threading.Timer(
+        0.02, x.device.wgpu.destroy if how == "destroyed" else lambda: lose(x.device)
+    )
+    timer.start()
+    with suppress(ga.GpuactError):
+        ga.synchronize() if wait == "synchronize" else assert_array_equal(x.numpy(), 3)
+    timer.join()
+
+
+@isolated(quiet=False)
+@pytest.mark.parametrize("how", ["destroyed", "lost"])
 def test_a_lost_device_is_an_error_and_a_new_one_opens(how):
     done = ga.tensor(VALUES) + 1
     done.numpy()
@@ -204,6 +220,37 @@ def test_ctrl_c_during_a_wait_leaves_the_work_intact():
             time.sleep(5)
         assert (x.numpy() == 3).all()
         assert_array_equal(counter.numpy(), np.maximum(VALUES, VALUES / 2))
+
+
+@pytest.mark.parametrize("wait", [ga.Tensor.numpy, lambda _: ga.synchronize()])
+def test_a_long_wait_naps_while_the_device_works(monkeypatch, wait):
+    """Python sees Ctrl-C only between naps."""
+    device = ga.default_device()
+    if not device.is_software or device.backend.startswith("OpenGL"):
+        pytest.skip("the work may be done before the wait begins")
+    naps, sleep = [], time.sleep
+    monkeypatch.setattr(queue, "_LONG_COST", 0)
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds) or naps.append(seconds))
+    x = slow_work(times=2)
+    wait(x)
+    assert naps and (x.numpy() == 3).all()
+
+
+@pytest.mark.parametrize("costs", [(2**62, 2**62), (0, 2**62), (0, 0)], ids=str)
+def test_synchronize_returns_only_when_the_work_is_done(monkeypatch, costs):
+    from wgpu.backends.wgpu_native import ffi, lib
+
+    monkeypatch.setattr(queue, "_SHORT_COST", costs[0])
+    monkeypatch.setattr(queue, "_LONG_COST", costs[1])
+    device, done = slow_work(256).device, []
+    device._stream.flush()
+    callback = ffi.callback("WGPUQueueWorkDoneCallback", lambda *_: done.append(True))
+    request = {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": callback}
+    lib.wgpuQueueOnSubmittedWorkDone(device.wgpu.queue._internal, request)
+    ga.synchronize()
+    was_done = bool(done)
+    lib.wgpuDevicePoll(device.wgpu._internal, True, ffi.NULL)
+    assert was_done
 
 
 @isolated(quiet=False)
