@@ -114,9 +114,11 @@ def lose(device):
 
 
 @isolated(quiet=False)
-@pytest.mark.parametrize("how", ["destroyed", "lost"])
-@pytest.mark.parametrize("wait", ["numpy", "synchronize"])
+@pytest.mark.parametrize(
+    ("how", "wait"), [("destroyed", "numpy"), ("destroyed", "synchronize"), ("lost", "synchronize")]
+)
 def test_a_device_lost_during_a_long_wait_does_not_hang_it(how, wait):
+    """A loss that wgpu-py does not see can abort a readback inside wgpu: see docs/limits.md."""
     queue._LONG_COST = 0
     x = slow_work(times=2)
     x.device._stream.flush()
