@@ -47,8 +47,8 @@ class Queue:
         turn: AbstractContextManager[Any],
     ) -> None:
         self.encoder = Encoder(device, binding_bytes)
-        # Submitted, and not known to be done.
-        self.cost = 0
+        # Running totals, so that threads which wait for the same work count it once.
+        self._submitted_cost = self._done_cost = 0
         # The profiler's way to time what the host does with a mapped block.
         self.watch: Callable[[Block, Callable[[Any], Any]], Callable[[Any], Any]] | None = None
         self._device = device
@@ -60,6 +60,11 @@ class Queue:
         self._uniforms: Block | None = None
         # What `_uniforms` holds once all that is submitted has run, if that is known.
         self._params: bytearray | None = None
+
+    @property
+    def cost(self) -> int:
+        """Of the work that is submitted, and not known to be done."""
+        return self._submitted_cost - self._done_cost
 
     def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
         """A command buffer. If this is interrupted, it can be done again."""
@@ -82,7 +87,7 @@ class Queue:
         return self.encoder.encode([*work.commands, *readback], fill)
 
     def note_submitted(self, work: Work) -> None:
-        self.cost += work.cost
+        self._submitted_cost += work.cost
         self._params = work.params
 
     def _stage(self, work: Work, data: bytearray) -> Block:
@@ -115,25 +120,25 @@ class Queue:
     def _use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
         with self._turn:
-            cost = self.cost
+            submitted = self._submitted_cost
             try:
                 result = self._mapper.use_mapped(block.buffer, mode, size, self._poll_until, use)
             except (wgpu.GPUError, DeviceError) as error:
                 self._health.examine(error)
                 raise DeviceError(f"Could not map a buffer: {error}") from error
         if mode == _READ:
-            self.cost = max(self.cost - cost, 0)
+            self._done_cost = max(self._done_cost, submitted)
         return result
 
     def wait(self) -> None:
         """Until all that is submitted by now is done."""
         with self._turn:
-            cost = self.cost
-            if cost > _LONG_COST:
+            submitted = self._submitted_cost
+            if self.cost > _LONG_COST:
                 self._mapper.await_submitted(self._poll_until)
             else:
                 self._mapper.poll(wait=True)
-            self.cost = max(self.cost - cost, 0)
+            self._done_cost = max(self._done_cost, submitted)
 
     def _poll_until(self, called_back: list[int]) -> None:
         cost, started = self.cost, time.perf_counter()

@@ -247,3 +247,22 @@ def test_parameters_are_sent_again_whenever_they_change():
         if slope == 3:
             # A submit with no parameters at all.
             assert ga.tensor([5.0]).item() == 5
+
+
+def test_work_sent_during_two_waits_still_counts_as_running(fresh_device, monkeypatch):
+    """Or else the wait for it would not nap, and Ctrl-C would not get through."""
+    stream, x = fresh_device._stream, ga.tensor([1.0])
+    queue, poll = stream.queue, stream.queue._mapper.poll
+    ga.relu(x)
+    stream.flush()
+    one_op = queue.cost
+
+    def poll_while_another_thread_waits_and_submits(wait):
+        monkeypatch.setattr(queue._mapper, "poll", poll)
+        queue.wait()
+        ga.relu(x)
+        stream.flush()
+
+    monkeypatch.setattr(queue._mapper, "poll", poll_while_another_thread_waits_and_submits)
+    queue.wait()
+    assert queue.cost == one_op > 0
