@@ -2,6 +2,7 @@ import gc
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -253,6 +254,8 @@ def test_work_sent_during_two_waits_still_counts_as_running(fresh_device, monkey
     """Or else the wait for it would not nap, and Ctrl-C would not get through."""
     stream, x = fresh_device._stream, ga.tensor([1.0])
     queue, poll = stream.queue, stream.queue._mapper.poll
+    # One thread plays both parts, so it must not hold OpenGL's lock while it waits.
+    monkeypatch.setattr(queue, "_turn", nullcontext())
     ga.relu(x)
     stream.flush()
     one_op = queue.cost
