@@ -126,7 +126,7 @@ class Encoder:
             (source or self._fill.source).buffer, source_offset, target.buffer, target_offset, size
         )
 
-    def record(self, encoder: Any, commands: Sequence[Run | Transfer]) -> None:
+    def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
         bind_groups, calls = self.bind_groups, self._calls
         compute: Any = None
         current = None
@@ -136,7 +136,7 @@ class Encoder:
                 self._copy(encoder, command)
                 continue
             if compute is None:
-                compute, current = self._begin_pass(encoder), None
+                compute, current = calls.begin_pass(encoder, stamps), None
             dispatches, blocks, params_start = command
             for _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
                 key = (pick(blocks), offsets, pipeline.layout, params_start + params_offset)
@@ -148,9 +148,6 @@ class Encoder:
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
             compute.end()
-
-    def _begin_pass(self, encoder: Any) -> Any:
-        return self._calls.begin_pass(encoder)
 
     def try_binding(self, block: Block) -> None:
         """Raises wgpu's error if the buffer is destroyed. Nothing else tells, short of a submit."""

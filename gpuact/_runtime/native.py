@@ -69,7 +69,9 @@ class Encoding:
         handle = self._api.libf.wgpuDeviceCreateCommandEncoder(self._device._internal, self._null)
         return self._api.GPUCommandEncoder("", handle, self._device)
 
-    def begin_pass(self, encoder: Any) -> Any:
+    def begin_pass(self, encoder: Any, stamps: Any) -> Any:
+        if stamps is not None:
+            return encoder.begin_compute_pass(timestamp_writes=stamps)
         handle = self._lib.wgpuCommandEncoderBeginComputePass(encoder._internal, self._null)
         return self._api.GPUComputePassEncoder("", handle, self._device)
 

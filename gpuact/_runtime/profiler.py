@@ -82,13 +82,12 @@ class _TimingEncoder(Encoder):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream.wgpu, stream.capabilities.binding_bytes)
         self._pool = stream.pool
-        self._stamps: dict[str, Any] = {}
         # The host's time when it first handed over work, which lines up the two clocks roughly.
         self.began: float | None = None
         # For each query set: its steps' labels and kinds, and the buffer that their times go to.
         self.sets: list[tuple[list[tuple[str, str]], Block]] = []
 
-    def record(self, encoder: Any, commands: Sequence[Run | Transfer]) -> None:
+    def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
         steps = [step for command in commands for step in _steps(command)]
         for first in range(0, len(steps), _STEPS_IN_A_SET):
             some = steps[first : first + _STEPS_IN_A_SET]
@@ -99,15 +98,11 @@ class _TimingEncoder(Encoder):
             self.sets.append((names, times))
         self.began = self.began or time.perf_counter()
 
-    def _begin_pass(self, encoder: Any) -> Any:
-        return encoder.begin_compute_pass(timestamp_writes=self._stamps)
-
     def _time(self, encoder: Any, step: Run | Transfer, queries: Any, at: int) -> tuple[str, str]:
         begin = {"query_set": queries, "beginning_of_pass_write_index": at}
         end = {"query_set": queries, "end_of_pass_write_index": at + 1}
         if isinstance(step, Run):
-            self._stamps = begin | end
-            super().record(encoder, [step])
+            super().record(encoder, [step], begin | end)
             return step.dispatches[0].label, DISPATCH
         encoder.begin_compute_pass(timestamp_writes=begin).end()
         super().record(encoder, [step])
