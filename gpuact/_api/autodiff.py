@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuact._api.compile import device_among, is_array
-from gpuact._api.program import Handle
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, tracing
 from gpuact._api.tree import flatten, rebuild
 from gpuact._core.dtypes import is_float
 from gpuact._core.errors import DTypeError, GradientError, ParameterError, ShapeError, TraceError
 from gpuact._core.view import inverse_order
+from gpuact._engine.program import Handle
 from gpuact._graph.autodiff import gradients, residuals, substitute
 from gpuact._ops.indexing import as_ints
 from gpuact._ops.node import Value, full, placeholder

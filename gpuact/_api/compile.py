@@ -11,14 +11,14 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpuact._api.program import Program
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, require_real, tracing
 from gpuact._api.tree import flatten, rebuild
 from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import DTypeError, TraceError
 from gpuact._core.view import View
-from gpuact._graph.explain import Explanation
+from gpuact._engine.explain import Explanation
+from gpuact._engine.program import Program
 from gpuact._graph.order import nodes_behind
 from gpuact._ops.node import Value
 from gpuact._ops.pointwise import clone

@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from gpuact._core.errors import DTypeError, ParameterError, ShaderError
+from gpuact._core.linker import link
 from gpuact._kernels.export import check_identifier
-from gpuact._kernels.linker import link
 from gpuact._ops.activation import Activate
 from gpuact._ops.catalogue import CATALOGUE, Entry
 from gpuact._runtime.device import default_device

@@ -4,11 +4,11 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-from gpuact._api.program import Handle, Program, input_node
 from gpuact._api.trace import Trace, active, require_real, same_device, tracing
 from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import DTypeError, ShapeError, TraceError
 from gpuact._core.view import View
+from gpuact._engine.program import Handle, Program, input_node
 from gpuact._ops.movement import store
 from gpuact._ops.node import Value, copy
 from gpuact._runtime.device import Device

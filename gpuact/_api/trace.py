@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gpuact._api.program import Handle, Program, input_node
 from gpuact._core.errors import DeviceMismatchError, TraceError
 from gpuact._core.view import View
+from gpuact._engine.program import Handle, Program, input_node
 from gpuact._graph.order import nodes_behind
 from gpuact._ops.movement import overwrite, store
 from gpuact._ops.node import Kind, Node, Value, copy, reshape

@@ -7,10 +7,12 @@ wrapped to its own type. So float16 needs no `shader-f16`, and int64 no `shader-
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuact._core.errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
 
 FLOAT32: DType = np.dtype("float32")
 FLOAT16: DType = np.dtype("float16")

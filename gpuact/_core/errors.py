@@ -28,6 +28,10 @@ class LimitError(GpuactError, ValueError, MemoryError):
     """Work past a limit of the device, or of gpuact."""
 
 
+class UnsupportedError(GpuactError, NotImplementedError):
+    """Something valid, such as an ONNX operator or a form of one, that gpuact does not run."""
+
+
 class OutOfMemoryError(GpuactError, MemoryError):
     """An allocation that failed even after the pool was emptied."""
 

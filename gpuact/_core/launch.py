@@ -2,16 +2,6 @@
 
 from typing import NamedTuple
 
-# WebGPU's default alignment of buffer offsets; no adapter may ask for more.
-OFFSET_ALIGNMENT = 256
-# Every kernel sees a window of this size onto the submit's one uniform buffer.
-PARAMS_BYTES = 16384
-# Kernels divide indices by multiplying, which is exact below 2³¹.
-MAX_ELEMENTS = 2**31 - 1
-MAX_WORKGROUPS = 65535
-# Arithmetic in one submit: under a second on a weak GPU, whose watchdog allows about two.
-MAX_SUBMIT_COST = 2**35
-
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple

@@ -1,1 +1,1 @@
-"""Compiler passes: pure functions from a graph of ops to a plan of launches."""
+"""From a graph of ops to ordered groups and their buffers. Every rewrite and pass is here."""

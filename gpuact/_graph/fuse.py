@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpuact._graph.group import Chain, evaluations, extended, inlined_inputs, is_one_to_one
 from gpuact._graph.order import nodes_behind
-from gpuact._kernels.group import Chain, evaluations, extended, inlined_inputs, is_one_to_one
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Kind, Node, Value
 

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuact._core.dtypes import stored_bytes
-from gpuact._kernels.group import Group
+from gpuact._graph.group import Group
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Node, Value
 

@@ -5,21 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.launch import Capabilities, ceil_div
+from gpuact._core.limits import LAYOUT_ROWS, MAX_BUFFERS, MAX_LOOPING_OPS
+from gpuact._graph.group import Group, make_group
 from gpuact._graph.order import postorder
-from gpuact._kernels.group import Group, make_group
-from gpuact._kernels.shader import LAYOUT_ROWS
 from gpuact._ops.movement import Store, Take
 from gpuact._ops.node import Kind, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
 from gpuact._ops.reduce import RunningSum
 
-# WebGPU's default, so that a plan is the same on every adapter.
-MAX_BUFFERS = 8
 # Bounds a shader's compile time, and keeps its uniforms within one struct's 1,023 members.
 MAX_STEPS = 200
 _MAX_LOADS = 48
-# Four of these in a kernel stay within the loop iterations that some drivers allow.
-_LOOP_STEPS = MAX_STEPS // 4
+_LOOP_STEPS = MAX_STEPS // MAX_LOOPING_OPS
 
 
 def split(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpuact._core.launch import Capabilities
+from gpuact._graph.group import Group
 from gpuact._graph.split import split
-from gpuact._kernels.group import Group
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value, copy
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuact._core.dtypes import FLOAT16, INT32, UINT8, DType, is_float
 from gpuact._core.view import Shape, View
-from gpuact._kernels.group import Body, Chain, Group, evaluations, extended, inlined_inputs
+from gpuact._graph.group import Body, Chain, Group, evaluations, extended, inlined_inputs
 from gpuact._kernels.shader import Shader
 from gpuact._ops.movement import Take
 from gpuact._ops.node import Index, Kind, Node, Scalar

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._core.view import View
+from gpuact._graph.group import Group
 from gpuact._kernels.body import BodyWriter
-from gpuact._kernels.group import Group
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.window import describe_windows, some_axes
 from gpuact._ops.conv import Conv

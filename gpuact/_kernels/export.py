@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from gpuact._core.errors import ParameterError
-from gpuact._kernels.linker import link, with_prefix
+from gpuact._core.linker import link, with_prefix
 from gpuact._ops.node import float_bits
 from gpuact._ops.pointwise import Call
 

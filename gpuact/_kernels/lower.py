@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from gpuact._core.launch import Capabilities, Launch
+from gpuact._graph.group import Group
 from gpuact._kernels.contraction import is_tiled, lower_contraction
-from gpuact._kernels.group import Group
 from gpuact._kernels.pointwise import lower_pointwise
 from gpuact._kernels.rows import lower_rows
 from gpuact._kernels.shader import Shader

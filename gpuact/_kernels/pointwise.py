@@ -1,8 +1,8 @@
 """The kernel of a group that has only pointwise ops."""
 
 from gpuact._core.launch import Launch, ceil_div
+from gpuact._graph.group import Group
 from gpuact._kernels.body import BodyWriter
-from gpuact._kernels.group import Group
 from gpuact._kernels.shader import Shader
 
 # A rough price of an op or a memory access, against a multiplication.

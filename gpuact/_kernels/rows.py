@@ -4,14 +4,15 @@ from collections.abc import Hashable
 
 from gpuact._core.dtypes import is_float
 from gpuact._core.launch import Launch, ceil_div
+from gpuact._core.limits import MAX_ROW
+from gpuact._graph.group import Group
 from gpuact._kernels.body import BodyWriter, constant, register_type
-from gpuact._kernels.group import Group
 from gpuact._kernels.pointwise import STEP_COST
 from gpuact._kernels.shader import Shader
 from gpuact._ops.node import Node, Scalar, full
 from gpuact._ops.normalize import Softmax, Standardize
 from gpuact._ops.pointwise import Call
-from gpuact._ops.reduce import MAX_ROW, Reduce, RunningSum, identity
+from gpuact._ops.reduce import Reduce, RunningSum, identity
 
 
 def lower_rows(shader: Shader, group: Group, anchor: Node) -> list[Launch]:

@@ -7,23 +7,14 @@ from typing import NamedTuple
 
 from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, stored_bytes
 from gpuact._core.errors import LimitError
-from gpuact._core.launch import (
-    MAX_SUBMIT_COST,
-    MAX_WORKGROUPS,
-    OFFSET_ALIGNMENT,
-    Binding,
-    Capabilities,
-    Launch,
-    ceil_div,
-    round_up,
-)
+from gpuact._core.launch import Binding, Capabilities, Launch, ceil_div, round_up
+from gpuact._core.limits import LAYOUT_ROWS, MAX_SUBMIT_COST, MAX_WORKGROUPS, OFFSET_ALIGNMENT
 from gpuact._core.view import View
-from gpuact._kernels.group import Chain
+from gpuact._graph.group import Chain
 from gpuact._kernels.templates import render
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, float_bits
 
-LAYOUT_ROWS = 512
 _FORMATS = {FLOAT32: "float", FLOAT16: "half", INT64: "long"}
 _WORD_UNITS = {"float": "f32", "half": "u32", "word": "u32", "long": "vec2<u32>"}
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import jinja2
 
-from gpuact._kernels.linker import link
+from gpuact._core.linker import link
 
 
 @cache

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 
 from gpuact._core.launch import Launch, ceil_div
 from gpuact._core.view import View
+from gpuact._graph.group import Group
 from gpuact._kernels.body import BodyWriter
-from gpuact._kernels.group import Group
 from gpuact._kernels.shader import Shader
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node

@@ -5,15 +5,15 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, helper
 
-from gpuact._core.errors import GpuactError
+from gpuact._core.errors import GpuactError, UnsupportedError
 from gpuact._onnx import schemas
-from gpuact._onnx.constants import is_constant
-from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators import OPERATORS, Site
 from gpuact._onnx.parse import Context, Parser
 from gpuact._onnx.tensors import CODES, checked_shape
+from gpuact._ops.constant import is_constant
 from gpuact._ops.node import Value
 
 # A result up to this size is folded whatever it came from: it may well be a shape.

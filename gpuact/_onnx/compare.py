@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from gpuact._core.dtypes import FLOAT16, is_float
+from gpuact._core.dtypes import FLOAT16, Array, is_float
 from gpuact._core.errors import GpuactError
 from gpuact._onnx.parse import in_running_order
 from gpuact._onnx.session import InferenceSession
-from gpuact._onnx.tensors import Array
 
 # Of the largest value of a result.
 TOLERANCE = 1e-4

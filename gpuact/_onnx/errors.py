@@ -2,6 +2,9 @@
 
 from gpuact._core.errors import GpuactError
 
+# The layers below raise this one too, so the core defines it.
+from gpuact._core.errors import UnsupportedError as UnsupportedError
+
 
 class ModelError(GpuactError, ValueError):
     """A file that is no valid ONNX model."""
@@ -9,10 +12,6 @@ class ModelError(GpuactError, ValueError):
 
 class ModelNotFoundError(GpuactError, FileNotFoundError):
     """A model, or a file of its weights, that cannot be read."""
-
-
-class UnsupportedError(GpuactError, NotImplementedError):
-    """Valid ONNX that gpuact does not run."""
 
 
 class FeedError(GpuactError, ValueError, TypeError):

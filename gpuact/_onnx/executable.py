@@ -5,17 +5,19 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from gpuact._api.program import Program
 from gpuact._core.cache import BoundedCache
+from gpuact._core.dtypes import Array
+from gpuact._engine.program import Program
+from gpuact._engine.weights import Weights
+from gpuact._graph.evaluate import through
 from gpuact._graph.order import nodes_behind
 from gpuact._onnx.build import build_graph
-from gpuact._onnx.constants import Constant
 from gpuact._onnx.errors import require
 from gpuact._onnx.feeds import check_feed, output_positions
-from gpuact._onnx.host import through
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.model import Model
-from gpuact._onnx.tensors import Array, checked_shape
+from gpuact._onnx.tensors import checked_shape
+from gpuact._ops.constant import Constant
 from gpuact._ops.node import contiguous, placeholder
 from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.round_trip import round_trip
@@ -25,7 +27,7 @@ MAX_PLANS = 64
 
 class Executable:
     def __init__(
-        self, model: Model, wanted: Sequence[str], arrays: Sequence[Array], device: Device
+        self, model: Model, wanted: Sequence[str], arrays: Sequence[Array], weights: Weights
     ) -> None:
         positions = output_positions(model.outputs, wanted)
         for port, array in zip(model.inputs, arrays):
@@ -46,10 +48,10 @@ class Executable:
         constants = {node: node.op for node in leaves if isinstance(node.op, Constant)}
 
         self.deciding = {position_of[node] for node in knowledge.deciding}
-        self.program = Program(device, [*fed, *constants], outputs, for_host=True)
-        self._device = device
+        self.program = Program(weights.device, [*fed, *constants], outputs, for_host=True)
+        self._device = weights.device
         self._uploads = [(position_of[node], node.dtype) for node in fed]
-        self._constants = [op.on(device) for op in constants.values()]
+        self._constants = [weights.storage_of(op) for op in constants.values()]
         self._fed_indices = [(position_of[x.node], x.view, c) for x, c in knowledge.fed_indices]
         self._flagged = [check for _, check in knowledge.flags]
 
@@ -76,6 +78,7 @@ class Executables:
     def __init__(self, model: Model, device: Device | None) -> None:
         self.model = model
         self._device = device
+        self._weights: Weights | None = None
         self._cache: BoundedCache[Executable] = BoundedCache(MAX_PLANS)
         # Only grows, so that no key made before it grew equals one made after.
         self._deciding: tuple[int, ...] = ()
@@ -92,7 +95,7 @@ class Executables:
         with self._building:
             if built := self._cache.get(self._key(wanted, arrays)):
                 return built
-            self._device = self._device or default_device()
-            fresh = Executable(self.model, wanted, arrays, self._device)
+            self._weights = self._weights or Weights(self._device or default_device())
+            fresh = Executable(self.model, wanted, arrays, self._weights)
             self._deciding += tuple(fresh.deciding.difference(self._deciding))
             return self._cache.get_or_make(self._key(wanted, arrays), lambda: fresh)

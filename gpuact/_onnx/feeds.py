@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuact._core.dtypes import Array
 from gpuact._core.errors import did_you_mean
 from gpuact._onnx.errors import FeedError
 from gpuact._onnx.model import Port
-from gpuact._onnx.tensors import Array
 
 
 def as_arrays(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Array]:

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from gpuact._core.errors import IndexingError
-from gpuact._onnx import host
-from gpuact._onnx.constants import Constant, constant
-from gpuact._onnx.errors import UnsupportedError
-from gpuact._onnx.tensors import Array
+from gpuact._core.dtypes import Array
+from gpuact._core.errors import IndexingError, UnsupportedError
+from gpuact._graph.evaluate import evaluate, unvisited
+from gpuact._ops.constant import Constant, constant
 from gpuact._ops.node import Copy, Node, Value
 from gpuact._ops.pointwise import arithmetic, compare
 from gpuact._ops.reduce import accumulate
@@ -62,13 +61,13 @@ class Knowledge:
 
     def origin(self, value: Value) -> Origin:
         origins = self._origins
-        for node in host.unvisited(value.node, origins):
+        for node in unvisited(value.node, origins):
             own = Origin(isinstance(node.op, Constant) and node.op.is_weight)
             origins[node] = max((origins[x.node] for x in node.inputs), default=own)
         return origins[value.node]
 
     def read(self, value: Value) -> Array:
-        return host.evaluate(value, self._feed)
+        return evaluate(value, self._feed)
 
     def peek(self, value: Value) -> Array | None:
         """The elements, if they are the same in every run and the host can work them out."""

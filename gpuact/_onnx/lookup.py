@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from gpuact._onnx.constants import constant
+from gpuact._core.dtypes import Array
 from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.knowledge import Knowledge
-from gpuact._onnx.tensors import Array
+from gpuact._ops.constant import constant
 
 
 class Lookup:

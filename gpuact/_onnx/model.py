@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, ValueInfoProto
 
 from gpuact._core.dtypes import DType
-from gpuact._onnx.errors import ModelError, ModelNotFoundError, UnsupportedError, require
+from gpuact._core.errors import UnsupportedError
+from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
 from gpuact._onnx.graph import Graph
 from gpuact._onnx.parse import Context, Parser, opsets_of
 from gpuact._onnx.prepare import prepare

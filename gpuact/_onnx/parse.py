@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from gpuact._core.errors import GpuactError, LimitError
+from gpuact._core.errors import GpuactError, LimitError, UnsupportedError
 from gpuact._onnx import schemas
-from gpuact._onnx.constants import constant
-from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
 from gpuact._onnx.tensors import to_array
+from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
 
 # Both count local functions once for each call.

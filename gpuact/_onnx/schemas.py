@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from gpuact._core.dtypes import DType
-from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._core.errors import UnsupportedError
+from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.tensors import TYPE_NAMES
 from gpuact._ops.node import Value
 

@@ -10,13 +10,13 @@ import numpy as np
 from onnx import ModelProto
 
 from gpuact._core.cache import BoundedCache
+from gpuact._core.dtypes import Array
 from gpuact._core.errors import DTypeError
-from gpuact._graph.explain import Explanation
+from gpuact._engine.explain import Explanation
 from gpuact._onnx.errors import FeedError
 from gpuact._onnx.executable import Executable, Executables
 from gpuact._onnx.feeds import as_arrays
 from gpuact._onnx.model import ModelMetadata, NodeArg, load
-from gpuact._onnx.tensors import Array
 from gpuact._runtime.device import Device
 
 # Sets of overridden initializers. Each has its own weights, as folding depends on the set.

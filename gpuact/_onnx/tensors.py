@@ -3,19 +3,16 @@
 import math
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, DType
-from gpuact._core.errors import LimitError
-from gpuact._core.launch import MAX_ELEMENTS
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, DType
+from gpuact._core.errors import LimitError, UnsupportedError
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
-from gpuact._onnx.errors import ModelError, ModelNotFoundError, UnsupportedError, require
-
-Array: TypeAlias = NDArray[Any]
+from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
 
 MAX_RANK = 32
 DTYPES: dict[int, DType] = {

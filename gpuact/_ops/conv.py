@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, promote
 from gpuact._core.errors import ParameterError, ShapeError
+from gpuact._core.limits import MAX_DEPTH
 from gpuact._ops.activation import Activate
-from gpuact._ops.matmul import MAX_DEPTH, finish_layer, product
+from gpuact._ops.matmul import finish_layer, product
 from gpuact._ops.node import Kind, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import add, require_float
 from gpuact._ops.window import Window, require_images

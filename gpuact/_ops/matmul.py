@@ -4,14 +4,12 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, DType, promote
 from gpuact._core.errors import ShapeError
+from gpuact._core.limits import MAX_DEPTH
 from gpuact._ops.activation import Activate, activate
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import add, cast, require_float
 from gpuact._ops.reduce import accumulate
-
-# Terms that one invocation sums. Some drivers end an invocation's loops after 65,535 iterations.
-MAX_DEPTH = 16384
 
 
 @dataclass(frozen=True)

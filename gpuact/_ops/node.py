@@ -16,7 +16,7 @@ import numpy as np
 
 from gpuact._core.dtypes import INT64, DType, is_float
 from gpuact._core.errors import GradientError, LimitError
-from gpuact._core.launch import MAX_ELEMENTS
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape, View
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ShapeError
+from gpuact._core.limits import MAX_ROW
 from gpuact._core.view import Shape, inverse_order
 from gpuact._ops.activation import activate, activation_op
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Kind, Node, Op, Value, copy, make, reshape
 from gpuact._ops.pointwise import add, cast, divide, multiply, require_float, subtract
-from gpuact._ops.reduce import MAX_ROW, accumulate, mean
+from gpuact._ops.reduce import accumulate, mean
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import LimitError, ParameterError
+from gpuact._core.limits import MAX_DEPTH
 from gpuact._ops.activation import Activate
-from gpuact._ops.matmul import MAX_DEPTH, finish_layer
+from gpuact._ops.matmul import finish_layer
 from gpuact._ops.node import Kind, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import cast, divide, require_float
 from gpuact._ops.reduce import accumulate, identity, mean

@@ -9,13 +9,12 @@ import numpy as np
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, is_float
 from gpuact._core.errors import ShapeError
 from gpuact._core.launch import ceil_div
+from gpuact._core.limits import MAX_ROW
 from gpuact._core.view import inverse_order
 from gpuact._ops.movement import concatenate
 from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make, reshape
 from gpuact._ops.pointwise import add, arithmetic, cast, compare, divide, multiply, where
 
-# Bounds both the loop count of an invocation and the rounding error of a serial sum.
-MAX_ROW = 4096
 _COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 

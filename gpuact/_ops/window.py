@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from gpuact._core.errors import LimitError, ShapeError
-from gpuact._core.launch import MAX_ELEMENTS, ceil_div
+from gpuact._core.launch import ceil_div
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._ops.node import Value
 
 

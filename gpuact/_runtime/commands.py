@@ -5,13 +5,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from gpuact._core.launch import (
-    MAX_SUBMIT_COST,
-    OFFSET_ALIGNMENT,
-    PARAMS_BYTES,
-    Launch,
-    round_up,
-)
+from gpuact._core.launch import Launch, round_up
+from gpuact._core.limits import MAX_SUBMIT_COST, OFFSET_ALIGNMENT, PARAMS_BYTES
 from gpuact._runtime import native
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
 from gpuact._runtime.pool import Block, Ticket

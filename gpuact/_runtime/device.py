@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import wgpu
 
 from gpuact._core.errors import DeviceError, DTypeError
-from gpuact._core.launch import OFFSET_ALIGNMENT, Capabilities
+from gpuact._core.launch import Capabilities
+from gpuact._core.limits import OFFSET_ALIGNMENT
 from gpuact._runtime import native
 from gpuact._runtime.health import Health, refuse_forks
 from gpuact._runtime.stream import Stream

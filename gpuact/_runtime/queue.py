@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import wgpu
 
 from gpuact._core.errors import DeviceError
-from gpuact._core.launch import PARAMS_BYTES
+from gpuact._core.limits import PARAMS_BYTES
 from gpuact._runtime.commands import MAX_BIND_GROUPS, Encoder, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.native import Mapper

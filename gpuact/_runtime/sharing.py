@@ -13,7 +13,8 @@ from gpuact._core.errors import (
     ParameterError,
     ShapeError,
 )
-from gpuact._core.launch import MAX_ELEMENTS, round_up
+from gpuact._core.launch import round_up
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import View
 from gpuact._runtime import native
 from gpuact._runtime.device import Device

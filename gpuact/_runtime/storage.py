@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
 from gpuact._core.errors import LimitError
-from gpuact._core.launch import MAX_ELEMENTS, round_up
+from gpuact._core.launch import round_up
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import View
 from gpuact._runtime.pool import STORAGE, Block
 from gpuact._runtime.stream import FLUSH_STAGED_BYTES, INLINE_BYTES, Stream

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import wgpu
 
 from gpuact._core.errors import DeviceError, OutOfMemoryError
-from gpuact._core.launch import MAX_SUBMIT_COST, Capabilities, round_up
+from gpuact._core.launch import Capabilities, round_up
+from gpuact._core.limits import MAX_SUBMIT_COST
 from gpuact._runtime import native
 from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.health import Health

@@ -9,7 +9,7 @@ from gpuact._api.trace import Trace, tracing
 from gpuact._api.tree import flatten
 from gpuact._core.launch import Capabilities
 from gpuact._core.view import View
-from gpuact._graph.plan import make_plan
+from gpuact._engine.plan import make_plan
 from gpuact._runtime.storage import Storage
 
 _NO_DEVICE = object()

@@ -3,7 +3,7 @@
 import pytest
 
 import gpuact as ga
-from gpuact._graph.explain import Explanation
+from gpuact._engine.explain import Explanation
 from tests.graph.planning import plan_of
 
 SQUARE, IMAGES, KERNEL = (64, 64), (2, 8, 16, 16), (8, 8, 3, 3)

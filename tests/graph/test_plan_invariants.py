@@ -7,7 +7,7 @@ import pytest
 
 import gpuact as ga
 from gpuact._core.dtypes import stored_bytes
-from gpuact._core.launch import MAX_WORKGROUPS, PARAMS_BYTES
+from gpuact._core.limits import MAX_WORKGROUPS, PARAMS_BYTES
 from gpuact._ops.movement import Store, Take
 from gpuact._ops.node import Empty, Kind
 from tests.core.random_views import places

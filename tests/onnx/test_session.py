@@ -13,7 +13,8 @@ import onnxruntime
 import pytest
 
 import gpuact as ga
-from gpuact._onnx import constants, executable
+from gpuact._onnx import executable
+from gpuact._ops import constant
 from tests.onnx.small_models import assert_agree, check, ints, make_model, randoms, session_of
 
 X, W = randoms(3, 16), randoms(16, 8)
@@ -140,7 +141,7 @@ def test_a_weight_arrives_whole_and_takes_no_buffer_but_its_own(fresh_device, co
 
 def test_weights_live_on_the_device_alone(tmp_path, fresh_device, monkeypatch):
     # Keeps the weights on the heap, where tracemalloc sees them.
-    monkeypatch.setattr(constants, "_MIN_MAPPED_BYTES", 2**30)
+    monkeypatch.setattr(constant, "_MIN_MAPPED_BYTES", 2**30)
     x, w = randoms(1, 1024), randoms(1024, 1024)
     onnx.save(make_model(LAYER, {"x": x}, w=w), tmp_path / "wide.onnx")
     session_of(LAYER, {"x": x}, w=w[:, :64]).run(None, {"x": x})

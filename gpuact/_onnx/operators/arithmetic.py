@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
-from gpuact._onnx.errors import UnsupportedError
+from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.operators.site import Site, along, operator, spread
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.node import Value, full

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuact._core.dtypes import INT32, INT64
 from gpuact._core.view import View
-from gpuact._onnx.constants import constant
+from gpuact._graph.evaluate import check_fits_host
 from gpuact._onnx.errors import require
-from gpuact._onnx.host import check_fits_host
 from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import checked_shape
+from gpuact._ops.constant import constant
 from gpuact._ops.movement import overwrite, take, take_along
 from gpuact._ops.node import Value, full, reshape
 from gpuact._ops.pointwise import add, cast, compare, multiply, where

@@ -6,8 +6,8 @@ from collections import Counter
 from functools import reduce
 
 from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, is_float
-from gpuact._core.errors import ShapeError
-from gpuact._onnx.errors import UnsupportedError, require
+from gpuact._core.errors import ShapeError, UnsupportedError
+from gpuact._onnx.errors import require
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._ops.indexing import broadcast_shapes

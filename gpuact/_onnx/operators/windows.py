@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from gpuact._core.dtypes import FLOAT32, is_float
-from gpuact._core.errors import LimitError
-from gpuact._core.launch import MAX_ELEMENTS, ceil_div
+from gpuact._core.errors import LimitError, UnsupportedError
+from gpuact._core.launch import ceil_div
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape, View
-from gpuact._onnx.errors import ModelError, UnsupportedError, require
+from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators.activations import apply
 from gpuact._onnx.operators.gathers import pad_with
 from gpuact._onnx.operators.site import Site, operator, per_channel

@@ -2,7 +2,7 @@ import re
 from collections import Counter
 from importlib.resources import files
 
-from gpuact._kernels.linker import link, with_prefix
+from gpuact._core.linker import link, with_prefix
 
 DECLARED = re.compile(r"^(?:fn|struct|const|alias) (\w+)", re.MULTILINE)
 

@@ -7,11 +7,11 @@ from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.fuse import fuse
+from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory, assign_memory
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
 from gpuact._graph.writes import defer_early_writes
-from gpuact._kernels.group import Group
 from gpuact._kernels.lower import lower
 from gpuact._ops.node import Node, Value
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32, INT64, is_float
+from gpuact._core.dtypes import FLOAT32, INT64, Array, is_float
+from gpuact._core.errors import UnsupportedError
+from gpuact._core.limits import MAX_ROW
 from gpuact._core.view import View
-from gpuact._onnx.constants import Constant
-from gpuact._onnx.errors import UnsupportedError
-from gpuact._onnx.tensors import Array
+from gpuact._ops.constant import Constant
 from gpuact._ops.movement import Store, Take
 from gpuact._ops.node import Copy, Empty, Index, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
-from gpuact._ops.reduce import MAX_ROW, Reduce, RunningSum
+from gpuact._ops.reduce import Reduce, RunningSum
 
 # Elements in one array that the host makes.
 MAX_ON_HOST = 2**26

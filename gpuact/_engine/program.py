@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from gpuact._core.view import View
-from gpuact._graph.plan import Plan, make_plan
+from gpuact._engine.plan import Plan, make_plan
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import prepare

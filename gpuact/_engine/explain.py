@@ -1,8 +1,8 @@
 """A plan, in words."""
 
 from gpuact._core.errors import IndexingError
-from gpuact._graph.plan import Plan
-from gpuact._kernels.group import Group
+from gpuact._engine.plan import Plan
+from gpuact._graph.group import Group
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Copy, Kind, Node
 

@@ -1,42 +1,25 @@
-"""Arrays that a model brings, or that its shapes imply, as leaves of the graph."""
+"""Arrays that are known when a graph is built, such as a model's weights, as leaves of it."""
 
 import mmap
+from collections.abc import Callable
 
 import numpy as np
 
-from gpuact._core.dtypes import is_float
-from gpuact._core.view import View
-from gpuact._onnx.tensors import Array
+from gpuact._core.dtypes import Array, is_float
 from gpuact._ops.node import Input, Node, Value, full, make
-from gpuact._runtime.device import Device
-from gpuact._runtime.storage import Storage, download, upload_constant
 
-# Floats in greater numbers decide no shape, so the host need not keep them.
+# More floats than this are a weight. It decides no shape, so the host need not keep it.
 _MAX_KEPT = 64
 _MIN_MAPPED_BYTES = 2**17
 
 
 class Constant(Input):
-    """Uploaded when a plan first needs it, and then shared by every plan."""
+    """`elements()` gives the array. The engine replaces it for a weight that it has uploaded."""
 
     def __init__(self, array: Array) -> None:
         super().__init__()
         self.is_weight = is_float(array.dtype) and array.size > _MAX_KEPT
-        self._array: Array | None = array
-        self._storage: Storage | None = None
-
-    def elements(self) -> Array:
-        if self._array is not None:
-            return self._array
-        assert self._storage is not None
-        return download([(self._storage, View.row_major(self._storage.layout[1:2]))])[0]
-
-    def on(self, device: Device) -> Storage:
-        if self._storage is None:
-            self._storage = upload_constant(self.elements(), device)
-            if self.is_weight:
-                self._array = None
-        return self._storage
+        self.elements: Callable[[], Array] = lambda: array
 
 
 def constant(array: Array) -> Value:

@@ -1,0 +1,1 @@
+"""Runs graphs: plans them, prepares each plan for a device, and keeps weights there."""
