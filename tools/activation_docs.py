@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from gpuact._check.cases import Case, cases_for
-from gpuact._check.references import Array
-from gpuact._ops.catalogue import CATALOGUE, REQUIRED, Entry
+from gpuact._core.dtypes import Array
+from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.function import REQUIRED, Function
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 TEMPLATE = Path(__file__).with_name("activations.template.md")
@@ -27,7 +28,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def signature(entry: Entry) -> str:
+def signature(entry: Function) -> str:
     params = [
         key if default is REQUIRED else f"{key}={default!r}".replace(repr(1 / 6), "1/6")
         for key, default in entry.defaults.items()
@@ -45,7 +46,9 @@ def catalogue_table() -> str:
 
 
 def names_table() -> str:
-    rows = [[f"`{e.name}`", e.onnx, e.torch, e.mps, e.timvx] for e in CATALOGUE.values()]
+    rows = [
+        [f"`{e.name}`", e.onnx or e.like_onnx, e.torch, e.mps, e.timvx] for e in CATALOGUE.values()
+    ]
     return table(["gpuact", "ONNX", "PyTorch", "MPS", "TIM-VX"], rows)
 
 

@@ -6,7 +6,8 @@ The functions are made at import from the catalogue, where editors and type chec
 import json
 from pathlib import Path
 
-from gpuact._ops.catalogue import CATALOGUE, REQUIRED, Entry
+from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.function import REQUIRED, Function
 
 STUB = Path(__file__).resolve().parents[1] / "gpuact" / "_api" / "activation_functions.pyi"
 
@@ -18,7 +19,7 @@ from gpuact._api.tensor import Tensor, TensorLike
 """
 
 
-def parameter(entry: Entry, key: str) -> str:
+def parameter(entry: Function, key: str) -> str:
     default, domain = entry.defaults[key], entry.domains.get(key)
     if isinstance(default, str):
         return f"{key}: Literal{json.dumps(domain.choices)} = {json.dumps(default)}"
@@ -26,7 +27,7 @@ def parameter(entry: Entry, key: str) -> str:
     return f"{key}: {kind}" if default is REQUIRED else f"{key}: {kind} = {default!r}"
 
 
-def function(entry: Entry) -> str:
+def function(entry: Function) -> str:
     own = "".join(f"{parameter(entry, key)}, " for key in entry.defaults)
     parameters = f"x: TensorLike, {own}*, out: Tensor | None = None"
     return f'def {entry.name}({parameters}) -> Tensor:\n    """{entry.formula}"""\n'

@@ -4,19 +4,20 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from gpuact._api.descriptor import activation
+from gpuact._api.descriptor import built_in
 from gpuact._api.tensor import Tensor, TensorLike, call
 from gpuact._core.errors import ParameterError
-from gpuact._ops.activation import activate
-from gpuact._ops.catalogue import CATALOGUE, REQUIRED, Entry
+from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.function import REQUIRED, Function
+from gpuact._ops.pointwise import activate
 
 __all__ = list(CATALOGUE)
 
 
-def _function_for(entry: Entry) -> Callable[..., Tensor]:
+def _function_for(entry: Function) -> Callable[..., Tensor]:
     name, keys = entry.name, tuple(entry.defaults)
     required = [key for key, default in entry.defaults.items() if default is REQUIRED]
-    with_defaults = None if required else (activation(name)._op,)
+    with_defaults = None if required else (built_in(name)._op,)
 
     def function(x: TensorLike, *args: Any, out: Tensor | None = None, **params: Any) -> Tensor:
         if with_defaults and not args and not params:
@@ -25,7 +26,7 @@ def _function_for(entry: Entry) -> Callable[..., Tensor]:
             raise ParameterError(
                 f"{name}: too many arguments. It takes {', '.join(('x', *keys))} and out=."
             )
-        return activation(name, **dict(zip(keys, args)), **params)(x, out)
+        return built_in(name, **dict(zip(keys, args)), **params)(x, out)
 
     example = "".join(f", {key}=1.0" for key in required)
     function.__name__ = function.__qualname__ = name
@@ -42,7 +43,7 @@ def _function_for(entry: Entry) -> Callable[..., Tensor]:
     return function
 
 
-def _signature(entry: Entry) -> inspect.Signature:
+def _signature(entry: Function) -> inspect.Signature:
     parameter, positional = inspect.Parameter, inspect.Parameter.POSITIONAL_OR_KEYWORD
     own = [
         parameter(key, positional, default=parameter.empty if default is REQUIRED else default)

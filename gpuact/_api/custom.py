@@ -10,8 +10,8 @@ from typing import Any
 from gpuact._core.errors import DTypeError, ParameterError, ShaderError
 from gpuact._core.linker import link
 from gpuact._kernels.export import check_identifier
-from gpuact._ops.activation import Activate
-from gpuact._ops.catalogue import CATALOGUE, Entry
+from gpuact._ops.function import Signature, in_float32
+from gpuact._ops.pointwise import Activate
 from gpuact._runtime.device import default_device
 
 MAX_EXPRESSION_LENGTH = 16384
@@ -20,7 +20,13 @@ _MAX_OPERATORS = 400
 _MAX_DEPTH = 32
 _OPERATOR = re.compile(r"[-+*/%&|^<>=!~[]|(?<!\d)\.(?!\d)|\.(?=[xyzwrgba])")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
-_RESERVED_NAMES = {"prelu", "softmax", "log_softmax", "glu", "swiglu", "geglu"}
+# The built-in names of the first release. Later ones stay free to define, because a program or a
+# pickle may already use such a name for an activation of its own.
+_RESERVED_NAMES = frozenset(
+    """abs celu clip elu erf exp geglu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu
+    log log_softmax logsigmoid mish prelu relu relu1 relu6 scaled_tanh selu sigmoid sign silu
+    softmax softplus softshrink softsign sqrt swiglu swish tanh tanhshrink threshold""".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,8 @@ class Definition:
     defaults: tuple[tuple[str, float], ...]
 
     @property
-    def entry(self) -> Entry:
-        return Entry(self.name, self.value, dict(self.defaults))
+    def signature(self) -> Signature:
+        return Signature(self.name, dict(self.defaults))
 
     @property
     def stem(self) -> str:
@@ -51,7 +57,7 @@ class Definition:
     def op(self, params: Mapping[str, float]) -> Activate:
         parts = {"value": self.value, "slope": self.slope}
         source = "\n\n".join(self.function(key, text) for key, text in parts.items() if text)
-        _, arguments = self.entry.kernel(**params)
+        arguments = in_float32(params[key] for key, _ in self.defaults)
         has_slope = self.slope is not None
         return Activate(self.name, f"{self.stem}_value", arguments, source, has_slope=has_slope)
 
@@ -63,13 +69,13 @@ def define(name: str, value: str, slope: str | None, defaults: Mapping[str, floa
     """Check all that can be checked without a compiler."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ParameterError(f"define_activation: the name {name!r} must be an identifier.")
-    if name in CATALOGUE or name in _RESERVED_NAMES:
+    if name in _RESERVED_NAMES:
         raise ParameterError(f"define_activation: {name!r} is built in. Pick another name.")
     for key in defaults:
         check_identifier(f"{name}: the parameter", key)
     for argument, text in (("wgsl", value), ("grad", "0" if slope is None else slope)):
         _check_expression(f"{name}: {argument}", text)
-    resolved = Entry(name, value, defaults).resolve()
+    resolved = Signature(name, defaults).resolve()
     return Definition(name, value, slope, resolved)
 
 

@@ -10,8 +10,8 @@ from gpuact._api.custom import Definition, define, definitions, validate
 from gpuact._api.tensor import Tensor, TensorLike, call
 from gpuact._core.errors import DTypeError, GradientError, ParameterError, did_you_mean
 from gpuact._kernels.export import export
-from gpuact._ops.activation import Activate, activate, activation_op, backward
 from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.pointwise import Activate, activate, activation_op, backward
 
 
 class Activation:
@@ -23,7 +23,7 @@ class Activation:
     _params: tuple[tuple[str, Any], ...]
 
     def __init__(self, name: str, params: dict[str, Any], definition: Definition | None) -> None:
-        resolved = (definition.entry if definition else CATALOGUE[name]).resolve(**params)
+        resolved = (definition.signature if definition else CATALOGUE[name]).resolve(**params)
         op = definition.op(dict(resolved)) if definition else activation_op(name, **params)
         for slot, value in (("_definition", definition), ("_op", op), ("_params", resolved)):
             object.__setattr__(self, slot, value)
@@ -110,15 +110,20 @@ def activation(name: str, /, **params: Any) -> Activation:
         return Activation(name, params, definitions[name])
     if name not in CATALOGUE:
         raise ParameterError(_no_such_activation(name))
+    return built_in(name, **params)
+
+
+def built_in(name: str, /, **params: Any) -> Activation:
+    """The catalogue's activation, even if a user has defined one of the same name."""
     try:
-        return _built_in(name, **params)
+        return _cached(name, **params)
     except TypeError:
         # An unhashable parameter, such as a 0-d array.
         return Activation(name, params, None)
 
 
 @lru_cache(maxsize=256, typed=True)
-def _built_in(name: str, /, **params: Any) -> Activation:
+def _cached(name: str, /, **params: Any) -> Activation:
     return Activation(name, params, None)
 
 
@@ -131,7 +136,7 @@ def _no_such_activation(name: str) -> str:
 
 def activations() -> list[str]:
     """The names that `activation` takes, your own included."""
-    return sorted([*CATALOGUE, *definitions])
+    return sorted({*CATALOGUE, *definitions})
 
 
 def define_activation(

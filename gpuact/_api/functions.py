@@ -131,7 +131,7 @@ def where(
 
 
 def _pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
-    return pointwise.arithmetic(name, a, b)
+    return pointwise.apply(name, a, b)
 
 
 def _choose(mask: Value, a: pointwise.Operand, b: pointwise.Operand, is_number: bool) -> Value:

@@ -290,7 +290,7 @@ def _row_major_copy(x: node.Value, dtype: DType) -> node.Value:
 
 
 def _compare(a: pointwise.Operand, b: pointwise.Operand, name: str) -> node.Value:
-    return pointwise.compare(name, a, b)
+    return pointwise.apply(name, a, b)
 
 
 def tensor(

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from gpuact._check.references import REFERENCES, Array, Function
+from gpuact._check.references import REFERENCES
+from gpuact._core.dtypes import Array
 from gpuact._core.errors import ParameterError, did_you_mean
-from gpuact._ops.catalogue import CATALOGUE, REQUIRED
+from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.function import REQUIRED
+from gpuact._ops.twins import in_float64
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,10 @@ class Case:
         return bool(self.changed) and REFERENCES[self.name].variants_scale_x
 
     def value(self, x: Array) -> Array:
-        return self._evaluate(REFERENCES[self.name].value, x)
+        return in_float64(CATALOGUE[self.name].twin, x, self.params)
 
     def slope(self, x: Array) -> Array:
-        return self._evaluate(REFERENCES[self.name].slope, x)
-
-    def _evaluate(self, function: Function, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            wide = np.asarray(x, np.float64)
-            return np.where(np.isnan(wide), np.nan, function(wide, **self.params))
+        return in_float64(REFERENCES[self.name].slope, x, self.params)
 
 
 def cases_for(names: Iterable[str] = ()) -> list[Case]:

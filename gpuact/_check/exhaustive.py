@@ -13,7 +13,7 @@ import numpy as np
 import gpuact as ga
 from gpuact._check.cases import Case
 from gpuact._check.guarantee import FLOAT32, FLOOR, Worst
-from gpuact._check.references import Array
+from gpuact._core.dtypes import Array
 
 BLOCK_SIZE = 1 << 22
 # Every block once. The odd stride mixes cheap and costly ones, so progress is steady.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuact._check.references import Array
+from gpuact._core.dtypes import Array
 
 FLOAT32_ULP = 4.0
 FLOAT16_ULP = 0.51

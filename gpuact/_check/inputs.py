@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuact._check.references import Array
+from gpuact._core.dtypes import Array
 
 SPECIAL_VALUES = np.array(
     # Quiet NaNs of both signs, the smallest signalling one, the largest, and the infinities.

@@ -9,7 +9,7 @@ import gpuact as ga
 from gpuact._check.cases import Case
 from gpuact._check.guarantee import FLOAT16, FLOAT32, SLOPE, Worst
 from gpuact._check.inputs import EVERY_FLOAT16, SPECIAL_VALUES
-from gpuact._check.references import Array
+from gpuact._core.dtypes import Array
 
 
 @dataclass(frozen=True)

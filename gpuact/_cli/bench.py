@@ -15,7 +15,8 @@ import numpy as np
 import gpuact as ga
 from gpuact._cli.steps import parse_step
 from gpuact._core.errors import ParameterError
-from gpuact._ops.catalogue import CATALOGUE, REQUIRED
+from gpuact._ops.catalogue import CATALOGUE
+from gpuact._ops.function import REQUIRED
 
 _CHAIN = ("leaky_relu", "elu", "tanh", "gelu", "hardswish", "softplus", "sigmoid", "relu")
 _ROUNDS = 7

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from gpuact._cli.files import FileError, load_array, load_arrays
 
 if TYPE_CHECKING:
+    from gpuact._core.dtypes import Array
     from gpuact._onnx.session import InferenceSession
-    from gpuact._onnx.tensors import Array
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

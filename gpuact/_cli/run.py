@@ -19,7 +19,7 @@ from gpuact._cli.files import FileError, replacing
 from gpuact._runtime.profiler import profiling
 
 if TYPE_CHECKING:
-    from gpuact._onnx.tensors import Array
+    from gpuact._core.dtypes import Array
 
 _EXAMPLES = """examples:
   gpuact run resnet18.onnx image.npy -o logits.npy

@@ -49,6 +49,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f"
 
 
+def in_registers(array: Array) -> Array:
+    """As float32 or int64, which is how a kernel holds it."""
+    return array.astype(FLOAT32 if is_float(array.dtype) else INT64, copy=False)
+
+
 def promote(*dtypes: DType) -> DType:
     """The type of a mixed op's result: the widest, and any float before any integer."""
     return max(dtypes, key=_WIDTH_ORDER.index)

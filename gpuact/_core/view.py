@@ -6,6 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from gpuact._core.dtypes import Array
+
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -132,6 +136,14 @@ class View(NamedTuple):
         if any(first < 0 or last >= size for first, last, size in zip(low, high, sizes)):
             return None
         return View(tuple(size for size, _ in axes), tuple(step for _, step in axes), offset)
+
+    def of(self, stored: Array) -> Array:
+        """The elements that this view picks from a row-major array, with no copy."""
+        if self.size == 0:
+            return np.empty(self.shape, stored.dtype)
+        width = stored.itemsize
+        strides = [step * width if size > 1 else 0 for size, step in zip(self.shape, self.strides)]
+        return np.ndarray(self.shape, stored.dtype, stored, self.offset * width, strides)
 
     def reach(self, first: int = 0, last: int | None = None) -> tuple[int, int]:
         """Bounds, both inclusive, on the places of the flat indices from `first` to `last`."""

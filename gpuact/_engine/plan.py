@@ -1,4 +1,4 @@
-"""Runs the passes in turn: simplify, fuse, split, order writes, assign memory, lower."""
+"""Runs the passes in turn: legalize, simplify, fuse, split, order writes, assign memory, lower."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from gpuact._core.errors import LimitError
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.fuse import fuse
 from gpuact._graph.group import Group
+from gpuact._graph.legalize import legalize
 from gpuact._graph.memory import Memory, assign_memory
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
@@ -27,7 +28,7 @@ class Plan(NamedTuple):
 
 def make_plan(inputs: Sequence[Node], outputs: Sequence[Value], capabilities: Capabilities) -> Plan:
     """How to compute `outputs`. For each of `inputs`, one of them may be a store into it."""
-    outputs = simplify(outputs)
+    outputs = simplify(legalize(outputs))
     groups = split(fuse(outputs), outputs, capabilities)
     groups, outputs = defer_early_writes(groups, outputs, capabilities)
     for group in groups:

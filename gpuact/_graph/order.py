@@ -1,6 +1,6 @@
 """Topological order, without recursion, so that a graph may be of any depth."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from typing import TypeVar
 
 from gpuact._ops.node import Node, Value
@@ -28,6 +28,9 @@ def postorder(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T
     return order
 
 
-def nodes_behind(outputs: Iterable[Value]) -> list[Node]:
-    """Every node that `outputs` depend on, inputs first. Dead values are never reached."""
-    return postorder((x.node for x in outputs), lambda node: (x.node for x in node.inputs))
+def nodes_behind(outputs: Iterable[Value], known: Container[Node] = ()) -> list[Node]:
+    """Every node that `outputs` depend on, inputs first. The walk stops short of `known` ones."""
+    return postorder(
+        (x.node for x in outputs if x.node not in known),
+        lambda node: [x.node for x in node.inputs if x.node not in known],
+    )

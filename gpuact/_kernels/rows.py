@@ -4,7 +4,6 @@ from collections.abc import Hashable
 
 from gpuact._core.dtypes import is_float
 from gpuact._core.launch import Launch, ceil_div
-from gpuact._core.limits import MAX_ROW
 from gpuact._graph.group import Group
 from gpuact._kernels.body import BodyWriter, constant, register_type
 from gpuact._kernels.pointwise import STEP_COST
@@ -20,7 +19,7 @@ def lower_rows(shader: Shader, group: Group, anchor: Node) -> list[Launch]:
     assert group.prologue and isinstance(op, Reduce | Softmax | Standardize | RunningSum)
     writers = [BodyWriter(shader, group, body) for body in (group.prologue, group.epilogue)]
     prologue, epilogue = (writer.code() for writer in writers)
-    rows, span = anchor.inputs[0].size // op.length, min(op.length, MAX_ROW)
+    rows, span = anchor.inputs[0].size // op.length, getattr(op, "span", None) or op.length
     outputs = rows * ceil_div(op.length, span)
     shader.params(rows=rows, length=op.length, span=span, outputs=outputs)
     lanes = _lanes(shader, group, anchor, span, outputs)

@@ -9,7 +9,6 @@ from gpuact._core.cache import BoundedCache
 from gpuact._core.dtypes import Array
 from gpuact._engine.program import Program
 from gpuact._engine.weights import Weights
-from gpuact._graph.evaluate import through
 from gpuact._graph.order import nodes_behind
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import require
@@ -57,7 +56,7 @@ class Executable:
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         for position, view, check in self._fed_indices:
-            check.verify(through(view, np.ascontiguousarray(arrays[position])))
+            check.verify(view.of(np.ascontiguousarray(arrays[position])))
         device = self._device
         feeds = [(arrays[position], dtype) for position, dtype in self._uploads]
         results = round_trip(

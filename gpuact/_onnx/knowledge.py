@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import IndexingError, UnsupportedError
-from gpuact._graph.evaluate import evaluate, unvisited
+from gpuact._graph.evaluate import evaluate
+from gpuact._graph.order import nodes_behind
 from gpuact._ops.constant import Constant, constant
 from gpuact._ops.node import Copy, Node, Value
-from gpuact._ops.pointwise import arithmetic, compare
+from gpuact._ops.pointwise import apply
 from gpuact._ops.reduce import accumulate
 
 # Elements of a feed that decides a shape. Its bytes are a part of each plan's key.
@@ -61,7 +62,7 @@ class Knowledge:
 
     def origin(self, value: Value) -> Origin:
         origins = self._origins
-        for node in unvisited(value.node, origins):
+        for node in nodes_behind([value], known=origins):
             own = Origin(isinstance(node.op, Constant) and node.op.is_weight)
             origins[node] = max((origins[x.node] for x in node.inputs), default=own)
         return origins[value.node]
@@ -98,8 +99,8 @@ class Knowledge:
         elif (fed := self._feed_behind(indices)) is not None:
             self.fed_indices.append((fed, check))
         else:
-            below = compare("less", indices, -check.length)
-            outside = arithmetic("maximum", below, compare("less_equal", check.length, indices))
+            below = apply("less", indices, -check.length)
+            outside = apply("maximum", below, apply("less_equal", check.length, indices))
             self.flags.append((accumulate("max", outside, range(outside.ndim)), check))
 
     def _feed_behind(self, indices: Value) -> Value | None:

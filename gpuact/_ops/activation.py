@@ -1,54 +1,10 @@
-"""Activations as ops: the catalogue's, PReLU and the gated forms."""
+"""The activations that take an axis: PReLU and the gated forms."""
 
-from dataclasses import dataclass
-from typing import Any
-
-from gpuact._core.dtypes import FLOAT32, DType
-from gpuact._core.errors import GradientError, ShapeError
-from gpuact._ops.catalogue import CATALOGUE
+from gpuact._core.dtypes import FLOAT32
+from gpuact._core.errors import ShapeError
 from gpuact._ops.indexing import resolve_axis
-from gpuact._ops.node import Node, Value, reshape
-from gpuact._ops.pointwise import Call, arithmetic, pointwise, require_float
-
-
-@dataclass(frozen=True)
-class Activate(Call):
-    """`function` is `<stem>_value`; its slopes are `<stem>_slope` and `…_slope_from_output`."""
-
-    from_output: bool = False
-    has_slope: bool = True
-
-    def gradient(self, node: Node, grad: Value, position: int) -> Value:
-        saved = node.value if self.from_output else node.inputs[0]
-        return backward(grad, saved, self, self.from_output)
-
-
-def activation_op(name: str, **params: Any) -> Activate:
-    entry = CATALOGUE[name]
-    resolved = dict(entry.resolve(**params))
-    stem, arguments = entry.kernel(**resolved)
-    from_output = entry.grad_from(**resolved) == "output"
-    return Activate(name, f"{stem}_value", arguments, from_output=from_output)
-
-
-def activate(x: Value, op: Activate, dtype: DType | None = None) -> Value:
-    require_float(op.name, x)
-    return pointwise(op, (x,), dtype or x.dtype)
-
-
-def backward(grad: Value, saved: Value, op: Activate, from_output: bool) -> Value:
-    """`grad` times the slope at `saved`, which is the forward pass's output or its input."""
-    require_float(f"{op.name}.backward", grad, saved)
-    if not op.has_slope:
-        raise GradientError(f"{op.name} has no gradient. Pass grad= to define_activation.")
-    if grad.shape != saved.shape:
-        raise ShapeError(
-            f"{op.name}.backward: grad has shape {grad.shape}, but the forward pass had "
-            f"{saved.shape}. Pass one gradient for each element."
-        )
-    function = op.function.removesuffix("value") + ("slope_from_output" if from_output else "slope")
-    call = Call(f"{op.name}_slope", function, op.arguments, op.source)
-    return arithmetic("chain", pointwise(call, (saved,), FLOAT32), grad, dtype=grad.dtype)
+from gpuact._ops.node import Value, reshape
+from gpuact._ops.pointwise import apply, require_float
 
 
 def prelu(x: Value, weight: Value, axis: int) -> Value:
@@ -56,7 +12,7 @@ def prelu(x: Value, weight: Value, axis: int) -> Value:
     if weight.size == 1:
         if axis != 1:
             resolve_axis("prelu", axis, x.shape)
-        return arithmetic("prelu", x, reshape(weight, ()), dtype=x.dtype)
+        return apply("prelu", x, reshape(weight, ()), dtype=x.dtype)
     if weight.size not in (0, *weight.shape):
         raise ShapeError(f"prelu: weight has shape {weight.shape}. Pass a 1-D weight.")
     along = resolve_axis("prelu", axis, x.shape)
@@ -68,7 +24,7 @@ def prelu(x: Value, weight: Value, axis: int) -> Value:
             f"has {x.shape[along]}. {advice}"
         )
     slopes = reshape(weight, (weight.size,) + (1,) * (x.ndim - 1 - along))
-    return arithmetic("prelu", x, slopes, dtype=x.dtype)
+    return apply("prelu", x, slopes, dtype=x.dtype)
 
 
 # Each gated form's activation, and which half of the input goes through it.
@@ -85,5 +41,5 @@ def gated(x: Value, name: str, axis: int) -> Value:
         )
     gate, gated_half = _GATES[name]
     halves = [x.narrow(along, 0, half), x.narrow(along, half, half)]
-    halves[gated_half] = activate(halves[gated_half], activation_op(gate), FLOAT32)
-    return arithmetic("multiply", *halves, dtype=x.dtype)
+    halves[gated_half] = apply(gate, halves[gated_half], dtype=FLOAT32)
+    return apply("multiply", *halves, dtype=x.dtype)

@@ -1,125 +1,27 @@
-"""The registry of pointwise activations: one row each, beside its file in wgsl/activations."""
+"""The table of elementwise functions, a row for each. `Function` says what the fields mean.
 
-import difflib
+Gradients, folding on the host, ONNX's operators and the public activations all come from it.
+"""
+
 import math
-import numbers
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, Final, Literal
+from typing import Any
 
 import numpy as np
 
-from gpuact._core.errors import ParameterError
-
-Kernel = tuple[str, tuple[float, ...]]
-
-
-class _Required(Enum):
-    REQUIRED = "required"
-
-
-REQUIRED: Final = _Required.REQUIRED
-"""Stands in `Entry.defaults` for a parameter that has no default."""
-
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Domain:
-    """The values that a parameter may take."""
-
-    description: str
-    admits: Callable[[float], bool]
-    """Asked about real numbers, never about NaN."""
-    choices: tuple[str | None, ...] = ()
-    """The values admitted besides numbers."""
-
-
-_FINITE = Domain("a number that is finite in float32", lambda v: abs(v) <= _LARGEST)
-_WIDTH = Domain("a finite number, 0 or more", lambda v: 0 <= v <= _LARGEST)
-_DIVISOR = Domain(
-    "a nonzero number from 2**-126 to 2**126 in size", lambda v: 2.0**-126 <= abs(v) <= 2.0**126
+from gpuact._core.dtypes import FLOAT32
+from gpuact._ops import twins
+from gpuact._ops.function import (
+    BOUND,
+    DIVISOR,
+    GELU_FORM,
+    OPTIONAL_BOUND,
+    REQUIRED,
+    WIDTH,
+    Function,
+    Kernel,
+    Types,
 )
-_BOUND = Domain("a number or an infinity", lambda _: True)
-_OPTIONAL_BOUND = Domain("a number, an infinity or None", lambda _: True, (None,))
-_GELU_FORM = Domain("'none' or 'tanh'", lambda _: False, ("none", "tanh"))
-
-
-@dataclass(frozen=True)
-class Entry:
-    """An activation's parameters, the WGSL that computes it, and its names elsewhere."""
-
-    name: str
-    formula: str
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    """The public parameters in positional order."""
-    onnx: str = ""
-    torch: str = ""
-    mps: str = ""
-    timvx: str = ""
-    domains: Mapping[str, Domain] = field(default_factory=dict)
-    """For parameters that are not just any finite number."""
-    ordered: tuple[str, str] | None = None
-    """Two parameters, of which the first may not exceed the second."""
-    lower: Callable[..., Kernel] | None = None
-    """For a kernel that is not `name` with the parameters as its arguments."""
-    output_suffices: Callable[..., bool] = lambda **_: False
-    """Whether the slope can be recovered from the output."""
-
-    def resolve(self, /, **params: Any) -> tuple[tuple[str, Any], ...]:
-        """Every parameter in order, with defaults filled in, validated and normalised."""
-        for key in params:
-            if key not in self.defaults:
-                raise ParameterError(f"{self.name}: no parameter {key!r}. {self._suggest(key)}")
-        values = {
-            key: self._admit(key, params.get(key, default))
-            for key, default in self.defaults.items()
-        }
-        if self.ordered:
-            low, high = self.ordered
-            if values[low] > values[high]:
-                raise ParameterError(
-                    f"{self.name}: {low}={values[low]} is above {high}={values[high]}. Swap them."
-                )
-        return tuple(values.items())
-
-    def kernel(self, /, **resolved: Any) -> Kernel:
-        """The stem of the WGSL functions, and their arguments rounded to float32."""
-        if self.lower:
-            stem, arguments = self.lower(**resolved)
-        else:
-            stem, arguments = self.name, tuple(resolved[key] for key in self.defaults)
-        with np.errstate(over="ignore"):
-            return stem, tuple(float(np.float32(argument)) for argument in arguments)
-
-    def grad_from(self, /, **resolved: Any) -> Literal["input", "output"]:
-        """What the backward pass needs to have kept."""
-        return "output" if self.output_suffices(**resolved) else "input"
-
-    def _admit(self, key: str, value: Any) -> Any:
-        domain = self.domains.get(key, _FINITE)
-        if value is REQUIRED:
-            raise ParameterError(f"{self.name}: {key} has no default. Pass {key}=<a number>.")
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            value = value.item()
-        if isinstance(value, str | None) and value in domain.choices:
-            return value
-        if isinstance(value, numbers.Real) and not isinstance(value, bool):
-            try:
-                number = float(value)
-            except OverflowError:
-                number = -math.inf if value < 0 else math.inf
-            if not math.isnan(number) and domain.admits(number):
-                return number
-        raise ParameterError(f"{self.name}: {key} must be {domain.description}, not {value!r}.")
-
-    def _suggest(self, key: str) -> str:
-        if not self.defaults:
-            return "It takes none."
-        if nearest := difflib.get_close_matches(key, self.defaults, n=1, cutoff=0.5):
-            return f"Did you mean {nearest[0]!r}?"
-        return f"It takes {', '.join(self.defaults)}."
+from gpuact._ops.twins import bound, times
 
 
 def _always(**_: Any) -> bool:
@@ -138,67 +40,75 @@ def _lower_clip(min: float | None, max: float | None) -> Kernel:
 
 
 def _is_invertible(a: float) -> bool:
-    return _DIVISOR.admits(a)
+    return DIVISOR.admits(a)
 
 
-_ENTRIES = (
-    Entry(
+_ACTIVATIONS = (
+    Function(
         "relu",
         "max(x, 0)",
-        onnx="Relu",
+        lambda x: np.maximum(x, 0),
+        like_onnx="Relu",
         torch="relu",
         mps="ReLU",
         timvx="Relu",
         output_suffices=_always,
     ),
-    Entry(
+    Function(
         "relu1",
         "clamp(x, -1, 1)",
-        onnx="Clip",
+        lambda x: np.clip(x, -1, 1),
+        like_onnx="Clip",
         torch="hardtanh",
         timvx="Relu1",
         output_suffices=_always,
     ),
-    Entry(
+    Function(
         "relu6",
         "clamp(x, 0, 6)",
-        onnx="Clip",
+        lambda x: np.clip(x, 0, 6),
+        like_onnx="Clip",
         torch="relu6",
         mps="ReLUN",
         timvx="Relu6",
         output_suffices=_always,
     ),
-    Entry(
+    Function(
         "leaky_relu",
         "x if x > 0, else negative_slope * x",
+        lambda x, negative_slope: np.where(x > 0, x, times(negative_slope, x)),
         {"negative_slope": 0.01},
         onnx="LeakyRelu",
+        onnx_attributes={"negative_slope": "alpha"},
         torch="leaky_relu",
         mps="ReLU",
         timvx="LeakyRelu",
         output_suffices=lambda negative_slope: negative_slope >= 0,
     ),
-    Entry(
+    Function(
         "elu",
         "x if x > 0, else alpha * (exp(x) - 1)",
+        lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
         {"alpha": 1.0},
         onnx="Elu",
         torch="elu",
         mps="ELU",
         timvx="Elu",
     ),
-    Entry(
+    Function(
         "sigmoid",
         "1 / (1 + exp(-x))",
+        twins.sigmoid,
         onnx="Sigmoid",
         torch="sigmoid",
         mps="Sigmoid",
         timvx="Sigmoid",
         output_suffices=_always,
     ),
-    Entry(
+    Function(
         "hardsigmoid",
         "clamp(alpha * x + beta, 0, 1)",
+        lambda x, alpha, beta: np.clip(twins.hard_line(x, alpha, beta), 0, 1),
         {"alpha": 1 / 6, "beta": 0.5},
         onnx="HardSigmoid",
         torch="hardsigmoid",
@@ -206,143 +116,353 @@ _ENTRIES = (
         timvx="HardSigmoid",
         lower=_lower_hardsigmoid,
     ),
-    Entry(
+    Function(
         "hardswish",
         "x * clamp((x + 3) / 6, 0, 1)",
+        lambda x: times(x, np.clip((x + 3) / 6, 0, 1)),
         onnx="HardSwish",
         torch="hardswish",
         timvx="HardSwish",
     ),
-    Entry(
+    Function(
         "softplus",
         "x if beta * x > threshold, else log(1 + exp(beta * x)) / beta",
+        twins.softplus,
         {"beta": 1.0, "threshold": 20.0},
         onnx="Softplus",
         torch="softplus",
         mps="SoftPlus",
         timvx="SoftRelu",
-        domains={"beta": _DIVISOR, "threshold": _BOUND},
+        domains={"beta": DIVISOR, "threshold": BOUND},
         lower=lambda beta, threshold: ("softplus", (beta, 1 / beta, threshold)),
     ),
-    Entry("mish", "x * tanh(log(1 + exp(x)))", onnx="Mish", torch="mish", timvx="Mish"),
-    Entry(
+    Function(
+        "mish",
+        "x * tanh(log(1 + exp(x)))",
+        lambda x: times(x, np.tanh(twins.log_one_plus_exp(x))),
+        onnx="Mish",
+        torch="mish",
+        timvx="Mish",
+    ),
+    Function(
         "tanh",
         "tanh(x)",
+        np.tanh,
         onnx="Tanh",
         torch="tanh",
         mps="TanH",
         timvx="Tanh",
         output_suffices=_always,
     ),
-    Entry(
+    Function(
         "scaled_tanh",
         "a * tanh(b * x)",
+        lambda x, a, b: a * np.tanh(times(b, x)),
         {"a": 1.0, "b": 1.0},
         mps="TanH",
         lower=lambda a, b: ("scaled_tanh", (a, b, 1 / a if _is_invertible(a) else 0.0)),
         output_suffices=lambda a, b: _is_invertible(a),
     ),
-    Entry(
+    Function(
         "gelu",
         "x * Phi(x), with Phi the normal distribution function or its 'tanh' approximation",
+        twins.gelu,
         {"approximate": "none"},
         onnx="Gelu",
         torch="gelu",
         mps="GeLU",
         timvx="Gelu",
-        domains={"approximate": _GELU_FORM},
+        domains={"approximate": GELU_FORM},
         lower=lambda approximate: ("gelu_tanh" if approximate == "tanh" else "gelu", ()),
     ),
-    Entry("silu", "x * sigmoid(x)", onnx="Swish", torch="silu", timvx="Swish"),
-    Entry("swish", "x * sigmoid(alpha * x)", {"alpha": 1.0}, onnx="Swish", timvx="Swish"),
-    Entry("selu", "1.0507 * elu(x, alpha=1.6733)", onnx="Selu", torch="selu", timvx="Selu"),
-    Entry(
+    Function(
+        "silu",
+        "x * sigmoid(x)",
+        lambda x: times(x, twins.sigmoid(x)),
+        like_onnx="Swish",
+        torch="silu",
+        timvx="Swish",
+    ),
+    Function(
+        "swish",
+        "x * sigmoid(alpha * x)",
+        lambda x, alpha: times(x, twins.sigmoid(times(alpha, x))),
+        {"alpha": 1.0},
+        onnx="Swish",
+        timvx="Swish",
+    ),
+    Function(
+        "selu",
+        "1.0507 * elu(x, alpha=1.6733)",
+        lambda x: twins.SELU_GAIN * np.where(x > 0, x, twins.SELU_ALPHA * np.expm1(x)),
+        like_onnx="Selu",
+        torch="selu",
+        timvx="Selu",
+    ),
+    Function(
         "celu",
         "x if x > 0, else alpha * (exp(x / alpha) - 1)",
+        lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
         {"alpha": 1.0},
         onnx="Celu",
         torch="celu",
         timvx="Celu",
-        domains={"alpha": _DIVISOR},
+        domains={"alpha": DIVISOR},
         lower=lambda alpha: ("celu", (alpha, 1 / alpha)),
     ),
-    Entry(
+    Function(
         "hardtanh",
         "clamp(x, min_val, max_val)",
+        lambda x, min_val, max_val: twins.clip(x, min_val, max_val),
         {"min_val": -1.0, "max_val": 1.0},
-        onnx="Clip",
+        like_onnx="Clip",
         torch="hardtanh",
         timvx="Clip",
-        domains={"min_val": _BOUND, "max_val": _BOUND},
+        domains={"min_val": BOUND, "max_val": BOUND},
         ordered=("min_val", "max_val"),
     ),
-    Entry(
+    Function(
         "clip",
         "minimum(maximum(x, min), max)",
+        twins.clip,
         {"min": None, "max": None},
-        onnx="Clip",
+        like_onnx="Clip",
         torch="clamp",
         timvx="Clip",
-        domains={"min": _OPTIONAL_BOUND, "max": _OPTIONAL_BOUND},
+        domains={"min": OPTIONAL_BOUND, "max": OPTIONAL_BOUND},
         lower=_lower_clip,
     ),
-    Entry(
+    Function(
         "softsign",
         "x / (1 + abs(x))",
+        lambda x: np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),
         onnx="Softsign",
         torch="softsign",
         mps="SoftSign",
         timvx="SoftSign",
     ),
-    Entry("logsigmoid", "log(sigmoid(x))", torch="logsigmoid"),
-    Entry("tanhshrink", "x - tanh(x)", torch="tanhshrink"),
-    Entry(
+    Function(
+        "logsigmoid", "log(sigmoid(x))", lambda x: -twins.log_one_plus_exp(-x), torch="logsigmoid"
+    ),
+    Function("tanhshrink", "x - tanh(x)", twins.tanhshrink, torch="tanhshrink"),
+    Function(
         "hardshrink",
         "x if abs(x) > lambd, else 0",
+        lambda x, lambd: np.where(np.abs(x) > bound(lambd), x, 0),
         {"lambd": 0.5},
-        onnx="Shrink",
+        like_onnx="Shrink",
         torch="hardshrink",
     ),
-    Entry(
+    Function(
         "softshrink",
         "x - clamp(x, -lambd, lambd)",
+        lambda x, lambd: x - twins.clip(x, -lambd, lambd),
         {"lambd": 0.5},
-        onnx="Shrink",
+        like_onnx="Shrink",
         torch="softshrink",
-        domains={"lambd": _WIDTH},
+        domains={"lambd": WIDTH},
     ),
-    Entry(
+    Function(
         "threshold",
         "x if x > threshold, else value",
+        lambda x, threshold, value: np.where(x > bound(threshold), x, value),
         {"threshold": REQUIRED, "value": REQUIRED},
-        onnx="ThresholdedRelu",
+        like_onnx="ThresholdedRelu",
         torch="threshold",
-        domains={"threshold": _BOUND, "value": _BOUND},
+        domains={"threshold": BOUND, "value": BOUND},
     ),
-    Entry("abs", "abs(x)", onnx="Abs", torch="abs", mps="Absolute", timvx="Abs"),
-    Entry(
+    Function(
+        "abs",
+        "abs(x)",
+        np.abs,
+        types=Types.NUMBERS,
+        onnx="Abs",
+        torch="abs",
+        mps="Absolute",
+        timvx="Abs",
+    ),
+    Function(
         "exp",
         "exp(x)",
+        np.exp,
         onnx="Exp",
         torch="exp",
         mps="Exponential",
         timvx="Exp",
         output_suffices=_always,
     ),
-    Entry("log", "log(x)", onnx="Log", torch="log", mps="Logarithm", timvx="Log"),
-    Entry(
+    Function("log", "log(x)", np.log, onnx="Log", torch="log", mps="Logarithm", timvx="Log"),
+    Function(
         "sqrt",
         "sqrt(x)",
+        np.sqrt,
         onnx="Sqrt",
         torch="sqrt",
         mps="Power",
         timvx="Sqrt",
         output_suffices=_always,
     ),
-    Entry("erf", "erf(x)", onnx="Erf", torch="erf", timvx="Erf"),
-    Entry(
-        "sign", "-1, 0 or 1, as x is below, at or above 0", onnx="Sign", torch="sign", timvx="Sign"
+    Function("erf", "erf(x)", twins.erf, like_onnx="Erf", torch="erf", timvx="Erf"),
+    Function(
+        "sign",
+        "-1, 0 or 1, as x is below, at or above 0",
+        np.sign,
+        types=Types.NUMBERS,
+        onnx="Sign",
+        torch="sign",
+        timvx="Sign",
     ),
 )
 
-CATALOGUE: dict[str, Entry] = {entry.name: entry for entry in _ENTRIES}
+
+def _share_of_winner(f: Any, grad: Any, loser: Any, winner: Any) -> Any:
+    """A tie splits the gradient, as in PyTorch."""
+    tied = f.where(f.equal(loser, winner), f.multiply(grad, 0.5), grad)
+    return f.where(f.less(winner, loser), 0, tied)
+
+
+def _pow_by_base(f: Any, grad: Any, result: Any, base: Any, exponent: Any) -> Any:
+    slope = f.multiply(exponent, f.pow(base, f.subtract(exponent, 1)))
+    return f.multiply(grad, f.where(f.equal(exponent, 0), 0, slope))
+
+
+def _pow_by_exponent(f: Any, grad: Any, result: Any, base: Any, exponent: Any) -> Any:
+    slope = f.multiply(result, f.log(base, dtype=FLOAT32))
+    return f.multiply(grad, f.where(f.equal(base, 0), 0, slope))
+
+
+def _comparison(name: str, formula: str, onnx: str = "") -> Function:
+    return Function(
+        name, formula, getattr(np, name), types=Types.COMPARISON, derivatives=(), onnx=onnx
+    )
+
+
+_ARITHMETIC = (
+    Function(
+        "add",
+        "a + b",
+        np.add,
+        types=Types.NUMBERS,
+        derivatives=(lambda f, g, y, a, b: g, lambda f, g, y, a, b: g),
+        onnx="Add",
+    ),
+    Function(
+        "subtract",
+        "a - b",
+        np.subtract,
+        types=Types.NUMBERS,
+        derivatives=(lambda f, g, y, a, b: g, lambda f, g, y, a, b: f.negate(g)),
+        onnx="Sub",
+    ),
+    Function(
+        "multiply",
+        "a * b",
+        np.multiply,
+        types=Types.ANY,
+        derivatives=(
+            lambda f, g, y, a, b: f.multiply(g, b),
+            lambda f, g, y, a, b: f.multiply(g, a),
+        ),
+        onnx="Mul",
+    ),
+    Function(
+        "divide",
+        "a / b, which for integers is rounded toward zero",
+        twins.divide,
+        types=Types.NUMBERS,
+        derivatives=(
+            lambda f, g, y, a, b: f.divide(g, b),
+            lambda f, g, y, a, b: f.negate(f.multiply(g, f.divide(y, b))),
+        ),
+        onnx="Div",
+    ),
+    Function(
+        "negate",
+        "-a",
+        np.negative,
+        types=Types.NUMBERS,
+        derivatives=(lambda f, g, y, a: f.negate(g),),
+        onnx="Neg",
+    ),
+    Function(
+        "pow",
+        "a ** b",
+        twins.power,
+        types=Types.NUMBERS,
+        derivatives=(_pow_by_base, _pow_by_exponent),
+    ),
+    Function("fmod", "a mod b, with the sign of a", np.fmod, types=Types.NUMBERS, derivatives=()),
+    Function(
+        "remainder",
+        "a mod b, with the sign of b",
+        np.remainder,
+        types=Types.NUMBERS,
+        derivatives=(),
+    ),
+    Function(
+        "maximum",
+        "the larger of a and b",
+        np.maximum,
+        types=Types.ANY,
+        derivatives=(
+            lambda f, g, y, a, b: _share_of_winner(f, g, b, a),
+            lambda f, g, y, a, b: _share_of_winner(f, g, a, b),
+        ),
+    ),
+    Function(
+        "minimum",
+        "the smaller of a and b",
+        np.minimum,
+        types=Types.ANY,
+        derivatives=(
+            lambda f, g, y, a, b: _share_of_winner(f, g, a, b),
+            lambda f, g, y, a, b: _share_of_winner(f, g, b, a),
+        ),
+    ),
+    _comparison("equal", "a == b", "Equal"),
+    _comparison("not_equal", "a != b", "Xor"),
+    _comparison("less", "a < b", "Less"),
+    _comparison("less_equal", "a <= b", "LessOrEqual"),
+    Function(
+        "where",
+        "a if c, else b",
+        np.where,
+        types=Types.CHOICE,
+        derivatives=(
+            lambda f, g, y, c, a, b: None,
+            lambda f, g, y, c, a, b: f.where(c, g, 0),
+            lambda f, g, y, c, a, b: f.where(c, 0, g),
+        ),
+        onnx="Where",
+    ),
+    Function("floor", "a, rounded down", np.floor, derivatives=(), onnx="Floor"),
+    Function("ceil", "a, rounded up", np.ceil, derivatives=(), onnx="Ceil"),
+    Function(
+        "round", "a, rounded to nearest, ties to even", np.round, derivatives=(), onnx="Round"
+    ),
+    Function("sin", "sin(a)", np.sin, derivatives=(), onnx="Sin"),
+    Function("cos", "cos(a)", np.cos, derivatives=(), onnx="Cos"),
+    Function(
+        "prelu",
+        "x if x > 0, else w * x",
+        lambda x, w: np.where((x > 0) | np.isnan(x), x, times(w, x)),
+        derivatives=(
+            lambda f, g, y, x, w: f.where(f.less(0, x), g, f.multiply(g, w)),
+            lambda f, g, y, x, w: f.where(f.less(0, x), 0, f.multiply(g, x)),
+        ),
+    ),
+    # One step of the chain rule. The slope itself has no gradient, and says so by name.
+    Function(
+        "chain",
+        "slope * grad, and 0 where the slope is 0",
+        lambda slope, grad: np.where(slope == 0, 0, slope * grad),
+        derivatives=(
+            lambda f, g, y, slope, grad: f.multiply(g, grad),
+            lambda f, g, y, slope, grad: f.chain(slope, g),
+        ),
+    ),
+)
+
+# The activations, each of which is a public function; and then every row.
+CATALOGUE: dict[str, Function] = {row.name: row for row in _ACTIVATIONS}
+FUNCTIONS: dict[str, Function] = CATALOGUE | {row.name: row for row in _ARITHMETIC}

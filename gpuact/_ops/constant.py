@@ -6,11 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuact._core.dtypes import Array, is_float
+from gpuact._core.errors import UnsupportedError
 from gpuact._ops.node import Input, Node, Value, full, make
 
 # More floats than this are a weight. It decides no shape, so the host need not keep it.
 _MAX_KEPT = 64
 _MIN_MAPPED_BYTES = 2**17
+# Elements in one array that the host computes.
+MAX_ON_HOST = 2**26
 
 
 class Constant(Input):
@@ -20,6 +23,9 @@ class Constant(Input):
         super().__init__()
         self.is_weight = is_float(array.dtype) and array.size > _MAX_KEPT
         self.elements: Callable[[], Array] = lambda: array
+
+    def on_host(self, node: Node, *inputs: Array) -> Array:
+        return self.elements()
 
 
 def constant(array: Array) -> Value:
@@ -41,3 +47,10 @@ def _row_major(array: Array) -> Array:
 
 def is_constant(node: Node) -> bool:
     return isinstance(node.op, Constant)
+
+
+def check_fits_host(count: int) -> None:
+    if count > MAX_ON_HOST:
+        raise UnsupportedError(
+            f"it needs {count:,} numbers on the host, and the limit is {MAX_ON_HOST:,}."
+        )

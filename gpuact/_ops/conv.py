@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, promote
 from gpuact._core.errors import ParameterError, ShapeError
-from gpuact._core.limits import MAX_DEPTH
-from gpuact._ops.activation import Activate
 from gpuact._ops.matmul import finish_layer, product
 from gpuact._ops.node import Kind, Op, Value, full, make, reshape
-from gpuact._ops.pointwise import add, require_float
+from gpuact._ops.pointwise import Activate, require_float
 from gpuact._ops.window import Window, require_images
 
 
@@ -41,36 +39,18 @@ def convolve(x: Value, weight: Value, rows: Window, columns: Window, groups: int
         return full(shape, 0, FLOAT32)
     images = reshape(x, (batch, groups, per_group, height, width))
     kernels = reshape(weight, (groups, filters // groups, *weight.shape[1:]))
-    return reshape(_convolve_groups(images, kernels, rows, columns), shape)
+    return reshape(convolve_groups(images, kernels, rows, columns), shape)
 
 
-def _convolve_groups(x: Value, weight: Value, rows: Window, columns: Window) -> Value:
+def convolve_groups(x: Value, weight: Value, rows: Window, columns: Window) -> Value:
+    """With the shapes of `Conv`. A window of one tap is a plain product."""
     batch, groups, channels, height, width = x.shape
-    if rows.taps * columns.taps * channels > MAX_DEPTH:
-        return add(*(_convolve_groups(*half) for half in _halves(x, weight, rows, columns)))
     plane = (rows.positions("conv2d", height), columns.positions("conv2d", width))
     shape = (batch, *weight.shape[:2], *plane)
     pixels = x.view.reshape((batch, groups, channels, height * width))
     if rows == columns == Window(1) and pixels:
         return reshape(product(reshape(weight, weight.shape[:3]), Value(x.node, pixels)), shape)
     return make(Conv(rows, columns), (x, weight), shape, FLOAT32)
-
-
-def _halves(
-    x: Value, weight: Value, rows: Window, columns: Window
-) -> list[tuple[Value, Value, Window, Window]]:
-    """Two convolutions that add up to this one, cut along the weight's longest summed axis."""
-    axis = max((2, 3, 4), key=weight.shape.__getitem__)
-    half = weight.shape[axis] // 2
-    return [
-        (
-            x.narrow(2, first, count) if axis == 2 else x,
-            weight.narrow(axis, first, count),
-            rows.part(first, count) if axis == 3 else rows,
-            columns.part(first, count) if axis == 4 else columns,
-        )
-        for first, count in ((0, half), (half, weight.shape[axis] - half))
-    ]
 
 
 def conv2d(

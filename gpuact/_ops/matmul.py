@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, DType, promote
 from gpuact._core.errors import ShapeError
-from gpuact._core.limits import MAX_DEPTH
-from gpuact._ops.activation import Activate, activate
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
-from gpuact._ops.pointwise import add, cast, require_float
-from gpuact._ops.reduce import accumulate
+from gpuact._ops.pointwise import Activate, activate, add, cast, require_float
 
 
 @dataclass(frozen=True)
@@ -34,33 +31,12 @@ def product(a: Value, b: Value) -> Value:
     shape = (*batch, rows, columns)
     if depth == 0 or 0 in shape:
         return full(shape, 0, FLOAT32)
-    if depth > MAX_DEPTH:
-        return _product_in_parts(a, b)
     if batch and b.size == depth * columns:
         # One matrix serves the whole batch, so the batch is just more rows.
         tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)))
         return reshape(tall, shape)
-    if columns == 1 < rows:
-        # Kernels spread columns over invocations, and a column lies in memory as a row does.
-        return reshape(product(transposed(b), transposed(a)), shape)
     inputs = (a.expand((*batch, rows, depth)), b.expand((*batch, depth, columns)))
     return make(MatMul(), inputs, shape, FLOAT32)
-
-
-def _product_in_parts(a: Value, b: Value) -> Value:
-    parts, rest = divmod(a.shape[-1], MAX_DEPTH)
-    whole = parts * MAX_DEPTH
-
-    def stacked(x: Value) -> Value:
-        """(…, K, N) as (…, parts, MAX_DEPTH, N)."""
-        head = x.narrow(x.ndim - 2, 0, whole)
-        return reshape(head, (*x.shape[:-2], parts, MAX_DEPTH, x.shape[-1]))
-
-    partial = product(transposed(stacked(transposed(a))), stacked(b))
-    total = accumulate("sum", partial, (partial.ndim - 3,))
-    if not rest:
-        return total
-    return add(total, product(a.narrow(a.ndim - 1, whole, rest), b.narrow(b.ndim - 2, whole, rest)))
 
 
 def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtype: DType) -> Value:

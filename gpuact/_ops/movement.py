@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from gpuact._core.dtypes import DType, promote
+import numpy as np
+
+from gpuact._core.dtypes import INT64, Array, DType, promote
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape, View
 from gpuact._ops.node import Empty, Kind, Node, Op, Value, copy, full, make, reshape
@@ -28,6 +31,10 @@ class Store(Op):
             return Value(copy(grad).node, self.view)
         return overwrite(grad, self.view, full(self.view.shape, 0, grad.dtype))
 
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        self.view.of(inputs[0])[...] = inputs[1]
+        return inputs[0]
+
 
 @dataclass(frozen=True)
 class Take(Op):
@@ -40,6 +47,10 @@ class Take(Op):
 
     def needs_buffer(self, position: int) -> bool:
         return position == 0
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        rows, indices = inputs
+        return np.take_along_axis(rows, indices.astype(INT64)[..., None] % rows.shape[-1], -1)
 
 
 def store(target: Node, view: View, x: Value) -> Node:

@@ -10,12 +10,12 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import INT64, DType, is_float
-from gpuact._core.errors import GradientError, LimitError
+from gpuact._core.dtypes import INT64, Array, DType, is_float
+from gpuact._core.errors import GradientError, LimitError, UnsupportedError
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape, View
 
@@ -47,6 +47,13 @@ class Op:
         """The gradient of one input, given that of the node. None stands for zero."""
         raise GradientError(
             f"{self.label} has no gradient. Keep it out of the function that is differentiated."
+        )
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        """The op's NumPy twin: the node's elements in row-major order, from those of its inputs."""
+        raise UnsupportedError(
+            f"a shape, an axis or a branch depends on {self.label}, which runs only on the device. "
+            "Split the model there."
         )
 
 
@@ -112,6 +119,9 @@ class Empty(Op):
 
     kind = Kind.BUFFER
 
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return np.zeros(node.shape, node.dtype)
+
 
 @dataclass(frozen=True)
 class Scalar(Op):
@@ -120,12 +130,23 @@ class Scalar(Op):
     kind = Kind.GENERATED
     bits: bytes
 
+    @property
+    def number(self) -> float:
+        found: float = struct.unpack("<f" if len(self.bits) == 4 else "<q", self.bits)[0]
+        return found
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return self.number
+
 
 @dataclass(frozen=True)
 class Index(Op):
     """Each element is its own flat index."""
 
     kind = Kind.GENERATED
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return np.arange(node.size)
 
 
 def check_size(label: str, shape: Shape) -> None:
@@ -183,6 +204,9 @@ class Copy(Op):
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         return grad
 
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return inputs[0]
+
 
 def copy(x: Value) -> Value:
     return make(Copy(), (x,), x.shape, x.dtype)
@@ -193,6 +217,12 @@ def in_memory(x: Value) -> Value:
     if x.node.op.kind is not Kind.GENERATED:
         return x
     return Value(copy(x.node.value).node, x.view)
+
+
+def as_node(x: Value) -> Node:
+    """A node that holds the elements of `x` in row-major order, and no others."""
+    is_whole = x.view.offset == 0 and x.size == x.node.size and x.view.is_contiguous
+    return x.node if is_whole else copy(x).node
 
 
 def contiguous(x: Value) -> Value:

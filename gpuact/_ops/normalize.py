@@ -6,18 +6,24 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ShapeError
-from gpuact._core.limits import MAX_ROW
 from gpuact._core.view import Shape, inverse_order
-from gpuact._ops.activation import activate, activation_op
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Kind, Node, Op, Value, copy, make, reshape
-from gpuact._ops.pointwise import add, cast, divide, multiply, require_float, subtract
+from gpuact._ops.pointwise import (
+    add,
+    apply,
+    cast,
+    divide,
+    multiply,
+    require_float,
+    subtract,
+)
 from gpuact._ops.reduce import accumulate, mean
 
 
 @dataclass(frozen=True)
 class Softmax(Op):
-    """Along the last axis, of at most MAX_ROW."""
+    """Along the last axis, which has `length` elements."""
 
     kind = Kind.REDUCTION
     length: int
@@ -30,13 +36,13 @@ class Softmax(Op):
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         y, last = node.value, (grad.ndim - 1,)
         if self.log:
-            return subtract(grad, multiply(_apply("exp", y), accumulate("sum", grad, last, True)))
+            return subtract(grad, multiply(apply("exp", y), accumulate("sum", grad, last, True)))
         return multiply(y, subtract(grad, accumulate("sum", multiply(grad, y), last, True)))
 
 
 @dataclass(frozen=True)
 class Standardize(Op):
-    """Along the last axis, of at most MAX_ROW: over the root mean square, about the mean or 0."""
+    """Divides the last axis by its root mean square, taken about the mean or about 0."""
 
     kind = Kind.REDUCTION
     length: int
@@ -53,13 +59,9 @@ class Standardize(Op):
         shifted = subtract(x, x.narrow(x.ndim - 1, 0, 1)) if self.centred else x
         # The mean of x·y is variance / spread, and spread² = variance + eps: one pass finds it.
         half = multiply(mean(multiply(shifted, y), last, True), 0.5)
-        spread = add(half, _apply("sqrt", add(multiply(half, half), self.eps)))
+        spread = add(half, apply("sqrt", add(multiply(half, half), self.eps)))
         free = subtract(grad, multiply(y, mean(multiply(grad, y), last, True)))
         return divide(subtract(free, mean(grad, last, True)) if self.centred else free, spread)
-
-
-def _apply(name: str, x: Value) -> Value:
-    return activate(x, activation_op(name))
 
 
 def _by_rows(x: Value, axes: Sequence[int], rewrite: Callable[[Value], Value]) -> Value:
@@ -81,35 +83,16 @@ def softmax(x: Value, axis: int, log: bool) -> Value:
         return reshape(softmax(reshape(x, (1,)), 0, log), ())
 
     def rewrite(rows: Value) -> Value:
-        if rows.shape[-1] <= MAX_ROW:
-            return make(Softmax(rows.shape[-1], log), (rows,), rows.shape, FLOAT32)
-        last = (rows.ndim - 1,)
-        shifted = subtract(rows, accumulate("max", rows, last, True))
-        powers = _apply("exp", shifted)
-        total = accumulate("sum", powers, last, True)
-        return subtract(shifted, _apply("log", total)) if log else divide(powers, total)
+        return make(Softmax(rows.shape[-1], log), (rows,), rows.shape, FLOAT32)
 
     return cast(_by_rows(x, (resolve_axis(label, axis, x.shape),), rewrite), x.dtype)
-
-
-def _about_the_mean(rows: Value) -> Value:
-    last = rows.ndim - 1
-    # Measured from the first element, a constant row is exact, and a large mean costs no digits.
-    first = rows.narrow(last, 0, 1)
-    rough = subtract(rows, add(first, mean(subtract(rows, first), (last,), True)))
-    return subtract(rough, mean(rough, (last,), True))
 
 
 def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True) -> Value:
     """(x − mean) / sqrt(variance + eps) over `axes`, as float32. Not centred, it is RMS norm."""
 
     def rewrite(rows: Value) -> Value:
-        if rows.shape[-1] <= MAX_ROW:
-            return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)
-        wide = cast(rows, FLOAT32)
-        deviation = _about_the_mean(wide) if centred else wide
-        variance = mean(multiply(deviation, deviation), (rows.ndim - 1,), True)
-        return divide(deviation, _apply("sqrt", add(variance, eps)))
+        return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)
 
     return _by_rows(x, axes, rewrite)
 

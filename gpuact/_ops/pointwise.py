@@ -1,18 +1,31 @@
-"""Arithmetic, comparisons and casts, and the layout rule that all pointwise ops share."""
+"""Applies the elementwise functions of the catalogue: their type rules, layout and gradients."""
 
 import math
-import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float, promote
-from gpuact._core.errors import DTypeError
+from gpuact._core.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    in_registers,
+    is_float,
+    promote,
+)
+from gpuact._core.errors import DTypeError, GradientError, ShapeError
 from gpuact._core.view import View, inverse_order
+from gpuact._ops.catalogue import FUNCTIONS
+from gpuact._ops.function import Function, Types
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Copy, Kind, Node, Op, Scalar, Value, full, make
+from gpuact._ops.twins import in_float64
 
 Operand: TypeAlias = Value | float
 
@@ -27,6 +40,8 @@ class Call(Op):
     arguments: tuple[float, ...] = ()
     # The definition of `function`, where it is not in our library.
     source: str = ""
+    # None for what is not in the catalogue: a slope, or a user's own activation.
+    row: Function | None = field(default=None, compare=False, repr=False)
 
     @property
     def label(self) -> str:
@@ -38,12 +53,54 @@ class Call(Op):
         return self.function in _LOOPING
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
-        if self.name not in _GRADIENTS:
+        if not (self.row and self.row.derivatives):
             return super().gradient(node, grad, position)
-        return _GRADIENTS[self.name][position](grad, node.value, *node.inputs)
+        found: Value | None = self.row.derivatives[position](
+            _ByName(), grad, node.value, *node.inputs
+        )
+        return found
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        if self.row is None:
+            return super().on_host(node, *inputs)
+        return self.row.twin(*map(in_registers, inputs))
 
 
 _LOOPING = {"divide_int", "fmod_int", "remainder_int", "pow_int", "fmod_float", "remainder_float"}
+
+
+@dataclass(frozen=True)
+class Convert(Call):
+    """From a float to an integer or back. A cast within either kind is just a `Copy`."""
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return inputs[0].astype(FLOAT32 if is_float(node.dtype) else INT64)
+
+
+@dataclass(frozen=True)
+class Activate(Call):
+    """`function` is `<stem>_value`; its slopes are `<stem>_slope` and `…_slope_from_output`."""
+
+    from_output: bool = False
+    has_slope: bool = True
+    # The parameters by name, from which `arguments` were worked out.
+    params: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        saved = node.value if self.from_output else node.inputs[0]
+        return backward(grad, saved, self, self.from_output)
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        if self.row is None:
+            return super().on_host(node, *inputs)
+        return in_float64(self.row.twin, inputs[0], dict(self.params))
+
+
+class _ByName:
+    """The `f` of the catalogue's derivatives, which cannot import this module."""
+
+    def __getattr__(self, name: str) -> Callable[..., Value]:
+        return partial(apply, name)
 
 
 def pointwise(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
@@ -67,10 +124,12 @@ def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
     if dtype == BOOL:
-        return compare("not_equal", x, 0)
+        return apply("not_equal", x, 0)
     if is_float(x.dtype) == is_float(dtype):
         return pointwise(Copy(), (x,), dtype)
-    return pointwise(Call("cast", "int_to_float" if is_float(dtype) else "truncate"), (x,), dtype)
+    return pointwise(
+        Convert("cast", "int_to_float" if is_float(dtype) else "truncate"), (x,), dtype
+    )
 
 
 def clone(x: Value) -> Value:
@@ -113,56 +172,88 @@ def _in_registers(label: str, operand: Operand, dtype: DType) -> Value:
     return full((), operand, INT64)
 
 
-def _call(name: str, operands: Sequence[Operand], common: DType, dtype: DType) -> Value:
-    op = Call(name, f"{name}_{'float' if is_float(common) else 'int'}")
-    return pointwise(op, [_in_registers(name, x, common) for x in operands], dtype)
-
-
-def arithmetic(name: str, *operands: Operand, dtype: DType | None = None) -> Value:
-    """Call `<name>_float` or `<name>_int` of the WGSL library. Integer division truncates."""
-    common = common_type(*operands)
-    if common == BOOL and name not in ("maximum", "minimum", "multiply"):
+def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params: Any) -> Value:
+    """A function of the catalogue. `dtype` rounds the result to another type than the usual."""
+    row, given = FUNCTIONS[name], list(operands)
+    conditions = []
+    if row.types is Types.CHOICE:
+        condition = given.pop(0)
+        assert isinstance(condition, Value)
+        conditions.append(cast(condition, BOOL))
+    common = result = common_type(*given)
+    if row.types is Types.FLOATS:
+        require_float(name, *(x for x in given if isinstance(x, Value)))
+    elif row.types is Types.NUMBERS and common == BOOL:
         raise DTypeError(f"{name}: does not take bool. Convert it with .astype('float32').")
-    return _call(name, operands, common, dtype or common)
+    elif row.types is Types.COMPARISON:
+        common, result = common if is_float(common) else INT64, BOOL
+        if common == FLOAT16:
+            # So that a tensor made from 0.1 equals 0.1.
+            given = [x if isinstance(x, Value) else full((), _as_float(x), common) for x in given]
+    op: Call
+    if row.is_activation and is_float(common):
+        op = activation_op(name, **params)
+    else:
+        op = Call(name, f"{name}_{'float' if is_float(common) else 'int'}", row=row)
+    inputs = [*conditions, *(_in_registers(name, x, common) for x in given)]
+    return pointwise(op, inputs, dtype or result)
 
 
-def compare(name: str, a: Operand, b: Operand) -> Value:
-    """`name` is equal, not_equal, less or less_equal."""
-    common = common_type(a, b)
-    if common == FLOAT16:
-        # So that a tensor made from 0.1 equals 0.1.
-        a, b = (x if isinstance(x, Value) else full((), _as_float(x), common) for x in (a, b))
-    return _call(name, (a, b), common if is_float(common) else INT64, BOOL)
+def activation_op(name: str, /, **params: Any) -> Activate:
+    row = FUNCTIONS[name]
+    resolved = row.resolve(**params)
+    stem, arguments = row.kernel(**dict(resolved))
+    from_output = row.grad_from(**dict(resolved)) == "output"
+    return Activate(
+        name, f"{stem}_value", arguments, row=row, from_output=from_output, params=resolved
+    )
+
+
+def activate(x: Value, op: Activate, dtype: DType | None = None) -> Value:
+    require_float(op.name, x)
+    return pointwise(op, (x,), dtype or x.dtype)
+
+
+def backward(grad: Value, saved: Value, op: Activate, from_output: bool) -> Value:
+    """`grad` times the slope at `saved`, which is the forward pass's output or its input."""
+    require_float(f"{op.name}.backward", grad, saved)
+    if not op.has_slope:
+        raise GradientError(f"{op.name} has no gradient. Pass grad= to define_activation.")
+    if grad.shape != saved.shape:
+        raise ShapeError(
+            f"{op.name}.backward: grad has shape {grad.shape}, but the forward pass had "
+            f"{saved.shape}. Pass one gradient for each element."
+        )
+    function = op.function.removesuffix("value") + ("slope_from_output" if from_output else "slope")
+    call = Call(f"{op.name}_slope", function, op.arguments, op.source)
+    return apply("chain", pointwise(call, (saved,), FLOAT32), grad, dtype=grad.dtype)
 
 
 def where(condition: Value, a: Operand, b: Operand) -> Value:
-    dtype = common_type(a, b)
-    op = Call("where", "where_float" if is_float(dtype) else "where_int")
-    choices = [_in_registers("where", x, dtype) for x in (a, b)]
-    return pointwise(op, (cast(condition, BOOL), *choices), dtype)
+    return apply("where", condition, a, b)
 
 
 def add(a: Operand, b: Operand) -> Value:
-    return arithmetic("add", a, b)
+    return apply("add", a, b)
 
 
 def subtract(a: Operand, b: Operand) -> Value:
-    return arithmetic("subtract", a, b)
+    return apply("subtract", a, b)
 
 
 def multiply(a: Operand, b: Operand) -> Value:
-    return arithmetic("multiply", a, b)
+    return apply("multiply", a, b)
 
 
 def divide(a: Operand, b: Operand) -> Value:
     """True division: integers give float32."""
-    common = common_type(a, b)
-    dtype = common if is_float(common) else FLOAT32
-    return _call("divide", (a, b), dtype, dtype)
+    if is_float(common_type(a, b)):
+        return apply("divide", a, b)
+    return apply("divide", *(_in_registers("divide", x, FLOAT32) for x in (a, b)))
 
 
 def negate(x: Value) -> Value:
-    return arithmetic("negate", x)
+    return apply("negate", x)
 
 
 def power(base: Operand, exponent: Operand) -> Value:
@@ -171,68 +262,10 @@ def power(base: Operand, exponent: Operand) -> Value:
     if isinstance(base, Value) and base.dtype == dtype and _known_number(exponent) == 2:
         shape = exponent.shape if isinstance(exponent, Value) else ()
         return multiply(base, base.expand(broadcast_shapes("pow", base.shape, shape)))
-    return arithmetic("pow", base, exponent)
+    return apply("pow", base, exponent)
 
 
 def _known_number(operand: Operand) -> float | None:
     if not isinstance(operand, Value):
         return operand
-    if isinstance(operand.node.op, Scalar):
-        layout = "<f" if is_float(operand.dtype) else "<q"
-        return float(struct.unpack(layout, operand.node.op.bits)[0])
-    return None
-
-
-def _share_of_winner(grad: Value, loser: Value, winner: Value) -> Value:
-    """A tie splits the gradient, as in PyTorch."""
-    tied = where(compare("equal", loser, winner), multiply(grad, 0.5), grad)
-    return where(compare("less", winner, loser), 0, tied)
-
-
-def _pow_by_base(grad: Value, base: Value, exponent: Value) -> Value:
-    slope = multiply(exponent, power(base, subtract(exponent, 1)))
-    return multiply(grad, where(compare("equal", exponent, 0), 0, slope))
-
-
-def _pow_by_exponent(grad: Value, result: Value, base: Value) -> Value:
-    slope = multiply(result, pointwise(Call("log", "log_value"), (base,), FLOAT32))
-    return multiply(grad, where(compare("equal", base, 0), 0, slope))
-
-
-# One rule an input. Each takes the result's gradient, the result, and the inputs.
-_GRADIENTS: dict[str, tuple[Callable[..., Value | None], ...]] = {
-    "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
-    "subtract": (lambda g, y, a, b: g, lambda g, y, a, b: negate(g)),
-    "multiply": (lambda g, y, a, b: multiply(g, b), lambda g, y, a, b: multiply(g, a)),
-    "divide": (
-        lambda g, y, a, b: divide(g, b),
-        lambda g, y, a, b: negate(multiply(g, divide(y, b))),
-    ),
-    "negate": (lambda g, y, a: negate(g),),
-    "maximum": (
-        lambda g, y, a, b: _share_of_winner(g, b, a),
-        lambda g, y, a, b: _share_of_winner(g, a, b),
-    ),
-    "minimum": (
-        lambda g, y, a, b: _share_of_winner(g, a, b),
-        lambda g, y, a, b: _share_of_winner(g, b, a),
-    ),
-    "pow": (
-        lambda g, y, a, b: _pow_by_base(g, a, b),
-        lambda g, y, a, b: _pow_by_exponent(g, y, a),
-    ),
-    "where": (
-        lambda g, y, c, a, b: None,
-        lambda g, y, c, a, b: where(c, g, 0),
-        lambda g, y, c, a, b: where(c, 0, g),
-    ),
-    # A slope times a gradient. The slope itself has no gradient, and says so by name.
-    "chain": (
-        lambda g, y, slope, grad: multiply(g, grad),
-        lambda g, y, slope, grad: arithmetic("chain", slope, g),
-    ),
-    "prelu": (
-        lambda g, y, x, w: where(compare("less", 0, x), g, multiply(g, w)),
-        lambda g, y, x, w: where(compare("less", 0, x), 0, multiply(g, x)),
-    ),
-}
+    return operand.node.op.number if isinstance(operand.node.op, Scalar) else None

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
-from gpuact._core.errors import LimitError, ParameterError
-from gpuact._core.limits import MAX_DEPTH
-from gpuact._ops.activation import Activate
+from gpuact._core.errors import ParameterError
 from gpuact._ops.matmul import finish_layer
 from gpuact._ops.node import Kind, Op, Value, full, make, reshape
-from gpuact._ops.pointwise import cast, divide, require_float
+from gpuact._ops.pointwise import Activate, cast, divide, require_float
 from gpuact._ops.reduce import accumulate, identity, mean
 from gpuact._ops.window import Window, require_images
 
@@ -45,14 +43,6 @@ def pool(x: Value, op: Pool) -> Value:
         return (
             mean(wide, (2, 3), True) if op.name == "mean" else accumulate(op.name, x, (2, 3), True)
         )
-    if max(rows.taps, columns.taps) > MAX_DEPTH:
-        raise LimitError(
-            f"{op.label}: a window may have {MAX_DEPTH:,} taps along an axis, not "
-            f"{max(rows.taps, columns.taps):,}. Pool twice, or use .max() or .mean()."
-        )
-    if rows.taps * columns.taps > MAX_DEPTH:
-        across = pool(x, Pool(op.name, Window(1), columns, op.padding_counts))
-        return pool(across, Pool(op.name, rows, Window(1), op.padding_counts))
     return make(op, (x,), shape, FLOAT32)
 
 

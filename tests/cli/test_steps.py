@@ -30,9 +30,9 @@ def test_a_step_means_what_it_says(text, name, params):
 
 
 def test_every_onnx_name_is_taken():
-    for onnx_name in {entry.onnx for entry in CATALOGUE.values()} - {""}:
+    for onnx_name in {row.onnx or row.like_onnx for row in CATALOGUE.values()} - {""}:
         (step,) = parse_chain(onnx_name)
-        assert CATALOGUE[step.name].onnx == onnx_name
+        assert onnx_name in (CATALOGUE[step.name].onnx, CATALOGUE[step.name].like_onnx)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,14 @@
 """Writes the table of operators in docs/onnx.md: `python -m tests.onnx.operator_table`."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 GROUPS = {
-    "activations": "Activations",
-    "arithmetic": "Arithmetic, logic, casts",
+    "activations": "Elementwise, and softmax",
+    "arithmetic": "Elementwise, and softmax",
     "products": "Products",
     "windows": "Windows, over one axis or more",
     "norms": "Normalization",
@@ -22,11 +21,11 @@ GROUPS = {
 
 
 def table():
-    names = defaultdict(list, generators=["Constant"])
+    rows = {group: [] for group in GROUPS.values()}
+    rows[GROUPS["generators"]].append("Constant")
     for name, function in OPERATORS.items():
         if not name.startswith("Spelled"):
-            names[function.__module__.rpartition(".")[2]].append(name)
-    rows = {GROUPS[module]: names[module] for module in sorted(names, key=list(GROUPS).index)}
+            rows[GROUPS[function.__module__.rpartition(".")[2]]].append(name)
     rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY}
     lines = [f"| {group} | {', '.join(sorted(ops))} |" for group, ops in rows.items()]
     return "\n".join(["| Group | Operators |", "|---|---|", *lines, ""])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuact as ga
 from gpuact._api.tensor import call
-from gpuact._ops.pointwise import arithmetic
+from gpuact._ops import pointwise
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -26,7 +26,7 @@ def integers(dtype):
 
 
 def _named(*arguments):
-    return arithmetic(arguments[-1], *arguments[:-1])
+    return pointwise.apply(arguments[-1], *arguments[:-1])
 
 
 def apply(name, *arrays):

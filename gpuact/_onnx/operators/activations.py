@@ -1,45 +1,22 @@
-"""Activations and the elementary functions."""
+"""The activations whose ONNX form is not exactly a row of the catalogue."""
 
 import math
-from typing import Any
 
 from gpuact._core.dtypes import FLOAT32, INT64, is_float
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, along, operator, scalar, spread, with_rank
-from gpuact._ops.activation import activate, activation_op
 from gpuact._ops.node import Value, reshape
 from gpuact._ops.normalize import softmax
-from gpuact._ops.pointwise import add, arithmetic, cast, compare, multiply, subtract, where
+from gpuact._ops.pointwise import (
+    add,
+    apply,
+    cast,
+    multiply,
+    subtract,
+    where,
+)
 
-# For each operator, our activation, and our name for each attribute.
-_CATALOGUED: dict[str, tuple[str, dict[str, str]]] = {
-    "Celu": ("celu", {"alpha": "alpha"}),
-    "Elu": ("elu", {"alpha": "alpha"}),
-    "Exp": ("exp", {}),
-    "Gelu": ("gelu", {"approximate": "approximate"}),
-    "HardSigmoid": ("hardsigmoid", {"alpha": "alpha", "beta": "beta"}),
-    "HardSwish": ("hardswish", {}),
-    "LeakyRelu": ("leaky_relu", {"alpha": "negative_slope"}),
-    "Log": ("log", {}),
-    "Mish": ("mish", {}),
-    "Sigmoid": ("sigmoid", {}),
-    "Softplus": ("softplus", {}),
-    "Softsign": ("softsign", {}),
-    "Sqrt": ("sqrt", {}),
-    "Swish": ("swish", {"alpha": "alpha"}),
-    "Tanh": ("tanh", {}),
-}
 _SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
-
-
-def apply(name: str, x: Value, /, **params: Any) -> Value:
-    return activate(x, activation_op(name, **params))
-
-
-@operator(*_CATALOGUED)
-def catalogued(site: Site, x: Value) -> Value:
-    name, params = _CATALOGUED[site.op]
-    return apply(name, x, **{ours: site.get(theirs) for theirs, ours in params.items()})
 
 
 @operator("SpelledActivation")
@@ -49,12 +26,7 @@ def spelled_activation(site: Site, x: Value) -> Value:
 
 @operator("Relu")
 def relu(site: Site, x: Value) -> Value:
-    return apply("relu", x) if is_float(x.dtype) else arithmetic("maximum", x, 0)
-
-
-@operator("Abs", "Sign")
-def of_any_type(site: Site, x: Value) -> Value:
-    return (apply if is_float(x.dtype) else arithmetic)(site.op.lower(), x)
+    return apply("relu", x) if is_float(x.dtype) else apply("maximum", x, 0)
 
 
 @operator("Erf")
@@ -82,13 +54,13 @@ def shrink(site: Site, x: Value) -> Value:
         if lambd >= 0 and bias in (0, lambd):
             return apply("softshrink" if bias else "hardshrink", x, lambd=lambd)
         # NaN is on neither side, and stays.
-        middle: Value | int = where(compare("equal", x, x), 0, x)
+        middle: Value | int = where(apply("equal", x, x), 0, x)
     else:
         # Whole bounds and biases keep integers out of float32, which would round them.
         lambd, bias, middle = math.floor(lambd), int(bias) if bias.is_integer() else bias, 0
     wide = cast(x, FLOAT32 if is_float(x.dtype) else INT64)
-    above = where(compare("less", lambd, wide), subtract(wide, bias), middle)
-    return cast(where(compare("less", wide, -lambd), add(wide, bias), above), x.dtype)
+    above = where(apply("less", lambd, wide), subtract(wide, bias), middle)
+    return cast(where(apply("less", wide, -lambd), add(wide, bias), above), x.dtype)
 
 
 @operator("PRelu")
@@ -97,15 +69,15 @@ def prelu(site: Site, x: Value, slope: Value) -> Value:
         slope = along(slope, 1, x.ndim)
     slope = scalar(slope) if slope.size == 1 else spread(slope, x)
     if is_float(x.dtype):
-        return arithmetic("prelu", x, slope)
-    return where(compare("less", x, 0), multiply(x, slope), x)
+        return apply("prelu", x, slope)
+    return where(apply("less", x, 0), multiply(x, slope), x)
 
 
 @operator("SwiGLU")
 def swiglu(site: Site, gate: Value, linear: Value) -> Value:
     require(gate.shape == linear.shape, f"shapes {gate.shape} and {linear.shape} must be equal.")
-    opened = activate(gate, activation_op("swish", alpha=site.get("alpha")), FLOAT32)
-    return arithmetic("multiply", opened, linear, dtype=gate.dtype)
+    opened = apply("swish", gate, dtype=FLOAT32, alpha=site.get("alpha"))
+    return apply("multiply", opened, linear, dtype=gate.dtype)
 
 
 @operator("Clip")
@@ -118,7 +90,7 @@ def clip(site: Site, x: Value, low: Value | None = None, high: Value | None = No
     if is_float(x.dtype) and len(known) == len(bounds):
         return apply("clip", x, **known)
     for key, bound in bounds.items():
-        x = arithmetic("maximum" if key == "min" else "minimum", x, bound)
+        x = apply("maximum" if key == "min" else "minimum", x, bound)
     return x
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""The catalogue's functions, and the arithmetic, logic and casts that are made from them."""
 
 import math
 from collections.abc import Callable
@@ -8,17 +8,14 @@ from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.operators.site import Site, along, operator, spread
 from gpuact._onnx.tensors import dtype_of
+from gpuact._ops.catalogue import FUNCTIONS
 from gpuact._ops.node import Value, full
 from gpuact._ops.pointwise import (
     add,
-    arithmetic,
+    apply,
     cast,
-    compare,
     divide,
-    multiply,
-    negate,
     power,
-    subtract,
     where,
 )
 
@@ -30,63 +27,51 @@ def _power(base: Value, exponent: Value) -> Value:
     exact = cast(power(cast(base, INT64), cast(exponent, INT64)), base.dtype)
     if not is_float(exponent.dtype):
         return exact
-    is_whole = compare("equal", arithmetic("floor", exponent), exponent)
+    is_whole = apply("equal", apply("floor", exponent), exponent)
     return where(is_whole, exact, cast(power(cast(base, FLOAT32), exponent), base.dtype))
 
 
-_BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    "Add": add,
-    "Sub": subtract,
-    "Mul": multiply,
-    "Div": partial(arithmetic, "divide"),
-    "Pow": _power,
-    "Equal": partial(compare, "equal"),
-    "Less": partial(compare, "less"),
-    "LessOrEqual": partial(compare, "less_equal"),
-    "Greater": lambda a, b: compare("less", b, a),
-    "GreaterOrEqual": lambda a, b: compare("less_equal", b, a),
-    "And": partial(arithmetic, "minimum"),
-    "Or": partial(arithmetic, "maximum"),
-    "Xor": partial(compare, "not_equal"),
-}
-
-
 def _tangent(x: Value) -> Value:
-    sine, cosine = (arithmetic(name, x, dtype=FLOAT32) for name in ("sin", "cos"))
+    sine, cosine = (apply(name, x, dtype=FLOAT32) for name in ("sin", "cos"))
     return cast(divide(sine, cosine), x.dtype)
 
 
-_UNARY: dict[str, Callable[[Value], Value]] = {
-    **{op: partial(arithmetic, op.lower()) for op in ("Sin", "Cos", "Floor", "Ceil", "Round")},
+_ROWS = {row.onnx: row for row in FUNCTIONS.values() if row.onnx}
+_COMPOSED: dict[str, Callable[..., Value]] = {
+    "Pow": _power,
+    "Greater": lambda a, b: apply("less", b, a),
+    "GreaterOrEqual": lambda a, b: apply("less_equal", b, a),
+    "And": partial(apply, "minimum"),
+    "Or": partial(apply, "maximum"),
     "Tan": _tangent,
-    "Neg": negate,
     "Reciprocal": partial(divide, 1.0),
-    "Not": lambda x: compare("equal", x, False),
-    "IsNaN": lambda x: compare("not_equal", x, x),
+    "Not": lambda x: apply("equal", x, False),
+    "IsNaN": lambda x: apply("not_equal", x, x),
     "Identity": lambda x: x,
 }
 
 
-@operator(*_BINARY)
-def binary(site: Site, a: Value, b: Value) -> Value:
+@operator(*_ROWS, *_COMPOSED)
+def elementwise(site: Site, *inputs: Value) -> Value:
     if site.opset < 7 and site.get("broadcast") and site.get("axis") is not None:
-        b = spread(along(b, site.axis(a), a.ndim), a)
-    return _BINARY[site.op](a, b)
-
-
-@operator(*_UNARY)
-def unary(site: Site, x: Value) -> Value:
-    return _UNARY[site.op](x)
+        a, b = inputs
+        inputs = a, spread(along(b, site.axis(a), a.ndim), a)
+    if site.op in _COMPOSED:
+        return _COMPOSED[site.op](*inputs)
+    row = _ROWS[site.op]
+    given = {name: site.get(row.onnx_attributes.get(name, name)) for name in row.defaults}
+    params = {name: value for name, value in given.items() if value is not None}
+    return apply(row.name, *inputs, **params)
 
 
 @operator("Mod")
 def mod(site: Site, a: Value, b: Value) -> Value:
-    return arithmetic("fmod" if site.get("fmod") else "remainder", a, b)
+    return apply("fmod" if site.get("fmod") else "remainder", a, b)
 
 
 @operator("Min", "Max")
 def extreme(site: Site, *inputs: Value) -> Value:
-    return reduce(partial(arithmetic, f"{site.op.lower()}imum"), inputs)
+    return reduce(partial(apply, f"{site.op.lower()}imum"), inputs)
 
 
 @operator("Sum", "Mean")
@@ -98,13 +83,8 @@ def total(site: Site, first: Value, *rest: Value) -> Value:
 @operator("IsInf")
 def is_inf(site: Site, x: Value) -> Value:
     signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
-    hits = [compare("equal", x, infinity) for key, infinity in signs.items() if site.get(key)]
-    return reduce(_BINARY["Or"], hits) if hits else full(x.shape, False, BOOL)
-
-
-@operator("Where")
-def where_(site: Site, condition: Value, a: Value, b: Value) -> Value:
-    return where(condition, a, b)
+    hits = [apply("equal", x, infinity) for key, infinity in signs.items() if site.get(key)]
+    return reduce(_COMPOSED["Or"], hits) if hits else full(x.shape, False, BOOL)
 
 
 @operator("Cast")

@@ -7,14 +7,13 @@ import numpy as np
 
 from gpuact._core.dtypes import INT32, INT64
 from gpuact._core.view import View
-from gpuact._graph.evaluate import check_fits_host
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import checked_shape
-from gpuact._ops.constant import constant
+from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.movement import overwrite, take, take_along
 from gpuact._ops.node import Value, full, reshape
-from gpuact._ops.pointwise import add, cast, compare, multiply, where
+from gpuact._ops.pointwise import add, apply, cast, multiply, where
 
 
 @operator("Gather")
@@ -45,7 +44,7 @@ def flat_indices(site: Site, indices: Value, sizes: Sequence[int]) -> Value:
     for position, size in enumerate(sizes):
         index = cast(indices.select(indices.ndim - 1, position), INT64)
         site.check_indices(index, size)
-        flat = add(multiply(flat, size), where(compare("less", index, 0), add(index, size), index))
+        flat = add(multiply(flat, size), where(apply("less", index, 0), add(index, size), index))
     return flat
 
 

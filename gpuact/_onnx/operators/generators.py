@@ -11,7 +11,7 @@ from gpuact._onnx.tensors import checked_shape, dtype_of
 from gpuact._ops.constant import constant
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, arange, full, reshape
-from gpuact._ops.pointwise import add, cast, compare, multiply, subtract, where
+from gpuact._ops.pointwise import add, apply, cast, multiply, subtract, where
 
 
 @operator("Shape")
@@ -51,7 +51,7 @@ def _diagonals(x: Value) -> Value:
 @operator("Trilu")
 def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
     sides = (scalar(k) if k else 0, _diagonals(x))
-    kept = compare("less_equal", *(sides if site.get("upper") else sides[::-1]))
+    kept = apply("less_equal", *(sides if site.get("upper") else sides[::-1]))
     return where(kept, x, full((), 0, x.dtype))
 
 
@@ -59,7 +59,7 @@ def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
 def eye_like(site: Site, x: Value) -> Value:
     require(x.ndim == 2, f"shape {x.shape} is no matrix.")
     dtype = x.dtype if site.get("dtype") is None else dtype_of(site.get("dtype"))
-    return cast(compare("equal", _diagonals(x), site.get("k")), dtype)
+    return cast(apply("equal", _diagonals(x), site.get("k")), dtype)
 
 
 @operator("OneHot")
@@ -69,6 +69,6 @@ def one_hot(site: Site, indices: Value, depth: Value, values: Value) -> Value:
     axis = resolve_axis("axis", site.get("axis"), (*indices.shape, count))
     hot = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
     if site.opset >= 11:
-        hot = where(compare("less", hot, 0), add(hot, count), hot)
-    is_hot = compare("equal", hot, along(arange(count), axis, hot.ndim))
+        hot = where(apply("less", hot, 0), add(hot, count), hot)
+    is_hot = apply("equal", hot, along(arange(count), axis, hot.ndim))
     return where(is_hot, values.select(0, 1), values.select(0, 0))

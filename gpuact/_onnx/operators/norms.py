@@ -4,12 +4,11 @@ import math
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.activations import apply
 from gpuact._onnx.operators.site import Site, operator, per_channel, spread, with_rank
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.node import Value, reshape
 from gpuact._ops.normalize import standardize
-from gpuact._ops.pointwise import add, cast, divide, multiply, power, subtract
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, power, subtract
 from gpuact._ops.pool import Pool, pool
 from gpuact._ops.reduce import mean
 from gpuact._ops.window import Window

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 
-from gpuact._core.dtypes import FLOAT32, is_float
+from gpuact._core.dtypes import FLOAT32
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.activations import apply, as_rows
+from gpuact._onnx.operators.activations import as_rows
 from gpuact._onnx.operators.gathers import pad_with
 from gpuact._onnx.operators.site import Site, along, operator
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, arange, full, reshape
-from gpuact._ops.pointwise import add, arithmetic, cast, compare, divide, multiply, subtract, where
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
 from gpuact._ops.reduce import accumulate, accumulator_type, arg_extreme, running_sum
 
 
@@ -27,11 +27,11 @@ def _widened(x: Value) -> Value:
 
 
 def _mean(x: Value, axes: Shape) -> Value:
-    return arithmetic("divide", _sum(x, axes), math.prod(x.shape[axis] for axis in axes))
+    return apply("divide", _sum(x, axes), math.prod(x.shape[axis] for axis in axes))
 
 
 def _sum_of_sizes(x: Value, axes: Shape) -> Value:
-    return _sum((apply if is_float(x.dtype) else arithmetic)("abs", x), axes)
+    return _sum(apply("abs", x), axes)
 
 
 def _sum_of_squares(x: Value, axes: Shape) -> Value:
@@ -45,7 +45,7 @@ def _length(x: Value, axes: Shape) -> Value:
 def _log_sum_exp(x: Value, axes: Shape) -> Value:
     x = cast(x, FLOAT32)
     largest = _fold("max")(x, axes)
-    shift = where(compare("less", apply("abs", largest), math.inf), largest, 0)
+    shift = where(apply("less", apply("abs", largest), math.inf), largest, 0)
     return add(apply("log", _sum(apply("exp", subtract(x, shift)), axes)), shift)
 
 
@@ -87,7 +87,7 @@ def global_pool(site: Site, x: Value) -> Value:
 def lp_normalization(site: Site, x: Value) -> Value:
     require(site.get("p") in (1, 2), "p must be 1 or 2.")
     norm = (_length if site.get("p") == 2 else _sum_of_sizes)(x, (site.axis(x),))
-    return cast(where(compare("equal", norm, 0), 0, divide(x, norm)), x.dtype)
+    return cast(where(apply("equal", norm, 0), 0, divide(x, norm)), x.dtype)
 
 
 @operator("ArgMax", "ArgMin")
@@ -101,7 +101,7 @@ def arg_extreme_(site: Site, x: Value) -> Value:
 def hardmax(site: Site, x: Value) -> Value:
     rows, axis = as_rows(site, x)
     places = along(arange(rows.shape[axis]), axis, rows.ndim)
-    return reshape(cast(compare("equal", places, arg_extreme("max", rows, axis)), x.dtype), x.shape)
+    return reshape(cast(apply("equal", places, arg_extreme("max", rows, axis)), x.dtype), x.shape)
 
 
 @operator("CumSum")

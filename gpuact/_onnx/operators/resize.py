@@ -9,12 +9,11 @@ import numpy as np
 
 from gpuact._core.dtypes import FLOAT32, INT32, Array, is_float
 from gpuact._core.errors import UnsupportedError
-from gpuact._graph.evaluate import check_fits_host
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, along, operator
 from gpuact._onnx.operators.views import repeat
 from gpuact._onnx.tensors import checked_shape
-from gpuact._ops.constant import constant
+from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.movement import take
 from gpuact._ops.node import Value, full
 from gpuact._ops.pointwise import add, cast, multiply, where

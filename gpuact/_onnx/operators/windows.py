@@ -11,14 +11,13 @@ from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape, View
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.operators.activations import apply
 from gpuact._onnx.operators.gathers import pad_with
 from gpuact._onnx.operators.site import Site, operator, per_channel
 from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.conv import convolve
 from gpuact._ops.movement import assemble
 from gpuact._ops.node import Value, full, reshape
-from gpuact._ops.pointwise import add, cast, power
+from gpuact._ops.pointwise import add, apply, cast, power
 from gpuact._ops.pool import Pool, pool
 from gpuact._ops.window import Window
 

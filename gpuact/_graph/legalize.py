@@ -1,0 +1,136 @@
+"""Rewrites ops that are too large for one kernel as several that are not.
+
+Ops are defined at any size. This pass runs after autodiff, so no gradient has to undo its cuts.
+"""
+
+from collections.abc import Sequence
+
+from gpuact._core.dtypes import FLOAT32
+from gpuact._core.errors import LimitError
+from gpuact._core.launch import ceil_div
+from gpuact._core.limits import MAX_DEPTH, MAX_ROW
+from gpuact._graph.rewrite import rewrite
+from gpuact._ops.conv import Conv, convolve_groups
+from gpuact._ops.matmul import MatMul, product, transposed
+from gpuact._ops.movement import concatenate
+from gpuact._ops.node import Kind, Node, Value, full, make, reshape
+from gpuact._ops.normalize import Softmax, Standardize
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract
+from gpuact._ops.pool import Pool, pool
+from gpuact._ops.reduce import Reduce, RunningSum, accumulate, mean, running_sum
+from gpuact._ops.window import Window
+
+
+def legalize(outputs: Sequence[Value]) -> list[Value]:
+    """The pieces of an op may still be too large, so this repeats until nothing changes."""
+    legal = list(outputs)
+    while (cut := rewrite(legal, _in_pieces)) != legal:
+        legal = cut
+    return legal
+
+
+def _in_pieces(node: Node) -> Value | None:
+    if node.op.kind not in (Kind.REDUCTION, Kind.CONTRACTION):
+        return None
+    x = node.inputs[0]
+    match op := node.op:
+        case Reduce(span=None) if op.length > MAX_ROW:
+            return _reduce_in_parts(op, node)
+        case RunningSum() if op.length > MAX_ROW:
+            return _running_sum_in_parts(x)
+        case Softmax() if op.length > MAX_ROW:
+            return _softmax_by_reductions(op, x)
+        case Standardize() if op.length > MAX_ROW:
+            return _standardize_by_reductions(op, x)
+        case MatMul() if x.shape[-1] > MAX_DEPTH:
+            return cast(_product_in_parts(*node.inputs), node.dtype)
+        case MatMul() if node.shape[-1] == 1 < node.shape[-2]:
+            # Kernels spread columns over invocations, so a single column is computed as a row.
+            return product(transposed(node.inputs[1]), transposed(x))
+        case Conv() if op.rows.taps * op.columns.taps * x.shape[2] > MAX_DEPTH:
+            return _convolution_in_halves(op, *node.inputs)
+        case Pool() if op.rows.taps * op.columns.taps > MAX_DEPTH:
+            return _pool_by_axes(op, x)
+    return None
+
+
+def _reduce_in_parts(op: Reduce, node: Node) -> Value:
+    shape = (ceil_div(op.length, MAX_ROW), node.size)
+    parts = make(Reduce(op.name, op.length, MAX_ROW), node.inputs, shape, node.dtype)
+    return accumulate(op.name, parts, (0,))
+
+
+def _running_sum_in_parts(x: Value) -> Value:
+    """Each part gets its own running sum, and then the total of all the parts before it."""
+    lead, length, axis = x.shape[:-1], x.shape[-1], x.ndim - 1
+    parts = ceil_div(length, MAX_ROW)
+    padded = concatenate([x, full((*lead, parts * MAX_ROW - length), 0, x.dtype)], axis)
+    within = running_sum(reshape(padded, (*lead, parts, MAX_ROW)), axis + 1)
+    ends = within.select(axis + 1, MAX_ROW - 1).narrow(axis, 0, parts - 1)
+    before = concatenate([full((*lead, 1), 0, within.dtype), running_sum(ends, axis)], axis)
+    whole = add(within, reshape(before, (*lead, parts, 1)))
+    return reshape(whole, (*lead, parts * MAX_ROW)).narrow(axis, 0, length)
+
+
+def _softmax_by_reductions(op: Softmax, rows: Value) -> Value:
+    last = (rows.ndim - 1,)
+    shifted = subtract(rows, accumulate("max", rows, last, True))
+    powers = apply("exp", shifted)
+    total = accumulate("sum", powers, last, True)
+    return subtract(shifted, apply("log", total)) if op.log else divide(powers, total)
+
+
+def _standardize_by_reductions(op: Standardize, rows: Value) -> Value:
+    last = (rows.ndim - 1,)
+    deviation = cast(rows, FLOAT32)
+    if op.centred:
+        # Measuring from the first element keeps a constant row exact, and a large mean harmless.
+        first = deviation.narrow(rows.ndim - 1, 0, 1)
+        rough = subtract(deviation, add(first, mean(subtract(deviation, first), last, True)))
+        deviation = subtract(rough, mean(rough, last, True))
+    variance = mean(multiply(deviation, deviation), last, True)
+    return divide(deviation, apply("sqrt", add(variance, op.eps)))
+
+
+def _product_in_parts(a: Value, b: Value) -> Value:
+    """Split-K: whole parts of the depth become one more batch axis, which is then summed."""
+    parts, rest = divmod(a.shape[-1], MAX_DEPTH)
+    whole = parts * MAX_DEPTH
+
+    def stacked(x: Value) -> Value:
+        """(…, K, N) as (…, parts, MAX_DEPTH, N)."""
+        head = x.narrow(x.ndim - 2, 0, whole)
+        return reshape(head, (*x.shape[:-2], parts, MAX_DEPTH, x.shape[-1]))
+
+    partial = product(transposed(stacked(transposed(a))), stacked(b))
+    total = accumulate("sum", partial, (partial.ndim - 3,))
+    if not rest:
+        return total
+    return add(total, product(a.narrow(a.ndim - 1, whole, rest), b.narrow(b.ndim - 2, whole, rest)))
+
+
+def _convolution_in_halves(op: Conv, x: Value, weight: Value) -> Value:
+    """Cuts the longest of the weight's summed axes: its channels, its rows or its columns."""
+    axis = max((2, 3, 4), key=weight.shape.__getitem__)
+    half = weight.shape[axis] // 2
+    halves = (
+        convolve_groups(
+            x.narrow(2, first, count) if axis == 2 else x,
+            weight.narrow(axis, first, count),
+            op.rows.part(first, count) if axis == 3 else op.rows,
+            op.columns.part(first, count) if axis == 4 else op.columns,
+        )
+        for first, count in ((0, half), (half, weight.shape[axis] - half))
+    )
+    return add(*halves)
+
+
+def _pool_by_axes(op: Pool, x: Value) -> Value:
+    longest = max(op.rows.taps, op.columns.taps)
+    if longest > MAX_DEPTH:
+        raise LimitError(
+            f"{op.label}: a window may have {MAX_DEPTH:,} taps along an axis, not {longest:,}. "
+            "Pool twice, or use .max() or .mean()."
+        )
+    across = pool(x, Pool(op.name, Window(1), op.columns, op.padding_counts))
+    return pool(across, Pool(op.name, op.rows, Window(1), op.padding_counts))

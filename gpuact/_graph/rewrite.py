@@ -1,0 +1,37 @@
+"""The walk that the rewriting passes share."""
+
+from collections.abc import Callable, Sequence
+
+from gpuact._graph.order import nodes_behind
+from gpuact._ops.node import Node, Value, as_node
+
+
+def with_inputs(node: Node, inputs: tuple[Value, ...]) -> Node:
+    return node if inputs == node.inputs else Node(node.op, inputs, node.shape, node.dtype)
+
+
+def rebuild(
+    outputs: Sequence[Value], remake: Callable[[Node, tuple[Value, ...]], Node]
+) -> list[Value]:
+    """Replace each node, inputs first, by `remake(node, its inputs as they are by now)`."""
+    replaced: dict[Node, Node] = {}
+
+    def current(values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple([Value(replaced[x.node], x.view) if x.node in replaced else x for x in values])
+
+    for node in nodes_behind(outputs):
+        remade = remake(node, current(node.inputs) if replaced else node.inputs)
+        if remade is not node:
+            replaced[node] = remade
+    return list(current(outputs))
+
+
+def rewrite(outputs: Sequence[Value], rule: Callable[[Node], Value | None]) -> list[Value]:
+    """Replace each node for which `rule` gives a value, which must have the same elements."""
+
+    def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
+        node = with_inputs(node, inputs)
+        replacement = rule(node)
+        return node if replacement is None else as_node(replacement)
+
+    return rebuild(outputs, remake)
