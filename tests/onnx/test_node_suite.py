@@ -1,7 +1,12 @@
-"""ONNX's own node tests, at their own tolerances: each passes or is refused, and none is wrong."""
+"""ONNX's own node tests, at their own tolerances: each passes or is refused, and none is wrong.
+
+The cases in node_suite_passes.txt may not be refused. When more pass, `test_every_case` names
+them, so that they can be added.
+"""
 
 import random
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,11 +14,10 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import gpuact as ga
-from gpuact._onnx.tensors import DTYPES
+from gpuact._core.errors import UnsupportedError
 from tests.onnx.small_models import with_feeds_as_constants
 
-ACTIVATIONS = """Relu LeakyRelu PRelu Elu Selu Celu Tanh Sigmoid HardSigmoid HardSwish Softplus
-    Softsign Mish Gelu Swish SwiGLU ThresholdedRelu Shrink Clip Softmax LogSoftmax"""
+MUST_PASS = set(Path(__file__).with_name("node_suite_passes.txt").read_text("utf-8").split())
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +28,6 @@ def cases():
 
 def as_array(x):
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-
-
-def is_activation(case):
-    graph = case.model.graph
-    types = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
-    return types <= DTYPES.keys() and all(x.op_type in ACTIVATIONS.split() for x in graph.node)
 
 
 def run(case, folded):
@@ -49,26 +47,27 @@ def run(case, folded):
                 np.testing.assert_array_equal(found, expected)
 
 
-def count_passes(cases, folded=False):
-    passed, faults = 0, {}
+def passing(cases, folded=False):
+    passed, faults = set(), {}
     for case in cases:
         try:
             run(case, folded)
-            passed += 1
+            passed.add(case.name)
         except Exception as error:
-            if not isinstance(error, ga.GpuactError) or is_activation(case):
-                faults[case.name] = " ".join(str(error).split())[:300]
+            if case.name in MUST_PASS or not isinstance(error, UnsupportedError):
+                faults[case.name] = " ".join(repr(error).split())[:300]
     assert not faults, "\n".join(f"{name}: {why}" for name, why in faults.items())
     return passed
 
 
 def test_a_seeded_sample(cases):
-    assert count_passes(random.Random(0).sample(cases, 150)) >= 60
+    assert len(passing(random.Random(0).sample(cases, 150))) >= 60
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folded", [False, True], ids=["fed", "folded at load"])
 def test_every_case(cases, folded):
-    passed = count_passes(cases, folded)
-    print(f"{passed} of {len(cases)} pass")
-    assert passed >= 950
+    passed = passing(cases, folded)
+    print(f"{len(passed)} of {len(cases)} pass. Not yet listed:", *sorted(passed - MUST_PASS))
+    # A listed case that the suite no longer has would otherwise go unnoticed.
+    assert len(passed) >= len(MUST_PASS)

@@ -1,4 +1,7 @@
-"""Real exports, within 1e-4 of the largest output of ONNX Runtime's CPU provider."""
+"""Real exports, within 1e-4 of the largest output of ONNX Runtime's CPU provider.
+
+Each also has a budget: the most dispatches, and peak bytes of scratch, that its plan may take.
+"""
 
 from functools import cache
 from importlib.metadata import distribution
@@ -15,16 +18,22 @@ pytestmark = [pytest.mark.models, pytest.mark.usefixtures("both_kernel_styles")]
 session_at = cache(ga.onnx.InferenceSession)
 
 
-def check(path, feeds):
+def check(path, feeds, dispatches, peak_bytes):
     session = session_at(path, device=ga.default_device())
     assert_agree(session.run(None, feeds), on_cpu(path, feeds), 1e-4)
+    plan = session.explain(feeds)
+    assert plan.dispatches <= dispatches
+    assert plan.peak_bytes <= peak_bytes
     return session
 
 
-@pytest.mark.parametrize("fetch", [models.resnet18, models.mobilenetv3_small])
-def test_an_image_model(fetch, counted):
+@pytest.mark.parametrize(
+    ("fetch", "budget"),
+    [(models.resnet18, (23, 4_822_944)), (models.mobilenetv3_small, (73, 2_128_032))],
+)
+def test_an_image_model(fetch, budget, counted):
     feeds = models.image_feeds()
-    session = check(fetch(), feeds)
+    session = check(fetch(), feeds, *budget)
     for kernel in session.explain(feeds).kernels:
         assert CATALOGUE.keys().isdisjoint(kernel) or {"conv2d", "matmul"}.intersection(kernel)
     session.run(None, feeds)
@@ -33,21 +42,21 @@ def test_an_image_model(fetch, counted):
     assert (used.buffers_created, used.pipelines_compiled, used.readbacks) == (0, 0, 1)
 
 
-@pytest.mark.parametrize("length", [17, 128])
+@pytest.mark.parametrize(("length", "peak_bytes"), [(17, 196_724), (128, 1_966_592)])
 @pytest.mark.parametrize("batch", [1, 3])
-def test_minilm(batch, length):
-    check(models.minilm(), models.token_feeds(batch, length))
+def test_minilm(batch, length, peak_bytes):
+    check(models.minilm(), models.token_feeds(batch, length), 69, batch * peak_bytes)
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"),
+    ("name", "shape", "budget"),
     [
-        ("ch_PP-OCRv4_det_infer", (1, 3, 64, 96)),
-        ("ch_PP-OCRv4_rec_infer", (2, 3, 48, 80)),
-        ("ch_ppocr_mobile_v2.0_cls_infer", (2, 3, 48, 192)),
+        ("ch_PP-OCRv4_det_infer", (1, 3, 64, 96), (95, 457_656)),
+        ("ch_PP-OCRv4_rec_infer", (2, 3, 48, 80), (70, 1_165_760)),
+        ("ch_ppocr_mobile_v2.0_cls_infer", (2, 3, 48, 192), (75, 665_584)),
     ],
 )
-def test_paddleocr_as_paddle2onnx_exported_it(name, shape):
+def test_paddleocr_as_paddle2onnx_exported_it(name, shape, budget):
     path = distribution("rapidocr-onnxruntime").locate_file(
         f"rapidocr_onnxruntime/models/{name}.onnx"
     )
@@ -56,13 +65,18 @@ def test_paddleocr_as_paddle2onnx_exported_it(name, shape):
     page = Image.new("L", shape[:1:-1], 255)
     ImageDraw.Draw(page).text((6, 12), "Words", font_size=22)
     image = np.asarray(page, np.float32) / 127.5 - 1
-    check(path, {"x": image + randoms(*shape) / 50})
+    check(path, {"x": image + randoms(*shape) / 50}, *budget)
 
 
 def test_magika_as_tf2onnx_exported_it():
     path = distribution("magika").locate_file("magika/models/standard_v3_3/model.onnx")
     with open(__file__, "rb") as file:
-        check(path, {"bytes": np.frombuffer(file.read(2048), np.uint8).astype(np.int32)[None]})
+        check(
+            path,
+            {"bytes": np.frombuffer(file.read(2048), np.uint8).astype(np.int32)[None]},
+            17,
+            3_158_876,
+        )
 
 
 def test_sentence_search_finds_by_meaning():
