@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import gpuact as ga
-from benchmarks import footprint, overhead, peers, report
+from benchmarks import against, footprint, overhead, peers, report
 from benchmarks.engines import ENGINES
 from benchmarks.workloads import WORKLOADS
 
@@ -19,18 +19,25 @@ def main() -> None:
     parser.add_argument("--only", choices=_SECTIONS, action="append", help="run just this section")
     parser.add_argument("--work", default="", help="time peers only on work with this in its name")
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for the results")
+    parser.add_argument("--against", metavar="COMMIT", help="compare with it, and not with peers")
     args = parser.parse_args()
     sections, device = args.only or _SECTIONS, ga.default_device()
-    targets = list(overhead.measure()) if "overhead" in sections else []
+    family = device._stream.capabilities.family
+    if args.against:
+        print(f"{device}, {family} kernels")
+        print(against.table(args.against, sections, args.work))
+        return
+    targets = [measure() for measure in overhead.MEASURES] if "overhead" in sections else []
     times = {}
     for workload in WORKLOADS:
         if "peers" in sections and args.work.lower() in workload.name.lower():
             print(f"Timing {workload.name}", file=sys.stderr)
             times[workload.name] = peers.measure(workload)
-    targets += footprint.measure() if "footprint" in sections else []
+    targets += [measure() for measure in footprint.MEASURES] if "footprint" in sections else []
     packages = [name for engine in ENGINES.values() for name in engine.packages] if times else []
     results = {
         "adapter": str(device),
+        "kernels": family,
         "driver": device.wgpu.adapter.info["description"],
         "versions": {name: version(name) for name in packages},
         "times": times,
@@ -38,7 +45,7 @@ def main() -> None:
     }
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "bench.json").write_text(json.dumps(results, indent=2) + "\n")
-    print(f"{device}, {results['driver']}")
+    print(f"{device}, {results['driver']}, {family} kernels")
     if times:
         report.draw(times, str(device), args.out / "bench.png")
         print(f"\n{report.peers_table(times)}")

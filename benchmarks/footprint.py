@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -79,38 +79,45 @@ def _first_resnet() -> Target:
     commands = {name: ("-c", _FIRST_RESULT, name, *paths) for name in ("gpuact", "ncnn")}
     ours, theirs = _cold_starts(3, **commands)
     name = "Cold start to ResNet-18's result, over ncnn's"
-    return Target(name, ours / theirs, 0.5, True, in_ms(ours, theirs))
+    return Target(name, ours / theirs, 0.5, True, in_ms(ours, theirs), ours)
 
 
 def _first_relu() -> Target:
     bare = ("-m", "benchmarks.bare", ga.default_device().name)
     ours, theirs = _cold_starts(9, ours=("-c", _FIRST_RELU), theirs=bare)
     name = "Import and first relu, beyond bare wgpu-py's"
-    return Target(name, ours - theirs, 0.2, True, in_ms(ours, theirs), " s")
+    return Target(name, ours - theirs, 0.2, True, in_ms(ours, theirs), ours, " s")
 
 
 def _new_length() -> Target:
     extra = json.loads(_python("-c", _NEW_LENGTHS))
     name, detail = "A new MiniLM length, beyond a warm run", f"worst of {', '.join(extra)} tokens"
-    return Target(name, max(extra.values()), 0.3, True, detail, " s")
+    worst = max(extra.values())
+    return Target(name, worst, 0.3, True, detail, worst, " s")
 
 
-def _peak_memory(model: str, path: Path, feeds: str) -> Target:
+def _peak_memory(model: str, fetch: Callable[[], Path], feeds: str) -> Target:
     """Of every buffer that the process makes, whatever it is for."""
+    path = fetch()
     held, plan = json.loads(_python("-c", _MEMORY, str(path), feeds))
     needed = path.stat().st_size + plan
     detail = f"{held / 1e6:.1f} MB against {needed / 1e6:.1f} MB"
-    return Target(f"{model}'s peak, over weights and plan", held / needed, 1.2, True, detail)
+    return Target(f"{model}'s peak, over weights and plan", held / needed, 1.2, True, detail, held)
 
 
-def _growth_with_the_batch() -> Iterator[Target]:
+def _time_growth_with_the_batch() -> Target:
     session = ga.onnx.InferenceSession(models.resnet18())
     ten, one = models.image_feeds(10), models.image_feeds(1)
     large, small = compare(lambda: session.run(None, ten), lambda: session.run(None, one), rounds=5)
-    yield Target("ResNet-18's time, batch 10 over 1", large / small, 12, True, in_ms(large, small))
-    large, small = (session.explain(feeds).peak_bytes for feeds in (ten, one))
+    name = "ResNet-18's time, batch 10 over 1"
+    return Target(name, large / small, 12, True, in_ms(large, small), large)
+
+
+def _scratch_growth_with_the_batch() -> Target:
+    session = ga.onnx.InferenceSession(models.resnet18())
+    large, small = (session.explain(models.image_feeds(batch)).peak_bytes for batch in (10, 1))
     detail = f"{large / 1e6:.1f} MB against {small / 1e6:.1f} MB"
-    yield Target("ResNet-18's scratch, batch 10 over 1", large / small, 12, True, detail)
+    return Target("ResNet-18's scratch, batch 10 over 1", large / small, 12, True, detail, large)
 
 
 def _growth_with_the_size() -> Target:
@@ -121,16 +128,18 @@ def _growth_with_the_size() -> Target:
     ten, one = ({"input": np.random.default_rng(0).random(n, np.float32)} for n in (10**7, 10**6))
     large, small = compare(lambda: session.run(None, ten), lambda: session.run(None, one), rounds=9)
     return Target(
-        "Chain of eight's time, 10M over 1M", large / small, 12, True, in_ms(large, small)
+        "Chain of eight's time, 10M over 1M", large / small, 12, True, in_ms(large, small), large
     )
 
 
-def measure() -> Iterator[Target]:
-    yield _first_resnet()
-    yield _first_relu()
-    yield _new_length()
-    yield _peak_memory("ResNet-18", models.resnet18(), "image_feeds")
-    yield _peak_memory("MobileNetV3", models.mobilenetv3_small(), "image_feeds")
-    yield _peak_memory("MiniLM", models.minilm(), "token_feeds")
-    yield _growth_with_the_size()
-    yield from _growth_with_the_batch()
+MEASURES = (
+    _first_resnet,
+    _first_relu,
+    _new_length,
+    partial(_peak_memory, "ResNet-18", models.resnet18, "image_feeds"),
+    partial(_peak_memory, "MobileNetV3", models.mobilenetv3_small, "image_feeds"),
+    partial(_peak_memory, "MiniLM", models.minilm, "token_feeds"),
+    _growth_with_the_size,
+    _time_growth_with_the_batch,
+    _scratch_growth_with_the_batch,
+)

@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import ENGINES, ON_THE_CPU, OURS, PEERS, Loaded
-from benchmarks.timing import seconds, take_turns
+from benchmarks.timing import one_turn, take_turns
 from benchmarks.workloads import Files, Workload
 
 ROUNDS = 9
-# A turn repeats short work for this long, so that waking a process is no part of its time.
-_TURN_SECONDS = 0.1
 # Of the largest output. Peers approximate some activations, so this only shows like work.
 _PEER_TOLERANCE, _OUR_TOLERANCE = 1e-2, 1e-4
 
@@ -42,10 +40,7 @@ def _load(engine: str, files: Files) -> tuple[Any, dict[str, Any]]:
 
 
 def _turn() -> float:
-    times = [seconds(_loaded.run)]
-    while sum(times) < _TURN_SECONDS:
-        times.append(seconds(_loaded.run))
-    return float(np.median(times))
+    return one_turn(_loaded.run)
 
 
 def _vulkan_drivers() -> list[str]:

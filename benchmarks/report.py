@@ -12,7 +12,7 @@ Times = Mapping[str, Mapping[str, Mapping[str, Any]]]
 _COLOURS = {OURS: "#d9480f", PEERS[0]: "#1971c2", PEERS[1]: "#2f9e44", PEERS[2]: "#7048e8"}
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
@@ -33,7 +33,7 @@ def peers_table(times: Times) -> str:
             missed = "" if gain >= goal else f", short of {goal:g}×"
             cells.append(f"{_ms(taken[peer])} ({gain:.1f}×{missed})")
         rows.append([*cells, _ms(taken[ON_THE_CPU])])
-    return _table(["Milliseconds", OURS, *PEERS, ON_THE_CPU], rows)
+    return table(["Milliseconds", OURS, *PEERS, ON_THE_CPU], rows)
 
 
 def targets_table(targets: Sequence[Target]) -> str:
@@ -46,7 +46,7 @@ def targets_table(targets: Sequence[Target]) -> str:
         ]
         for target in targets
     ]
-    return _table(["Measure", "Result", "Goal", "From"], rows)
+    return table(["Measure", "Result", "Goal", "From"], rows)
 
 
 def draw(times: Times, adapter: str, path: Path) -> None:

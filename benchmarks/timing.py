@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 
 class Target(NamedTuple):
-    """A measured figure, and the bound that it should keep to."""
+    """A measured figure, and the bound that it should keep to.
+
+    `cost` is gpuact's own part in it, in seconds or bytes, for comparing two commits.
+    """
 
     name: str
     value: float
     bound: float
     at_most: bool
     detail: str
+    cost: float
     unit: str = "×"
 
     @property
@@ -25,6 +29,14 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def one_turn(work: Callable[[], object]) -> float:
+    """Repeats short work for 0.1 s, so that waking a process is no part of its time."""
+    times = [seconds(work)]
+    while sum(times) < 0.1:
+        times.append(seconds(work))
+    return statistics.median(times)
 
 
 def take_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

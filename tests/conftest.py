@@ -5,12 +5,12 @@ import os
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import gpuact as ga
-from gpuact._core.launch import Capabilities
 from gpuact._runtime import device as device_module
 
 settings.register_profile(
@@ -38,20 +38,17 @@ WEBGPU_DEFAULT_LIMITS = {
 BASE_LIMITS = WEBGPU_DEFAULT_LIMITS if os.environ.get("GPUACT_TEST_LIMITS") == "webgpu" else {}
 
 
-def open_device(limits=(), cooperative=None):
+def open_device(limits=(), family=None):
     """Another device on the adapter under test, with its own caches and pool."""
     adapter = ga.default_device().wgpu.adapter
     # A GPU's kernels with mapped buffers are what an integrated GPU gets.
     features = {"mappable-primary-buffers"} & set(ga.default_device().wgpu.features)
     opened = adapter.request_device_sync(
-        required_features=sorted(features) if cooperative else [],
+        required_features=sorted(features) if family == "gpu" else [],
         required_limits={**BASE_LIMITS, **dict(limits)},
     )
-    device = ga.Device.from_wgpu(opened)
-    if cooperative is not None:
-        capabilities: Capabilities = device._stream.capabilities
-        device._stream.capabilities = capabilities._replace(cooperative=cooperative)
-    return device
+    with mock.patch.dict(os.environ, {"GPUACT_KERNELS": family} if family else {}):
+        return ga.Device.from_wgpu(opened)
 
 
 shared_device = cache(open_device)
@@ -78,12 +75,12 @@ def fresh_device(make_default):
     return make_default(open_device())
 
 
-@pytest.fixture(params=[False, True], ids=["direct", "cooperative"])
-def both_kernel_styles(request, make_default):
+@pytest.fixture(params=["software", "gpu"])
+def both_kernel_families(request, make_default):
     """Runs a test with the kernels for software adapters, and with those for GPUs."""
     native = ga.default_device()
-    is_native = native._stream.capabilities.cooperative == request.param
-    return make_default(native if is_native else shared_device(cooperative=request.param))
+    is_native = native._stream.capabilities.family == request.param
+    return make_default(native if is_native else shared_device(family=request.param))
 
 
 @pytest.fixture

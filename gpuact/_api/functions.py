@@ -8,7 +8,7 @@ from gpuact._api.descriptor import Activation, as_op
 from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional
 from gpuact._core.errors import ParameterError
 from gpuact._ops import activation as activations
-from gpuact._ops import conv, normalize, pointwise, pool
+from gpuact._ops import conv, normalize, norms, pointwise, pool
 from gpuact._ops import matmul as products
 from gpuact._ops.indexing import as_int, as_ints, as_pair
 from gpuact._ops.node import Value
@@ -87,7 +87,7 @@ def layer_norm(
     if not isinstance(eps, numbers.Real) or not 0 <= cast(float, eps) < 2**128:
         raise ParameterError(f"layer_norm: eps must be a finite number, 0 or more, not {eps!r}.")
     shape = as_ints("layer_norm", "normalized_shape", normalized_shape)
-    return call(normalize.layer_norm, (x, optional(weight), optional(bias)), (shape, float(eps)))
+    return call(norms.layer_norm, (x, optional(weight), optional(bias)), (shape, float(eps)))
 
 
 def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:

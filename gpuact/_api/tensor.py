@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuact._api.dispatch import Builder, Operand, dispatch, read
 from gpuact._api.trace import active, require_real
-from gpuact._core.dtypes import FLOAT32, STORED_AS, DType, as_dtype
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, as_dtype
 from gpuact._core.errors import DTypeError, ShapeError, TraceError
 from gpuact._core.view import Shape, View
 from gpuact._ops import indexing, matmul, node, pointwise, reduce
@@ -201,7 +201,7 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor, (self.numpy(),)
+        return tensor, (self.numpy(), self.dtype.name)
 
     def __copy__(self) -> Tensor:
         return self.clone()
@@ -298,15 +298,18 @@ def tensor(
 ) -> Tensor:
     """Copy an array, a list or a number to a device.
 
-    float32 and float16 keep their type; float64 and Python floats become float32.
+    float32 and float16 keep their type; float64 and Python floats become float32. int8, int16 and
+    uint16 become int32, and uint32 becomes int64, unless `dtype` asks for them.
 
     >>> ga.tensor([[1.0, 2.0, 3.0]]).shape
     (1, 3)
     """
     if device is not None and not isinstance(device, Device):
         raise DTypeError(f"tensor: device is {device!r}. Pass one of ga.devices(), or None.")
-    if isinstance(data, Tensor) and device in (None, data.device):
-        return call(_row_major_copy, (data,), (data.dtype if dtype is None else as_dtype(dtype),))
+    if isinstance(data, Tensor):
+        dtype = data.dtype if dtype is None else dtype
+        if device in (None, data.device):
+            return call(_row_major_copy, (data,), (as_dtype(dtype),))
     array = _as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     trace = active.trace
@@ -337,12 +340,13 @@ def _as_array(data: Any) -> NDArray[Any]:
 
 
 def _natural_dtype(dtype: DType) -> DType:
+    """Integers that would wrap sooner than int32 are widened, except uint8, which images use."""
     native = dtype.newbyteorder("=")
-    if native in STORED_AS:
+    if native in (FLOAT16, UINT8, BOOL):
         return native
     if dtype.kind == "f":
         return FLOAT32
-    # Other integers take the next type that holds all of their values; uint64 has none.
+    # No type holds all the values of a uint64, so that one is refused.
     return as_dtype(np.promote_types(native, np.int32) if native != np.uint64 else native)
 
 

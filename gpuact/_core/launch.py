@@ -1,6 +1,10 @@
 """What the planner hands to the runtime, and what it must know of the device."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+from gpuact._core.numbers import Variable
+
+Family: TypeAlias = Literal["gpu", "software"]
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -17,8 +21,9 @@ class Capabilities(NamedTuple):
     bindings: int = 8
     binding_bytes: int = 2**27
     buffer_bytes: int = 2**28
-    # A GPU wants workgroup tiles; a software adapter wants no barriers and long invocations.
-    cooperative: bool = True
+    # Which kernels are the default. A GPU wants workgroup tiles; a software adapter wants no
+    # barriers and long invocations.
+    family: Family = "gpu"
     # Whether kernels can use buffers that the host maps, with no bus between them and the memory.
     mappable: bool = False
 
@@ -39,3 +44,7 @@ class Launch(NamedTuple):
     params: bytes
     workgroups: int
     cost: int
+    # The bytes of `params` that a run may replace. Each pair is a position in `params` and either
+    # a number of the run, or the slot of a buffer whose elements the run may start further on.
+    variables: tuple[tuple[int, Variable], ...]
+    starts: tuple[tuple[int, int], ...]

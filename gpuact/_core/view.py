@@ -80,6 +80,10 @@ class View(NamedTuple):
         shape = tuple(self.shape[axis] for axis in order)
         return View(shape, tuple(self.strides[axis] for axis in order), self.offset)
 
+    def axes(self, first: int, end: int | None, offset: int = 0) -> View:
+        """A view of just those axes, which starts at `offset`."""
+        return View(self.shape[first:end], self.strides[first:end], offset)
+
     def expand(self, shape: Shape) -> View:
         new = len(shape) - len(self.shape)
         kept = zip(self.shape, self.strides, shape[new:])

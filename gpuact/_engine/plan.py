@@ -1,7 +1,7 @@
 """Runs the passes in turn: legalize, simplify, fuse, split, order writes, assign memory, lower."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import LimitError
@@ -13,8 +13,16 @@ from gpuact._graph.memory import Memory, assign_memory
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
 from gpuact._graph.writes import defer_early_writes
-from gpuact._kernels.lower import lower
+from gpuact._kernels.families import lower, variants
+from gpuact._kernels.variant import Variant
 from gpuact._ops.node import Node, Value
+
+# Picks one of a group's variants, of which the first is the default.
+Choose: TypeAlias = Callable[[Group, Sequence[Variant]], Variant]
+
+
+def choose_default(group: Group, offered: Sequence[Variant]) -> Variant:
+    return offered[0]
 
 
 class Plan(NamedTuple):
@@ -26,7 +34,12 @@ class Plan(NamedTuple):
     launches: tuple[list[Launch], ...]
 
 
-def make_plan(inputs: Sequence[Node], outputs: Sequence[Value], capabilities: Capabilities) -> Plan:
+def make_plan(
+    inputs: Sequence[Node],
+    outputs: Sequence[Value],
+    capabilities: Capabilities,
+    choose: Choose = choose_default,
+) -> Plan:
     """How to compute `outputs`. For each of `inputs`, one of them may be a store into it."""
     outputs = simplify(legalize(outputs))
     groups = split(fuse(outputs), outputs, capabilities)
@@ -35,7 +48,10 @@ def make_plan(inputs: Sequence[Node], outputs: Sequence[Value], capabilities: Ca
         for node in group.stored:
             _check_fits_a_buffer(node, capabilities)
     memory = assign_memory(inputs, groups, outputs)
-    launches = tuple(lower(group, memory.slots, capabilities) for group in groups)
+    launches = tuple(
+        lower(group, choose(group, variants(group, capabilities)), memory, capabilities)
+        for group in groups
+    )
     return Plan(tuple(inputs), tuple(outputs), memory, tuple(groups), launches)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from gpuact._core.view import View
-from gpuact._engine.plan import Plan, make_plan
+from gpuact._engine.plan import Choose, Plan, choose_default, make_plan
 from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import prepare
@@ -46,11 +46,12 @@ class Program:
         inputs: Sequence[Node],
         outputs: Sequence[Value],
         for_host: bool = False,
+        choose: Choose = choose_default,
     ) -> None:
         stream = device._stream
-        self.plan = plan = make_plan(inputs, outputs, stream.capabilities)
+        self.plan = plan = make_plan(inputs, outputs, stream.capabilities, choose)
         self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
-        slots, sizes = plan.memory
+        _, slots, sizes = plan.memory
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).
         fresh = {
             node: (slots.get(node), node.dtype, node.size)

@@ -1,4 +1,4 @@
-"""Rewrites ops that are too large for one kernel as several that are not.
+"""Rewrites ops that no kernel takes, or that are too large for one, as ops that fit.
 
 Ops are defined at any size. This pass runs after autodiff, so no gradient has to undo its cuts.
 """
@@ -30,6 +30,8 @@ def legalize(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _in_pieces(node: Node) -> Value | None:
+    if node.op.kind is Kind.COMPOSITE:
+        return node.op.decompose(node)
     if node.op.kind not in (Kind.REDUCTION, Kind.CONTRACTION):
         return None
     x = node.inputs[0]
@@ -46,7 +48,9 @@ def _in_pieces(node: Node) -> Value | None:
             return cast(_product_in_parts(*node.inputs), node.dtype)
         case MatMul() if node.shape[-1] == 1 < node.shape[-2]:
             # Kernels spread columns over invocations, so a single column is computed as a row.
-            return product(transposed(node.inputs[1]), transposed(x))
+            sides = [transposed(side) for side in node.inputs[::-1]]
+            shape = (*node.shape[:-2], 1, node.shape[-2])
+            return make(MatMul(op.scales[::-1]), sides, shape, node.dtype)
         case Conv() if op.rows.taps * op.columns.taps * x.shape[2] > MAX_DEPTH:
             return _convolution_in_halves(op, *node.inputs)
         case Pool() if op.rows.taps * op.columns.taps > MAX_DEPTH:

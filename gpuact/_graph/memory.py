@@ -17,7 +17,7 @@ from typing import NamedTuple
 from gpuact._core.dtypes import stored_bytes
 from gpuact._graph.group import Group
 from gpuact._ops.movement import Store
-from gpuact._ops.node import Node, Value
+from gpuact._ops.node import Input, Node, Value
 
 # Scratch may sit in a buffer this many times its size. A result outlives the call, so it may not.
 _MAX_SLACK = 4
@@ -26,8 +26,14 @@ _MAX_SLACK = 4
 class Memory(NamedTuple):
     """The inputs have the first slots, and `sizes` are the bytes of those that follow."""
 
+    inputs: tuple[Node, ...]
     slots: dict[Node, int]
     sizes: list[int]
+
+    def is_padded(self, slot: int) -> bool:
+        """Whether the buffer is made of whole, aligned vec4s. A caller's own may not be."""
+        op = self.inputs[slot].op if slot < len(self.inputs) else None
+        return not isinstance(op, Input) or op.padded
 
 
 def assign_memory(
@@ -61,7 +67,7 @@ def assign_memory(
             slots[node] = slots[home]
         for node in dying:
             bisect.insort(free, (sizes[slots[node]], slots[node]))
-    return Memory(slots, sizes[len(inputs) :])
+    return Memory(tuple(inputs), slots, sizes[len(inputs) :])
 
 
 def _owners(groups: Sequence[Group]) -> dict[Node, Node]:

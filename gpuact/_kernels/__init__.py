@@ -1,1 +1,1 @@
-"""From a group of ops to WGSL and launches."""
+"""From a group of ops to WGSL and launches. `families` is the way in."""

@@ -1,141 +1,131 @@
-"""Writes a group's pointwise work as WGSL statements: loads, then steps, then stores.
+"""Writes a group's pointwise work as a WGSL function: loads, then steps, then stores.
 
-A kernel may take several elements at once. It replaces each `@` in the text with a name for one.
+Most such functions take four elements at once. A line with an `@` in it is written once for each,
+with x, y, z or w in its place. The four take each step in turn, so that one's latency hides behind
+the others' work.
 """
 
-import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuact._core.dtypes import FLOAT16, INT32, UINT8, DType, is_float
+from gpuact._core.dtypes import FORMATS, is_float
 from gpuact._core.view import Shape, View
 from gpuact._graph.group import Body, Chain, Group, evaluations, extended, inlined_inputs
 from gpuact._kernels.shader import Shader
-from gpuact._ops.movement import Take
+from gpuact._ops.movement import Scatter, Take
 from gpuact._ops.node import Index, Kind, Node, Scalar
 from gpuact._ops.pointwise import Call
 
-_NARROWERS = {FLOAT16: "round_to_float16", INT32: "wrap_to_int32", UINT8: "wrap_to_uint8"}
+
+class _Function(NamedTuple):
+    signature: str
+    lines: tuple[str, ...]
+    components: Sequence[str]
+
+    @property
+    def text(self) -> str:
+        body = "".join(
+            f"    {line.replace('@', component)}\n"
+            for line in self.lines
+            for component in (self.components if "@" in line else ("",))
+        )
+        return f"fn {self.signature} {{\n{body}}}"
 
 
-class Load(NamedTuple):
-    """`reader(place)` gives one element or, for a `quad`, four."""
+class _Writer:
+    """Binds its buffers when it is made. Call `write` once all of the kernel's buffers are bound.
 
-    name: str
-    reader: str
-    place: str
-    quad: bool
-
-
-class Write(NamedTuple):
-    buffer: str
-    value: str
-    place: str
-    quad: bool
-    # In a pointwise kernel, the index at which this output ends.
-    end: str
-
-
-class Code(NamedTuple):
-    loads: tuple[Load, ...]
-    steps: tuple[str, ...]
-    stores: tuple[Write, ...]
-    # In a prologue, the value that goes into the reduction.
-    result: str
-
-
-def register_type(dtype: DType) -> str:
-    return "f32" if is_float(dtype) else "Int"
-
-
-def constant(shader: Shader, scalar: Scalar) -> str:
-    if len(scalar.bits) == 4:
-        return shader.param(scalar.bits)
-    low, high = struct.unpack("<2I", scalar.bits)
-    return f"Int({shader.param(low)}, {shader.param(high)})"
-
-
-def _aligned_offset(chain: Chain) -> int | None:
-    """Where the chain starts, if it runs straight on from the start of a quad."""
-    if not chain:
-        return 0
-    straight = len(chain) == 1 and chain[0].is_contiguous and chain[0].offset % 4 == 0
-    return chain[0].offset if straight else None
-
-
-def _keeps_quads(view: View) -> bool:
-    """Whether four indices from a multiple of four reach one aligned quad."""
-    shape, strides, offset = view.coalesced()
-    return strides[-1:] == (1,) and all(n % 4 == 0 for n in (shape[-1], offset, *strides[:-1]))
-
-
-class BodyWriter:
-    """Binds its buffers when made; call `code` once all of the kernel's buffers are bound.
-
-    `grid` is (matrices, rows, columns), for a kernel that knows those coordinates of an element.
-    It takes four elements at once, from the start of each `line` of them in a row.
+    A subclass says how its function is called, and so how it finds the offsets of its elements.
     """
 
-    def __init__(
-        self, shader: Shader, group: Group, body: Body, grid: Shape = (), line: int = 1
-    ) -> None:
-        self._shader, self._group, self._body = shader, group, body
-        self._grid = grid
-        self._by_quads = group.anchor is None
-        # A software adapter gains nothing from vectors here, and would compile for more lengths.
-        self._takes_vectors = line % 4 == 0 and shader.capabilities.cooperative
-        self._inside = set(group.members)
+    _components: Sequence[str] = "xyzw"
+
+    def __init__(self, shader: Shader, group: Group, body: Body) -> None:
+        self._shader, self._params, self._group, self._body = shader, shader.params, group, body
         self._names: dict[tuple[Node, Chain], str] = {}
-        self._uniforms: dict[Node, list[str]] = {}
-        self._loads: list[Load] = []
+        self._arguments: dict[Node, list[str]] = {}
+        self._loads: list[str] = []
         self._steps: list[str] = []
         self._buffers: dict[Node, str] = {}
+        inside = set(group.members)
         for node, chains in body.chains.items():
-            if node not in self._inside and node.op.kind is not Kind.GENERATED:
+            if node not in inside and node.op.kind is not Kind.GENERATED:
                 for chain in chains:
                     self._bind(node, body.placed(chain), write=False)
-            elif node in self._inside and isinstance(node.op, Take):
+            elif node in inside and isinstance(node.op, Take):
                 self._buffers[node.inputs[0].node] = shader.bind(node.inputs[0].node)
         for node in body.stores:
-            self._bind(node, body.destination(node), write=True)
+            if isinstance(node.op, Scatter):
+                maximum = node.op.keeps_maximum
+                self._buffers[node] = shader.bind(node, write=True, keep_maximum=maximum)
+            else:
+                self._bind(node, body.destination(node), write=True)
 
     def _bind(self, node: Node, chain: Chain, write: bool) -> None:
-        if self._by_quads:
-            quad, known = _aligned_offset(chain) is not None, chain
-        else:
-            quad, known = self._takes_vectors and all(map(_keeps_quads, chain)), None
-        self._buffers[node] = self._shader.bind(node, quad=quad, write=write, chain=known)
+        self._buffers[node] = self._shader.bind(node, write=write)
 
-    def code(self) -> Code:
+    def _offset(self, chain: Chain) -> str:
+        """Where each element lies."""
+        return self._params.offset(chain, "i@")
+
+    def _vec4_offset(self, chain: Chain) -> str:
+        """Where the first element lies, if the four are one aligned vec4."""
+        return self._offset(chain).replace("@", "x")
+
+    def _live_count(self, node: Node) -> str:
+        """How many of the elements are to be stored. Nothing, if all are."""
+        return ""
+
+    def _store_vec4(self, node: Node, offset: str, values: str) -> str:
+        return f"{self._buffers[node]}_write4({offset}, {values}, 4u);"
+
+    def _define(
+        self, signature: str, opening: Sequence[str] = (), returns_input: bool = False
+    ) -> None:
         body, anchor = self._body, self._group.anchor
         unrounded = {}
         for node in self._group.members:
             for chain in body.chains.get(node, ()):
-                name = "computed@" if node is anchor else self._let(self._expression(node, chain))
+                name = (
+                    self._computed if node is anchor else self._let(self._expression(node, chain))
+                )
                 unrounded[node, chain] = name
-                self._names[node, chain] = self._settled(node, name)
-        # Writing a float16 rounds it, so the rounded value is only for later steps.
-        stores = tuple(
-            self._write(node, (unrounded if is_float(node.dtype) else self._names)[node, chain])
-            for node, chain in body.stores.items()
-        )
-        result = ""
-        if anchor and body is self._group.prologue:
-            result = self._value(anchor.inputs[0].node, extended((), anchor.inputs[0].view))
-        return Code(tuple(self._loads), tuple(self._steps), stores, result)
+                self._names[node, chain] = self._as_if_stored(node, name)
+        # Storing a value rounds it, so the rounded one is only for later steps.
+        closing = [
+            self._store(node, chain, unrounded[node, chain]) for node, chain in body.stores.items()
+        ]
+        if anchor and returns_input:
+            source, view = anchor.inputs[0]
+            closing.append(f"return {self._value(source, extended((), view))};")
+        lines = (*opening, *self._loads, *self._steps, *closing)
+        self._shader.functions.append(_Function(signature, lines, self._components))
 
-    def _settled(self, node: Node, name: str) -> str:
-        """The value as later steps must see it: just as if it had been stored and read back."""
-        if node.dtype in _NARROWERS:
-            return self._let(f"{_NARROWERS[node.dtype]}({name})")
+    @property
+    def _computed(self) -> str:
+        """The anchor's result, which is the function's last argument."""
+        return "computed.@" if len(self._components) > 1 else "computed"
+
+    def _as_if_stored(self, node: Node, name: str) -> str:
+        """Later steps see what they would read back from memory, so fusion changes no result."""
+        form = FORMATS[node.dtype]
+        if form.bits < (32 if is_float(node.dtype) else 64):
+            return self._let(f"{form.load}({form.store}({name}))")
         return self._let(self._opaque(name)) if is_float(node.dtype) else name
 
     def _opaque(self, name: str) -> str:
-        return f"opaque({name}, {self._shader.param(0, 'zero')})"
+        return f"opaque({name}, {self._params.word(0, 'zero')})"
 
     def _let(self, expression: str) -> str:
         name = f"v{len(self._steps)}@"
         self._steps.append(f"let {name} = {expression};")
         return name
+
+    def _load(self, expression: str, each: bool = True) -> str:
+        """`each` is False for one load that gives all four elements."""
+        name = f"in{len(self._loads)}{'@' if each else ''}"
+        self._loads.append(f"let {name} = {expression};")
+        return name if each else f"{name}.@"
 
     def _expression(self, node: Node, chain: Chain) -> str:
         op = node.op
@@ -145,59 +135,154 @@ class BodyWriter:
         if not isinstance(op, Call):
             return operands[0]
         if len(operands) == 2 and operands[0] == operands[1] and is_float(node.inputs[0].dtype):
-            # Or else x − x would be 0, and x / x would be 1, whatever x is.
+            # Or else the compiler makes x − x 0, and x / x 1, whatever x is.
             operands[1] = self._opaque(operands[1])
         if op.source:
             self._shader.definitions[op.source] = None
-        if node not in self._uniforms:
-            self._uniforms[node] = [self._shader.param(float(value)) for value in op.arguments]
-        return f"{op.function}({', '.join(operands + self._uniforms[node])})"
+        if node not in self._arguments:
+            self._arguments[node] = [self._params.number(value) for value in op.arguments]
+        return f"{op.function}({', '.join(operands + self._arguments[node])})"
+
+    def _indexed(self, start: str, index: str, length: int, stride: int) -> tuple[str, str]:
+        """The offset that a gather or a scatter reaches, and whether its index is in range."""
+        size = self._params.word(length)
+        position = self._let(f"take_position({index}, {size})")
+        return f"{start} + {position} * {self._params.word(stride)}", f"({position} < {size})"
 
     def _take(self, node: Node, chain: Chain, index: str) -> str:
         source, rows = node.inputs[0]
         starts = self._body.placed(extended(chain, rows.select(len(rows.shape) - 1, 0)))
-        start = self._load("u32", self._place(starts), quad=False)
-        size, stride = self._shader.param(rows.shape[-1]), self._shader.param(rows.strides[-1])
-        position = self._let(f"take_position({index}, {size})")
-        found = f"{self._buffers[source]}_read({start} + {position} * {stride})"
+        offset, in_range = self._indexed(
+            self._offset(starts), index, rows.shape[-1], rows.strides[-1]
+        )
         missing = "not_a_number()" if is_float(node.dtype) else "Int()"
-        return f"select({missing}, {found}, {position} < {size})"
+        return f"select({missing}, {self._buffers[source]}_read({offset}), {in_range})"
 
     def _value(self, node: Node, chain: Chain) -> str:
         if isinstance(node.op, Scalar):
             # A uniform for each use: if equal scalars shared one, values would shape the code.
-            return constant(self._shader, node.op)
+            return self._params.scalar(node.op)
         if (node, chain) not in self._names:
             placed = self._body.placed(chain)
             if isinstance(node.op, Index):
-                name = self._load("int_from_word", self._place(placed), quad=False)
+                name = self._load(f"int_from_word({self._offset(placed)})")
+            elif self._shader.uses_vec4(node):
+                name = self._load(
+                    f"{self._buffers[node]}_read4({self._vec4_offset(placed)})", False
+                )
             else:
-                quad = self._shader.is_quad(node)
-                reader = self._buffers[node] + ("_read4" if quad else "_read")
-                name = self._load(reader, self._place(placed, quad), quad)
+                name = self._load(f"{self._buffers[node]}_read({self._offset(placed)})")
             self._names[node, chain] = name
         return self._names[node, chain]
 
-    def _load(self, reader: str, place: str, quad: bool) -> str:
-        self._loads.append(Load(f"in{len(self._loads)}@", reader, place, quad))
-        return self._loads[-1].name
+    def _store(self, node: Node, chain: Chain, value: str) -> str:
+        op, destination = node.op, self._body.destination(node)
+        if self._shader.uses_vec4(node):
+            values = ", ".join(value.replace("@", component) for component in self._components)
+            four = f"{FORMATS[node.dtype].register4}({values})"
+            return self._store_vec4(node, self._vec4_offset(destination), four)
+        offset, count = self._offset(destination), self._live_count(node)
+        conditions = [f"(XYZW.@ < {count})"] if count else []
+        if isinstance(op, Scatter):
+            indices, view = node.inputs[2]
+            index = self._value(indices, extended(chain, view))
+            offset, in_range = self._indexed(offset, index, op.length, op.stride)
+            conditions.append(in_range)
+        write = f"{self._buffers[node]}_write({offset}, {value});"
+        return f"if {' & '.join(conditions)} {{ {write} }}" if conditions else write
 
-    def _write(self, node: Node, value: str) -> Write:
-        quad = self._shader.is_quad(node)
-        place = self._place(self._body.destination(node), quad)
-        count = self._shader.param(evaluations(node)) if self._by_quads else ""
-        return Write(self._buffers[node], value, place, quad, count)
 
-    def _place(self, chain: Chain, quad: bool = False) -> str:
-        if self._by_quads and quad:
-            return f"{self._shader.param(_aligned_offset(chain) or 0)} + i"
-        if self._by_quads:
-            return self._shader.places(chain)
-        on_grid = View.row_major(self._grid).through(chain[0]) if self._grid and chain else None
+class FlatWriter(_Writer):
+    """`compute4(i)`: all the work of a pointwise kernel, for elements i to i + 3."""
+
+    def write(self) -> None:
+        self._define("compute4(i: u32)")
+
+    @property
+    def work(self) -> int:
+        """How many statements the function has for each element."""
+        return len(self._loads) + len(self._steps)
+
+    def _bind(self, node: Node, chain: Chain, write: bool) -> None:
+        vec4 = _aligned_start(chain) is not None
+        self._buffers[node] = self._shader.bind(node, vec4=vec4, write=write, chain=chain)
+
+    def _offset(self, chain: Chain) -> str:
+        return self._load(self._params.offsets(chain), each=False)
+
+    def _vec4_offset(self, chain: Chain) -> str:
+        return f"{self._params.word(_aligned_start(chain) or 0)} + i"
+
+    def _live_count(self, node: Node) -> str:
+        end = self._params.word(evaluations(node))
+        # Of several outputs, one may end before the kernel's indices do.
+        return f"{end} - i" if len(self._body.stores) == 1 else f"max({end}, i) - i"
+
+    def _store_vec4(self, node: Node, offset: str, values: str) -> str:
+        count = self._live_count(node)
+        write = f"{self._buffers[node]}_write4({offset}, {values}, {count});"
+        return write if len(self._body.stores) == 1 else f"if {count} > 0u {{ {write} }}"
+
+
+class RowWriter(_Writer):
+    """The `prologue` or the `epilogue` of a reduction, which take one element at a time."""
+
+    _components = ("",)
+
+    def write(self) -> None:
+        if self._body is self._group.prologue:
+            self._define("prologue(i: u32) -> Element", returns_input=True)
+        else:
+            self._define("epilogue(i: u32, computed: Element)")
+
+
+class MatrixWriter(_Writer):
+    """The `epilogue` of a contraction, for up to four neighbours in a row of its output.
+
+    `grid` is the output's (matrices, rows, columns). `vec4` allows vec4 loads and stores, and
+    promises that the kernel passes four whole elements, from a multiple of four, at every call.
+    """
+
+    def __init__(self, shader: Shader, group: Group, grid: Shape, vec4: bool) -> None:
+        self._grid, self._vec4 = grid, vec4
+        super().__init__(shader, group, group.epilogue)
+
+    def write(self) -> None:
+        opening = (
+            "let column@ = column + XYZW.@;",
+            "let i@ = (matrix * params.rows + row) * params.columns + column@;",
+        )
+        arguments = "matrix: u32, row: u32, column: u32, count: u32, computed: Element4"
+        self._define(f"epilogue({arguments})", opening)
+
+    def _bind(self, node: Node, chain: Chain, write: bool) -> None:
+        vec4 = self._vec4 and all(map(_keeps_vec4s, chain))
+        self._buffers[node] = self._shader.bind(node, vec4=vec4, write=write)
+
+    def _offset(self, chain: Chain) -> str:
+        on_grid = View.row_major(self._grid).through(chain[0]) if chain else None
         if not on_grid or on_grid.shape != self._grid:
-            return self._shader.place(chain, "i@")
-        # No division, and the compiler sees that a bias is one load for a whole row.
+            return super()._offset(chain)
+        # This needs no division, and the compiler sees that a bias is one load for a whole row.
         moving = zip(("matrix", "row", "column@"), on_grid.strides)
-        terms = [f"{name} * {self._shader.param(stride)}" for name, stride in moving if stride]
-        index = " + ".join([self._shader.param(on_grid.offset), *terms])
-        return self._shader.place(chain[1:], index)
+        terms = [f"{name} * {self._params.word(stride)}" for name, stride in moving if stride]
+        return self._params.offset(
+            chain[1:], " + ".join([self._params.word(on_grid.offset), *terms])
+        )
+
+    def _live_count(self, node: Node) -> str:
+        return "count"
+
+
+def _aligned_start(chain: Chain) -> int | None:
+    """Where the chain starts, if it runs straight on from the start of a vec4."""
+    if not chain:
+        return 0
+    straight = len(chain) == 1 and chain[0].is_contiguous and chain[0].offset % 4 == 0
+    return chain[0].offset if straight else None
+
+
+def _keeps_vec4s(view: View) -> bool:
+    """Whether four indices from a multiple of four reach one aligned vec4."""
+    shape, strides, offset = view.coalesced()
+    return strides[-1:] == (1,) and all(n % 4 == 0 for n in (shape[-1], offset, *strides[:-1]))

@@ -2,11 +2,12 @@
 
 import re
 import struct
-from typing import Any
+from typing import Any, cast
 
+from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ParameterError
 from gpuact._core.linker import link, with_prefix
-from gpuact._ops.node import float_bits
+from gpuact._core.numbers import number_bits
 from gpuact._ops.pointwise import Call
 
 _ENTRY = "exported_entry"
@@ -23,7 +24,9 @@ def check_identifier(label: str, name: Any) -> None:
 def export(op: Call, name: str) -> str:
     """`fn <name>(x: f32) -> f32`. All that it needs is named `<name>__…`."""
     check_identifier("wgsl: the name", name)
-    arguments = "".join(f", {_literal(argument)}" for argument in op.arguments)
+    arguments = "".join(
+        f", {_literal(argument)}" for argument in cast(tuple[float, ...], op.arguments)
+    )
     entry = f"fn {_ENTRY}(x: f32) -> f32 {{\n    return {op.function}(x{arguments});\n}}"
     source = with_prefix(link("\n\n".join(filter(None, (entry, op.source)))), f"{name}__", _ENTRY)
     if re.search(rf"(?<![.\w]){name}\s*[(<]", re.sub(r"//.*", "", source)):
@@ -35,6 +38,6 @@ def export(op: Call, name: str) -> str:
 
 def _literal(number: float) -> str:
     """WGSL has no literal for infinity, and may flush a subnormal one."""
-    (bits,) = struct.unpack("<I", float_bits(number))
+    (bits,) = struct.unpack("<I", number_bits("wgsl", number, FLOAT32))
     is_ordinary = number == 0 or 0 < bits >> 23 & 0xFF < 0xFF
     return f"{number!r}f" if is_ordinary else f"from_bits({bits:#x}u)"

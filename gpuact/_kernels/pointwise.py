@@ -1,22 +1,37 @@
 """The kernel of a group that has only pointwise ops."""
 
-from gpuact._core.launch import Launch, ceil_div
+from dataclasses import dataclass
+
+from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
-from gpuact._kernels.body import BodyWriter
+from gpuact._kernels.body import FlatWriter
 from gpuact._kernels.shader import Shader
-
-# A rough price of an op or a memory access, against a multiplication.
-STEP_COST = 32
+from gpuact._kernels.variant import STEP_COST, Variant, default_first
 
 
-def lower_pointwise(shader: Shader, group: Group) -> list[Launch]:
-    code = BodyWriter(shader, group, group.epilogue).code()
-    # Starting an invocation costs a software adapter as much as copying a quad. With few lanes,
-    # each CPU thread also walks straight through memory.
-    lanes, quads = (256, 1) if shader.capabilities.cooperative else (8, 32)
-    span, count = lanes * quads * 4, group.epilogue.size
-    shader.params(count=count)
-    cost = span * STEP_COST * (len(code.loads) + len(code.steps))
-    return shader.launches(
-        "pointwise.wgsl", ceil_div(count, span), cost, span, body=code, lanes=lanes, quads=quads
-    )
+@dataclass(frozen=True)
+class Pointwise(Variant):
+    invocations: int
+    # The vec4s that each invocation takes.
+    vectors: int
+
+    def lower(self, shader: Shader, group: Group) -> list[Launch]:
+        writer = FlatWriter(shader, group, group.epilogue)
+        writer.write()
+        span, count = self.invocations * self.vectors * 4, group.epilogue.size
+        shader.constants(INVOCATIONS=self.invocations, VECTORS=self.vectors)
+        shader.params.words(count=count)
+        cost = span * STEP_COST * writer.work
+        return shader.launches("pointwise.wgsl", ceil_div(count, span), cost, span)
+
+
+_DEFAULTS = {
+    "gpu": Pointwise(256, 1),
+    # Starting an invocation costs a software adapter as much as copying a vec4. With few of them
+    # in a workgroup, each CPU thread also walks straight through memory.
+    "software": Pointwise(8, 32),
+}
+
+
+def variants(capabilities: Capabilities) -> list[Variant]:
+    return default_first(_DEFAULTS[capabilities.family], _DEFAULTS.values())

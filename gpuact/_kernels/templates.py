@@ -23,7 +23,14 @@ def _environment() -> jinja2.Environment:
 
 
 @lru_cache(maxsize=1024)
-def render(template: str, definitions: tuple[str, ...], **structure: Hashable) -> str:
+def render(
+    kernel: str,
+    constants: tuple[tuple[str, int], ...],
+    definitions: tuple[str, ...],
+    **structure: Hashable,
+) -> str:
     """A whole shader. `definitions` are the functions of users' own activations."""
-    kernel = _environment().get_template(template).render(structure)
-    return link("\n\n".join([re.sub(r"\n\s*\n", "\n\n", kernel).strip(), *definitions]))
+    literals = [(name, str(x).lower() if isinstance(x, bool) else f"{x}u") for name, x in constants]
+    frame = _environment().get_template("shader.wgsl")
+    text = frame.render(dict(constants), kernel=kernel, constants=literals, **structure)
+    return link("\n\n".join([re.sub(r"\n\s*\n", "\n\n", text).strip(), *definitions]))

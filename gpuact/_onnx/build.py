@@ -6,9 +6,9 @@ from typing import Any
 from onnx import FunctionProto, NodeProto, helper
 
 from gpuact._core.errors import GpuactError, UnsupportedError
+from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators import OPERATORS, Site
 from gpuact._onnx.parse import Context, Parser

@@ -9,6 +9,7 @@ from gpuact._core.cache import BoundedCache
 from gpuact._core.dtypes import Array
 from gpuact._engine.program import Program
 from gpuact._engine.weights import Weights
+from gpuact._graph.operands import absorb_operands
 from gpuact._graph.order import nodes_behind
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import require
@@ -42,6 +43,7 @@ class Executable:
             )
         outputs = [contiguous(results[position]) for position in positions]
         outputs += [flag for flag, _ in knowledge.flags]
+        outputs = absorb_operands(outputs)
         leaves = [node for node in nodes_behind(outputs) if not node.inputs]
         fed = [node for node in leaves if node in position_of]
         constants = {node: node.op for node in leaves if isinstance(node.op, Constant)}

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import IndexingError, UnsupportedError
 from gpuact._graph.evaluate import evaluate
@@ -18,7 +20,7 @@ MAX_DECIDING = 2**16
 
 
 class Origin(IntEnum):
-    """The least handy thing that a value is computed from."""
+    """What a value depends on, ordered by how late it is known."""
 
     SHAPES = 0
     WEIGHTS = 1
@@ -54,8 +56,6 @@ class Knowledge:
         self._origins = dict.fromkeys(self._feeds, Origin.FEEDS)
         # The feeds whose values, and not only shapes, this plan depends on.
         self.deciding: set[Node] = set()
-        # For each result of padding with zeros: what was padded, and each axis's margins.
-        self.zero_padded: dict[Value, tuple[Value, dict[int, tuple[int, int]]]] = {}
         self.fed_indices: list[tuple[Value, IndexCheck]] = []
         # Each is one number that the device computes, and is not 0 if the check fails.
         self.flags: list[tuple[Value, IndexCheck]] = []
@@ -108,7 +108,7 @@ class Knowledge:
         node = indices.node
         if isinstance(node.op, Copy) and indices.view.covers(node.size):
             source = node.inputs[0]
-            if source.dtype.itemsize <= node.dtype.itemsize:
+            if np.can_cast(source.dtype, node.dtype):
                 indices = source
         return indices if indices.node in self._feeds else None
 

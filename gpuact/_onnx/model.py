@@ -10,8 +10,8 @@ from onnx import ModelProto, ValueInfoProto
 
 from gpuact._core.dtypes import DType
 from gpuact._core.errors import UnsupportedError
+from gpuact._graph.steps.graph import Graph
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
-from gpuact._onnx.graph import Graph
 from gpuact._onnx.parse import Context, Parser, opsets_of
 from gpuact._onnx.prepare import prepare
 from gpuact._onnx.tensors import TYPE_NAMES, dtype_of

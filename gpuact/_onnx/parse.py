@@ -11,9 +11,9 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from gpuact._core.errors import GpuactError, LimitError, UnsupportedError
+from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.graph import Graph, Step
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
 from gpuact._onnx.tensors import to_array
 from gpuact._ops.constant import constant

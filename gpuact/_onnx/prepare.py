@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 
 from gpuact._core.errors import GpuactError
-from gpuact._onnx.batch_norm import fold_batch_norms
+from gpuact._graph.steps.batch_norm import freeze_batch_norms
+from gpuact._graph.steps.graph import Graph
+from gpuact._graph.steps.recognise import recognise
+from gpuact._graph.steps.unused import drop_unused
 from gpuact._onnx.build import build_step
-from gpuact._onnx.graph import Graph
 from gpuact._onnx.knowledge import Knowledge
-from gpuact._onnx.recognise import recognise
 from gpuact._ops.node import Value
 
 
@@ -19,14 +20,14 @@ def prepare(graph: Graph, outer: Mapping[str, Value] | None = None) -> None:
         graph.constants |= {name: outer[name] for name in graph.captured if name in outer}
     # Before folding too, as a pattern is more accurate whole than step by step.
     recognise(graph)
-    _drop_unused(graph)
+    drop_unused(graph)
     _fold_constants(graph, may_never_run=outer is not None)
     for step in graph.steps:
         for body in step.bodies:
             prepare(body, graph.constants)
-    fold_batch_norms(graph)
+    freeze_batch_norms(graph)
     recognise(graph)
-    _drop_unused(graph)
+    drop_unused(graph)
 
 
 def _fold_constants(graph: Graph, may_never_run: bool) -> None:
@@ -47,13 +48,3 @@ def _fold_constants(graph: Graph, may_never_run: bool) -> None:
             if not unread[name]:
                 del graph.constants[name]
     graph.steps = left
-
-
-def _drop_unused(graph: Graph) -> None:
-    needed, kept = set(graph.outputs), []
-    for step in reversed(graph.steps):
-        if not needed.isdisjoint(step.outputs):
-            needed.update(step.reads)
-            kept.append(step)
-    graph.steps = kept[::-1]
-    graph.constants = {name: x for name, x in graph.constants.items() if name in needed}

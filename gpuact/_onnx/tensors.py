@@ -6,24 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8, Array, DType
+from gpuact._core.dtypes import FORMATS, Array, DType
 from gpuact._core.errors import LimitError, UnsupportedError
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
 
 MAX_RANK = 32
-DTYPES: dict[int, DType] = {
-    TensorProto.FLOAT: FLOAT32,
-    TensorProto.FLOAT16: FLOAT16,
-    TensorProto.INT64: INT64,
-    TensorProto.INT32: INT32,
-    TensorProto.UINT8: UINT8,
-    TensorProto.BOOL: BOOL,
-}
-CODES = {dtype: code for code, dtype in DTYPES.items()}
+CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in FORMATS}
+DTYPES: dict[int, DType] = {code: dtype for dtype, code in CODES.items()}
 _CODE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 TYPE_NAMES = {dtype: f"tensor({_CODE_NAMES[code]})" for dtype, code in CODES.items()}
 

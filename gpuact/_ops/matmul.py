@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import FLOAT32, DType, promote
+from gpuact._core.dtypes import FLOAT32, INT32, INT64, DType, is_float, promote
 from gpuact._core.errors import ShapeError
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
@@ -11,9 +11,14 @@ from gpuact._ops.pointwise import Activate, activate, add, cast, require_float
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """(…, M, K) by (…, K, N), both with the same leading axes and any strides."""
+    """(…, M, K) by (…, K, N), both with the same leading axes and any strides.
+
+    The node's dtype is that of the sums. Those of integers wrap.
+    """
 
     kind = Kind.CONTRACTION
+    # What each side's elements are multiplied by as they are loaded. Set only after autodiff.
+    scales: tuple[float, float] = (1.0, 1.0)
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         a, b = node.inputs
@@ -25,18 +30,22 @@ def transposed(x: Value) -> Value:
 
 
 def product(a: Value, b: Value) -> Value:
-    """The float32 product of two stacks of matrices whose shapes are known to fit."""
+    """The product of two stacks of matrices whose shapes are known to fit.
+
+    Floats are summed in float32, int64 in int64, and narrower integers in int32.
+    """
+    dtype = FLOAT32 if is_float(a.dtype) else INT64 if INT64 in (a.dtype, b.dtype) else INT32
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     shape = (*batch, rows, columns)
     if depth == 0 or 0 in shape:
-        return full(shape, 0, FLOAT32)
+        return full(shape, 0, dtype)
     if batch and b.size == depth * columns:
         # One matrix serves the whole batch, so the batch is just more rows.
         tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)))
         return reshape(tall, shape)
     inputs = (a.expand((*batch, rows, depth)), b.expand((*batch, depth, columns)))
-    return make(MatMul(), inputs, shape, FLOAT32)
+    return make(MatMul(), inputs, shape, dtype)
 
 
 def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtype: DType) -> Value:
@@ -45,17 +54,17 @@ def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtyp
     return cast(y if activation is None else activate(y, activation), dtype)
 
 
-def _product_of_any_rank(label: str, a: Value, b: Value) -> Value:
+def product_of_any_rank(label: str, a: Value, b: Value) -> Value:
     """As in NumPy, a vector is a row on the left and a column on the right."""
-    require_float(label, a, b)
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeError(f"{label}: a 0-d tensor is no matrix. Use * to scale.")
     left = reshape(a, (1, a.size)) if a.ndim == 1 else a
     right = reshape(b, (b.size, 1)) if b.ndim == 1 else b
     if left.shape[-1] != right.shape[-2]:
         raise ShapeError(
-            f"{label}: {a.shape} has {left.shape[-1]} columns, but {b.shape} has "
-            f"{right.shape[-2]} rows. They must be equal; transpose one if it is the other way."
+            f"{label}: shapes {a.shape} and {b.shape} do not multiply: the first has "
+            f"{left.shape[-1]} columns, and the second {right.shape[-2]} rows. They must be equal; "
+            "transpose one if it is the other way."
         )
     y = product(left, right)
     y = y.select(y.ndim - 2, 0) if a.ndim == 1 else y
@@ -63,7 +72,8 @@ def _product_of_any_rank(label: str, a: Value, b: Value) -> Value:
 
 
 def matmul(a: Value, b: Value, activation: Activate | None = None) -> Value:
-    y = _product_of_any_rank("matmul", a, b)
+    require_float("matmul", a, b)
+    y = product_of_any_rank("matmul", a, b)
     return finish_layer(y, None, activation, promote(a.dtype, b.dtype))
 
 
@@ -73,7 +83,8 @@ def linear(x: Value, weight: Value, bias: Value | None, activation: Activate | N
             f"linear: x has shape {x.shape} and weight {weight.shape}. "
             "The weight must be (out_features, in_features), and x must end in in_features."
         )
-    y = _product_of_any_rank("linear", x, transposed(weight) if weight.ndim == 2 else weight)
+    require_float("linear", x, weight)
+    y = product_of_any_rank("linear", x, transposed(weight) if weight.ndim == 2 else weight)
     if bias is not None:
         require_float("linear", bias)
         if bias.shape not in ((), (1,), weight.shape[:-1]):

@@ -9,7 +9,7 @@ import numpy as np
 from gpuact._core.dtypes import INT64, Array, DType, promote
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape, View
-from gpuact._ops.node import Empty, Kind, Node, Op, Value, copy, full, make, reshape
+from gpuact._ops.node import Empty, Kind, Node, Op, Value, check_size, copy, full, make, reshape
 from gpuact._ops.pointwise import cast
 
 
@@ -34,6 +34,13 @@ class Store(Op):
     def on_host(self, node: Node, *inputs: Array) -> Any:
         self.view.of(inputs[0])[...] = inputs[1]
         return inputs[0]
+
+
+@dataclass(frozen=True)
+class Scatter(Store):
+    length: int
+    stride: int
+    keeps_maximum: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,3 +113,12 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     flat = reshape(indices, (indices.size,) + (1,) * len(after))
     taken = take_along(x, flat.expand((*before, indices.size, *after)), axis)
     return reshape(taken, (*before, *indices.shape, *after))
+
+
+def repeat(x: Value, axis: int, times: int, each: bool) -> Value:
+    """Repeats each element along `axis`, or else the whole axis."""
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    shape = (*before, length * times, *after)
+    check_size("repeat", shape)
+    once, often = ((length, 1), (length, times)) if each else ((1, length), (times, length))
+    return reshape(reshape(x, before + once + after).expand(before + often + after), shape)

@@ -8,15 +8,16 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import INT64, Array, DType, is_float
-from gpuact._core.errors import GradientError, LimitError, UnsupportedError
+from gpuact._core.dtypes import INT64, Array, DType
+from gpuact._core.errors import GradientError, LimitError, ShapeError, UnsupportedError
 from gpuact._core.limits import MAX_ELEMENTS
+from gpuact._core.numbers import Variable, number_bits
 from gpuact._core.view import Shape, View
 
 
@@ -28,6 +29,7 @@ class Kind(Enum):
     POINTWISE = auto()
     REDUCTION = auto()  # takes pointwise work before and after it
     CONTRACTION = auto()  # takes pointwise work after it
+    COMPOSITE = auto()  # has no kernel: `legalize` replaces it by its `decompose()`
 
 
 class Op:
@@ -48,6 +50,10 @@ class Op:
         raise GradientError(
             f"{self.label} has no gradient. Keep it out of the function that is differentiated."
         )
+
+    def decompose(self, node: Node) -> Value:
+        """For a composite op: the node's value, in ops that have kernels."""
+        raise NotImplementedError
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         """The op's NumPy twin: the node's elements in row-major order, from those of its inputs."""
@@ -128,10 +134,13 @@ class Scalar(Op):
     """One number, kept as its bytes so that NaN equals itself and −0 differs from 0."""
 
     kind = Kind.GENERATED
-    bits: bytes
+    bits: bytes | Variable
 
     @property
-    def number(self) -> float:
+    def number(self) -> float | None:
+        """None if each run gives its own."""
+        if isinstance(self.bits, Variable):
+            return None
         found: float = struct.unpack("<f" if len(self.bits) == 4 else "<q", self.bits)[0]
         return found
 
@@ -152,8 +161,8 @@ class Index(Op):
 def check_size(label: str, shape: Shape) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
         raise LimitError(
-            f"{label}: shape {shape} has {math.prod(shape):,} elements, and 32-bit indexing "
-            f"reaches {MAX_ELEMENTS:,}. Work on it in pieces."
+            f"{label}: shape {shape} has {math.prod(shape):,} elements, and the limit of "
+            f"32-bit indexing is {MAX_ELEMENTS:,}. Work on it in pieces."
         )
 
 
@@ -175,19 +184,13 @@ def placeholder(shape: Shape, dtype: DType) -> Value:
     return Node(Input(), (), shape, dtype).value
 
 
-def float_bits(number: float) -> bytes:
-    try:
-        return struct.pack("<f", number)
-    except OverflowError:
-        return struct.pack("<f", math.inf if number > 0 else -math.inf)
-
-
-def full(shape: Shape, number: float, dtype: DType) -> Value:
-    """`number` at every index, in no memory."""
-    with np.errstate(over="ignore"):
-        rounded = np.array(number).astype(dtype)
-    bits = float_bits(float(rounded)) if is_float(dtype) else struct.pack("<q", int(rounded))
-    return Node(Scalar(bits), (), (), dtype).value.expand(shape)
+def full(shape: Shape, number: float | Variable, dtype: DType, label: str = "full") -> Value:
+    """`number` at every index, in no memory. An integer type refuses a number outside its range."""
+    if isinstance(number, Variable):
+        op = Scalar(replace(number, dtype=dtype, label=label))
+    else:
+        op = Scalar(number_bits(label, number, dtype))
+    return Node(op, (), (), dtype).value.expand(shape)
 
 
 def arange(count: int) -> Value:
@@ -233,3 +236,15 @@ def reshape(x: Value, shape: Shape) -> Value:
     """A view where strides can say it, else a view of a copy."""
     view = x.view.reshape(shape)
     return Value(x.node, view) if view else Value(copy(x).node, View.row_major(shape))
+
+
+def along(x: Value, axis: int, ndim: int) -> Value:
+    """`x` with unit axes after its own, so that it broadcasts with its first axis at `axis`."""
+    return reshape(x, x.shape + (1,) * (ndim - axis - x.ndim))
+
+
+def per_channel(vector: Value, x: Value) -> Value:
+    """`vector`, shaped to broadcast along axis 1 of `x`."""
+    if vector.shape != x.shape[1:2]:
+        raise ShapeError(f"shape {vector.shape} is not one number for each channel of {x.shape}.")
+    return along(vector, 1, x.ndim)

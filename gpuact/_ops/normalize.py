@@ -1,12 +1,12 @@
-"""Softmax and the norms: ops that fold a row, then rewrite each of its elements."""
+"""Softmax and standardization: ops that reduce a row, then rewrite each of its elements."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
-from gpuact._core.errors import ShapeError
-from gpuact._core.view import Shape, inverse_order
+from gpuact._core.numbers import Variable
+from gpuact._core.view import inverse_order
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Kind, Node, Op, Value, copy, make, reshape
 from gpuact._ops.pointwise import (
@@ -46,7 +46,7 @@ class Standardize(Op):
 
     kind = Kind.REDUCTION
     length: int
-    eps: float
+    eps: float | Variable
     centred: bool
 
     @property
@@ -95,21 +95,3 @@ def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True)
         return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)
 
     return _by_rows(x, axes, rewrite)
-
-
-def layer_norm(
-    x: Value, weight: Value | None, bias: Value | None, shape: Shape, eps: float
-) -> Value:
-    given = {"weight": weight, "bias": bias}
-    require_float("layer_norm", x, *(value for value in given.values() if value is not None))
-    if not shape or x.shape[-len(shape) :] != shape:
-        raise ShapeError(
-            f"layer_norm: normalized_shape is {shape}, but x has shape {x.shape}. "
-            "Pass the sizes of the last axes of x."
-        )
-    for name, value in given.items():
-        if value is not None and value.shape != shape:
-            raise ShapeError(f"layer_norm: {name} has shape {value.shape}. It must be {shape}.")
-    y = standardize(x, range(x.ndim - len(shape), x.ndim), eps)
-    y = y if weight is None else multiply(y, weight)
-    return cast(y if bias is None else add(y, bias), x.dtype)

@@ -1,12 +1,9 @@
 """Applies the elementwise functions of the catalogue: their type rules, layout and gradients."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from gpuact._core.dtypes import (
     BOOL,
@@ -20,6 +17,7 @@ from gpuact._core.dtypes import (
     promote,
 )
 from gpuact._core.errors import DTypeError, GradientError, ShapeError
+from gpuact._core.numbers import Variable
 from gpuact._core.view import View, inverse_order
 from gpuact._ops.catalogue import FUNCTIONS
 from gpuact._ops.function import Function, Types
@@ -27,7 +25,7 @@ from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Copy, Kind, Node, Op, Scalar, Value, full, make
 from gpuact._ops.twins import in_float64
 
-Operand: TypeAlias = Value | float
+Operand: TypeAlias = Value | float | Variable
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Call(Op):
     kind = Kind.POINTWISE
     name: str
     function: str
-    arguments: tuple[float, ...] = ()
+    arguments: tuple[float | Variable, ...] = ()
     # The definition of `function`, where it is not in our library.
     source: str = ""
     # None for what is not in the catalogue: a slope, or a user's own activation.
@@ -148,28 +146,20 @@ def require_float(label: str, *values: Value) -> None:
 def common_type(*operands: Operand) -> DType:
     """A Python scalar keeps the tensors' dtype, unless it is a float among integers."""
     dtype = promote(BOOL, *(x.dtype for x in operands if isinstance(x, Value)))
-    numbers = [x for x in operands if not isinstance(x, Value | bool)]
+    types = [x.type if isinstance(x, Variable) else type(x) for x in operands]
+    numbers = [kind for kind in types if kind not in (Value, bool)]
     if is_float(dtype) or not numbers:
         return dtype
-    if any(isinstance(x, float) for x in numbers) or len(numbers) == len(operands):
+    if any(issubclass(kind, float) for kind in numbers) or len(numbers) == len(operands):
         return FLOAT32
     return INT64 if dtype == BOOL else dtype
-
-
-def _as_float(number: float) -> float:
-    past_float64 = abs(number) > 2**1023
-    return (math.inf if number > 0 else -math.inf) if past_float64 else float(number)
 
 
 def _in_registers(label: str, operand: Operand, dtype: DType) -> Value:
     """The operand as a float or as an integer, whichever `dtype` is, without narrowing it."""
     if isinstance(operand, Value):
         return operand if is_float(operand.dtype) == is_float(dtype) else cast(operand, FLOAT32)
-    if is_float(dtype):
-        return full((), _as_float(operand), FLOAT32)
-    if dtype != BOOL and not np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max:
-        raise DTypeError(f"{label}: {operand} does not fit {dtype}. Convert with .astype() first.")
-    return full((), operand, INT64)
+    return full((), operand, FLOAT32 if is_float(dtype) else dtype, label)
 
 
 def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params: Any) -> Value:
@@ -189,7 +179,7 @@ def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params
         common, result = common if is_float(common) else INT64, BOOL
         if common == FLOAT16:
             # So that a tensor made from 0.1 equals 0.1.
-            given = [x if isinstance(x, Value) else full((), _as_float(x), common) for x in given]
+            given = [x if isinstance(x, Value) else full((), x, common) for x in given]
     op: Call
     if row.is_activation and is_float(common):
         op = activation_op(name, **params)
@@ -267,5 +257,5 @@ def power(base: Operand, exponent: Operand) -> Value:
 
 def _known_number(operand: Operand) -> float | None:
     if not isinstance(operand, Value):
-        return operand
+        return None if isinstance(operand, Variable) else operand
     return operand.node.op.number if isinstance(operand.node.op, Scalar) else None

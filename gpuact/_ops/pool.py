@@ -1,5 +1,7 @@
-"""Two-dimensional max and average pooling."""
+"""Max and average pooling. The kernel is two-dimensional, and other ranks go through it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
@@ -44,6 +46,21 @@ def pool(x: Value, op: Pool) -> Value:
             mean(wide, (2, 3), True) if op.name == "mean" else accumulate(op.name, x, (2, 3), True)
         )
     return make(op, (x,), shape, FLOAT32)
+
+
+def pool_nd(x: Value, name: str, windows: Sequence[Window], padding_counts: bool) -> Value:
+    """(N, C, …) with a window for each further axis, as float32."""
+    if len(windows) == 2:
+        return pool(x, Pool(name, windows[0], windows[1], padding_counts))
+    if len(windows) == 1:
+        row = reshape(x, (*x.shape[:2], 1, x.shape[2]))
+        return pool(row, Pool(name, Window(1), windows[0], padding_counts)).select(2, 0)
+    # A box is pooled one axis after another.
+    batch, channels, depth, *rest = x.shape
+    inner = pool_nd(reshape(x, (batch, channels * depth, *rest)), name, windows[1:], padding_counts)
+    columns = reshape(inner, (batch, channels, depth, math.prod(inner.shape[2:])))
+    y = pool(columns, Pool(name, windows[0], Window(1), padding_counts))
+    return reshape(y, y.shape[:3] + inner.shape[2:])
 
 
 def pool2d(x: Value, op: Pool, divisor: int | None, activation: Activate | None) -> Value:

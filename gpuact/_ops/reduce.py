@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import BOOL, FLOAT32, INT64, Array, DType, in_registers, is_float
+from gpuact._core.dtypes import (
+    BOOL,
+    FLOAT32,
+    Array,
+    DType,
+    in_registers,
+    is_float,
+    register_dtype,
+)
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import inverse_order
 from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make, reshape
@@ -74,10 +82,6 @@ class RunningSum(Op):
         return in_registers(inputs[0]).cumsum(axis=-1)
 
 
-def accumulator_type(dtype: DType) -> DType:
-    return FLOAT32 if is_float(dtype) else INT64
-
-
 def identity(name: str, dtype: DType) -> float:
     """What a reduction over nothing gives."""
     if name in ("sum", "prod"):
@@ -94,10 +98,10 @@ def accumulate(name: str, x: Value, axes: Sequence[int], keepdims: bool = False)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     final = shape if keepdims else tuple(s for axis, s in enumerate(shape) if axis not in axes)
     if x.size == 0:
-        return full(final, identity(name, x.dtype), accumulator_type(x.dtype))
+        return full(final, identity(name, x.dtype), register_dtype(x.dtype))
     order = sorted(x.view.memory_order(), key=lambda axis: axis in axes)
     rows, length = math.prod(shape), math.prod(x.shape[axis] for axis in axes)
-    folded = make(Reduce(name, length), (x.permute(order),), (rows,), accumulator_type(x.dtype))
+    folded = make(Reduce(name, length), (x.permute(order),), (rows,), register_dtype(x.dtype))
     in_order = reshape(folded, tuple(shape[axis] for axis in order))
     return reshape(in_order.permute(inverse_order(order)), final)
 
@@ -136,5 +140,5 @@ def running_sum(x: Value, axis: int) -> Value:
     """NumPy's `cumsum`, as float32 or int64."""
     order = [*(other for other in range(x.ndim) if other != axis), axis]
     rows = x.permute(order)
-    sums = make(RunningSum(x.shape[axis]), (rows,), rows.shape, accumulator_type(x.dtype))
+    sums = make(RunningSum(x.shape[axis]), (rows,), rows.shape, register_dtype(x.dtype))
     return sums.permute(inverse_order(order))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import wgpu
 
-from gpuact._core.errors import DeviceError, DTypeError
-from gpuact._core.launch import Capabilities
+from gpuact._core.errors import DeviceError, DTypeError, ParameterError
+from gpuact._core.launch import Capabilities, Family
 from gpuact._core.limits import OFFSET_ALIGNMENT
 from gpuact._runtime import native
 from gpuact._runtime.health import Health, refuse_forks
@@ -101,10 +101,13 @@ class Device:
         refuse_forks()
         with _lock:
             if self not in _opened:
+                family = self._kernel_family()
                 exclusive = _opengl_lock if self.backend.startswith("OpenGL") else None
                 with exclusive or nullcontext():
                     self._wgpu = self._wgpu or self._open()
-                self._stream = Stream(self._wgpu, self._capabilities(), self.is_software, exclusive)
+                self._stream = Stream(
+                    self._wgpu, self._capabilities(family), self.is_software, exclusive
+                )
                 _opened.add(self)
             return self._stream
 
@@ -128,7 +131,19 @@ class Device:
                 f"Could not open {self}: {error} Pick another adapter with GPUACT_ADAPTER."
             ) from error
 
-    def _capabilities(self) -> Capabilities:
+    def _kernel_family(self) -> Family:
+        text = os.environ.get("GPUACT_KERNELS", "")
+        match text.strip().lower() or ("software" if self.is_software else "gpu"):
+            case "gpu":
+                return "gpu"
+            case "software":
+                return "software"
+        raise ParameterError(
+            f"GPUACT_KERNELS is {text!r}. Set it to 'gpu' or 'software', or unset it to get the "
+            "kernels that suit the adapter."
+        )
+
+    def _capabilities(self, family: Family) -> Capabilities:
         limits = self._wgpu.limits
         # Shaders count a binding's bytes in 32 bits, and some drivers take them as signed.
         binding = min(limits["max-storage-buffer-binding-size"], 2**31 - 1)
@@ -136,7 +151,7 @@ class Device:
             bindings=limits["max-storage-buffers-per-shader-stage"],
             binding_bytes=binding - binding % OFFSET_ALIGNMENT,
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
-            cooperative=not self.is_software,
+            family=family,
             # Another program may have asked a discrete GPU for the feature.
             mappable=self._shares_memory and _MAPPABLE in self._wgpu.features,
         )

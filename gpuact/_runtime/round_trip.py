@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
+from gpuact._core.dtypes import DType, stored_bytes
 from gpuact._core.launch import round_up
 from gpuact._core.view import View
 from gpuact._runtime.device import Device
@@ -70,5 +70,5 @@ def _read(device: Device, results: Sequence[tuple[Storage, View]]) -> list[NDArr
 
 
 def _copy_out(dtype: DType, view: View, mapped: Any) -> NDArray[Any]:
-    stored = np.frombuffer(mapped, STORED_AS[dtype], view.size, stored_bytes(dtype, view.offset))
-    return stored.reshape(view.shape).astype(dtype)
+    stored = np.frombuffer(mapped, dtype, view.size, stored_bytes(dtype, view.offset))
+    return stored.reshape(view.shape).copy()

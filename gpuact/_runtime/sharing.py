@@ -5,7 +5,7 @@ from typing import Any
 
 import wgpu
 
-from gpuact._core.dtypes import STORED_AS, DType
+from gpuact._core.dtypes import DType
 from gpuact._core.errors import (
     DeviceMismatchError,
     DTypeError,
@@ -38,7 +38,6 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
         raise ParameterError(
             "from_buffer: shaders cannot use this buffer. Add BufferUsage.STORAGE to its usage."
         )
-    _require_plain("from_buffer", dtype)
     needed = round_up(size * dtype.itemsize, 4)
     if needed > buffer.size:
         raise ShapeError(
@@ -71,14 +70,6 @@ def hand_out(storage: Storage, view: View) -> Any:
             f"This view (strides {view.strides}, offset {view.offset}) is not its buffer's first "
             "elements in row-major order. Use the buffer of t.contiguous().clone()."
         )
-    _require_plain("buffer", storage.dtype)
     storage.device._stream.share(storage.block)
     _storages[storage.block.buffer.uid] = storage
     return storage.block.buffer
-
-
-def _require_plain(label: str, dtype: DType) -> None:
-    if STORED_AS[dtype] != dtype:
-        raise DTypeError(
-            f"{label}: each {dtype} takes a word on the device, not a byte. Share it as int32."
-        )

@@ -10,7 +10,7 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from gpuact._core.dtypes import STORED_AS, DType, stored_bytes
+from gpuact._core.dtypes import DType, stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import round_up
 from gpuact._core.limits import MAX_ELEMENTS
@@ -33,7 +33,7 @@ class Storage:
     def __init__(self, device: Device, dtype: DType, size: int, block: Block | None) -> None:
         self.device = device
         self.block = block
-        # All that a plan depends on: the dtype, the size, and whether the last quad is whole.
+        # All that a plan depends on: the dtype, the size, and whether the last vec4 is whole.
         self.layout = (dtype, size, block is None or block.size % 16 == 0)
         # Counts writes in place, so that what was computed from this can tell that it is stale.
         self.version = 0
@@ -102,18 +102,18 @@ def _upload_in_parts(
     if size <= FLUSH_STAGED_BYTES:
         stream.write_staged(block, offset, round_up(size, 4), partial(convert_into, array, dtype))
         return
-    # Rows go in pairs, as a copy starts on a word, and a row of float16 need not end on one.
+    # Rows go in fours, as a copy starts on a word, and a row of a narrow type need not end on one.
     rows = np.squeeze(array)
-    if rows.flags.c_contiguous or size // len(rows) * 2 > FLUSH_STAGED_BYTES:
+    if rows.flags.c_contiguous or size // len(rows) * 4 > FLUSH_STAGED_BYTES:
         rows = rows.reshape(-1)
     row_bytes = size // len(rows)
-    step = FLUSH_STAGED_BYTES // (2 * row_bytes) * 2
+    step = FLUSH_STAGED_BYTES // (4 * row_bytes) * 4
     for first in range(0, len(rows), step):
         _upload_in_parts(stream, rows[first : first + step], dtype, block, first * row_bytes)
 
 
 def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
-    if array.dtype == dtype == STORED_AS[dtype]:
+    if array.dtype == dtype:
         return array.tobytes()
     converted = bytearray(stored_bytes(dtype, array.size))
     convert_into(array, dtype, converted)
@@ -121,43 +121,42 @@ def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
 
 
 def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
-    stored = np.frombuffer(target, STORED_AS[dtype], array.size).reshape(array.shape)
+    stored = np.frombuffer(target, dtype, array.size).reshape(array.shape)
     if array.dtype == dtype:
         stored[...] = array
         return
     with np.errstate(over="ignore", invalid="ignore"):
-        narrowed = array if stored.dtype == dtype else array.astype(dtype, copy=False)
-        np.copyto(stored, narrowed, casting="unsafe")
+        np.copyto(stored, array, casting="unsafe")
 
 
 def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
     """Contiguous views on one device. Up to MAX_READ_BYTES take one submit and one wait."""
     arrays = [np.empty(view.shape, storage.dtype) for storage, view in tensors]
     regions: list[tuple[Block, int, int]] = []
-    # For each region: its part of an array, the type that it is stored as, and where it starts.
-    parts: list[tuple[NDArray[Any], DType, int]] = []
+    # For each region: its part of an array, and where it starts.
+    parts: list[tuple[NDArray[Any], int]] = []
     total = 0
 
     def copy_out(mapped: Any) -> None:
-        for part, stored, start in parts:
-            part[:] = np.frombuffer(mapped, stored, part.size, start)
+        for part, start in parts:
+            part[:] = np.frombuffer(mapped, part.dtype, part.size, start)
 
     for array, (storage, view) in zip(arrays, tensors):
         if array.size == 0:
             continue
         assert storage.block is not None
-        stream, stored, flat = storage.device._stream, STORED_AS[array.dtype], array.reshape(-1)
-        # A copy starts and ends on a word, which a float16 need not.
+        stream, flat = storage.device._stream, array.reshape(-1)
+        # A copy starts and ends on a word, which a narrow element need not.
         room = min(MAX_READ_BYTES, stream.capabilities.buffer_bytes - 4)
-        step = room // 8 * 8 // stored.itemsize
+        step = room // 8 * 8 // array.itemsize
         for index in range(0, array.size, step):
-            part, first = flat[index : index + step], (view.offset + index) * stored.itemsize
-            size = round_up(first % 4 + part.size * stored.itemsize, 4)
+            part, first = flat[index : index + step], (view.offset + index) * array.itemsize
+            size = round_up(first % 4 + part.size * array.itemsize, 4)
             if regions and total + size > room:
                 stream.read(regions, copy_out)
                 regions, parts, total = [], [], 0
             regions.append((storage.block, first - first % 4, size))
-            parts.append((part, stored, total + first % 4))
+            parts.append((part, total + first % 4))
             total += size
     if regions:
         stream.read(regions, copy_out)

@@ -103,7 +103,7 @@ def test_more_than_65535_workgroups_of_rows():
 
 
 def test_rows_that_share_a_workgroup_take_several_dispatches(
-    both_kernel_styles, monkeypatch, counted
+    both_kernel_families, monkeypatch, counted
 ):
     # A lower limit, as 65,535 workgroups with barriers take some software adapters minutes.
     monkeypatch.setattr("gpuact._kernels.shader.MAX_WORKGROUPS", 7)

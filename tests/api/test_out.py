@@ -38,7 +38,7 @@ def check_random_writes(seed, dtype, sizes, count):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_random_writes_change_what_numpy_changes(both_kernel_styles, dtype):
+def test_random_writes_change_what_numpy_changes(both_kernel_families, dtype):
     check_random_writes(0, dtype, [1, 7, 24, 120, 5040], 150)
 
 

@@ -48,7 +48,7 @@ def test_compiled_and_eager_programs_agree_with_float64(seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 104))
-def test_programs_agree_with_float64_on_both_styles_of_kernel(both_kernel_styles, seed):
+def test_programs_agree_with_float64_on_both_styles_of_kernel(both_kernel_families, seed):
     check_values(RandomProgram(seed, 10, BOTH[: 1 + seed % 2], sizes=(1, 9, 12, 35)))
 
 

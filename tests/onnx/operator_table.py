@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import onnx
+
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
@@ -24,7 +26,7 @@ def table():
     rows = {group: [] for group in GROUPS.values()}
     rows[GROUPS["generators"]].append("Constant")
     for name, function in OPERATORS.items():
-        if not name.startswith("Spelled"):
+        if onnx.defs.has(name):
             rows[GROUPS[function.__module__.rpartition(".")[2]]].append(name)
     rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY}
     lines = [f"| {group} | {', '.join(sorted(ops))} |" for group, ops in rows.items()]

@@ -14,7 +14,7 @@ from benchmarks import models
 from gpuact._ops.catalogue import CATALOGUE
 from tests.onnx.small_models import assert_agree, on_cpu, randoms
 
-pytestmark = [pytest.mark.models, pytest.mark.usefixtures("both_kernel_styles")]
+pytestmark = [pytest.mark.models, pytest.mark.usefixtures("both_kernel_families")]
 session_at = cache(ga.onnx.InferenceSession)
 
 

@@ -62,10 +62,11 @@ LAYER = {"w": randoms(4, 3, 3, 3), "b": randoms(4), "v": np.abs(randoms(4)) + 0.
 NORM = "n = BatchNormalization(c, b, k, k, v) y = Relu(n)"
 
 
-def test_padding_and_batch_norm_move_into_the_convolution():
+def test_padding_and_batch_norm_join_the_convolution():
     nodes = f"p = Pad(x, pads) c = Conv<pads=[1, 0, 0, 0]>(p, w, b) {NORM}"
     session = check(nodes, IMAGES, pads=ints(0, 0, 0, 1, 0, 0, 2, 1), **LAYER)
-    assert session.explain(IMAGES).kernels == [("conv2d", "add", "relu")]
+    (kernel,) = session.explain(IMAGES).kernels
+    assert kernel == ("conv2d", "add", "subtract", "multiply", "add", "relu")
 
 
 def test_a_convolution_with_another_reader_and_padding_with_ones_stay_as_they_are():
@@ -73,7 +74,7 @@ def test_a_convolution_with_another_reader_and_padding_with_ones_stay_as_they_ar
     check(nodes, IMAGES, outputs="y c", pads=ints(0, 0, 1, 1, 0, 0, 1, 1), one=1.0, **LAYER)
 
 
-def test_the_scales_of_attention_move_after_the_product():
+def test_the_scales_of_attention_take_no_dispatch():
     nodes = "q = Mul(x, half) t = Transpose<perm=[0, 2, 1]>(x) k = Mul(scale, t) y = MatMul(q, k)"
     assert check(nodes, FEEDS, **NUMBERS).explain(FEEDS).dispatches == 1
 
@@ -82,3 +83,37 @@ def test_float16_attention_keeps_weights_that_float16_cannot_hold():
     feeds = {"x": np.array([[0, -18]], np.float16), "v": np.array([[0], [60000]], np.float16)}
     (y,) = session_of("p = Softmax(x) y = MatMul(p, v)", feeds).run(None, feeds)
     np.testing.assert_allclose(y, 60000 * np.exp(-18), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = Mul(x, small) y = MatMul(s, w)",
+        "s = Div(x, large) y = MatMul(s, w)",
+        "s = Mul(small, x) y = Gemm<transB=1>(v, s)",
+    ],
+)
+def test_a_scale_before_a_product_keeps_its_sums_finite(both_kernel_families, nodes):
+    feeds = {"x": np.full((12, 64), 1e37, np.float32)}
+    ones = {"w": np.ones((64, 1), np.float32), "v": np.ones((12, 64), np.float32)}
+    (y,) = session_of(nodes, feeds, small=1 / 64, large=64.0, **ones).run(None, feeds)
+    np.testing.assert_allclose(y, 1e37, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pixel", "weights", "scale", "expected"),
+    # With the scale in the weights, these would be inf − inf and 0 × inf.
+    [(1e37, (1, -1), 1e3, 0), (np.inf, (1e-30, 1e-30), 1e-30, np.inf)],
+)
+def test_a_batch_norm_does_not_change_what_a_convolution_sums(pixel, weights, scale, expected):
+    feeds = {"x": np.full((1, 2, 1, 1), pixel, np.float32)}
+    numbers = {"w": floats(*weights).reshape(1, 2, 1, 1), "s": floats(scale), "zero": floats(0)}
+    nodes = "c = Conv(x, w) y = BatchNormalization(c, s, zero, zero, one)"
+    (y,) = check(nodes, feeds, one=floats(1), **numbers).run(None, feeds)
+    assert y.item() == expected
+
+
+def test_padding_joins_a_convolution_along_one_axis():
+    feeds, nodes = {"x": randoms(2, 3, 9)}, "p = Pad(x, pads) y = Conv(p, w)"
+    session = check(nodes, feeds, pads=ints(0, 0, 2, 0, 0, 1), w=randoms(4, 3, 3))
+    assert session.explain(feeds).dispatches == 1

@@ -21,3 +21,17 @@ def in_any_layout(pick, array):
     inside = tuple(slice(margin, margin + size) for margin, size in zip(margins, stored.shape))
     backwards = tuple(slice(None, None, pick.choice([1, 1, 1, -1])) for _ in order)
     return ga.tensor(padded[backwards])[backwards][inside].permute(np.argsort(order))
+
+
+def whole_numbers(*shape):
+    """Small enough that every sum is exact."""
+    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(np.float32)
+
+
+def among_nans(array, transposed=False):
+    """A view whose neighbours in memory would show in any sum that they got into."""
+    stored = np.swapaxes(array, -1, -2) if transposed else array
+    rows, columns = stored.shape[-2:]
+    padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
+    view = ga.tensor(np.pad(stored, padding, constant_values=np.nan))[..., :rows, :columns]
+    return view.transpose(-1, -2) if transposed else view

@@ -23,7 +23,7 @@ def check_random_products(seed, count, sizes=(1, 2, 3, 4, 8, 9, 16, 17, 63, 64, 
         assert_array_equal(found.numpy(), expected, strict=True)
 
 
-def test_random_shapes_layouts_and_dtypes(both_kernel_styles):
+def test_random_shapes_layouts_and_dtypes(both_kernel_families):
     check_random_products(0, 8)
 
 
@@ -41,28 +41,28 @@ def test_vectors_and_empty_axes_follow_numpy(left, right):
 
 
 @pytest.mark.parametrize("shapes", [((), ()), ((17,), (5,))])
-def test_a_dot_product_of_100000_ones(both_kernel_styles, shapes):
+def test_a_dot_product_of_100000_ones(both_kernel_families, shapes):
     left, right = shapes
     assert_array_equal((ga.tensor(np.ones((*left, 10**5))) @ np.ones((10**5, *right))).numpy(), 1e5)
 
 
-def test_the_longest_depth_of_one_kernel(both_kernel_styles):
+def test_the_longest_depth_of_one_kernel(both_kernel_families):
     assert_array_equal((ga.tensor(np.ones((17, 16384))) @ np.ones((16384, 5))).numpy(), 16384)
 
 
-def test_a_product_large_enough_for_the_largest_tiles(both_kernel_styles):
+def test_a_product_large_enough_for_the_largest_tiles(both_kernel_families):
     a, b = (small_integers(random.Random(0), shape) for shape in ((1501, 19), (19, 1419)))
     assert_array_equal(ga.matmul(a, b).numpy(), a @ b)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_nan_and_infinity_reach_only_their_own_rows_and_columns(both_kernel_styles):
+def test_nan_and_infinity_reach_only_their_own_rows_and_columns(both_kernel_families):
     a, b = np.ones((19, 7), np.float32), np.ones((7, 10), np.float32)
     a[3, 0], a[18, 6], b[6, 9], b[0, 4] = np.nan, np.inf, -np.inf, np.inf
     assert_array_equal(ga.matmul(a, b).numpy(), (a[:, :, None] * b).sum(1))
 
 
-def test_linear_with_bias_and_activation_is_one_dispatch(both_kernel_styles, counted):
+def test_linear_with_bias_and_activation_is_one_dispatch(both_kernel_families, counted):
     normal = np.random.default_rng(0).standard_normal
     x, weight, bias = (normal(shape, np.float32) for shape in ((2, 11, 300), (13, 300), (13,)))
     with counted() as used:

@@ -31,7 +31,7 @@ def check_rows(values):
 
 
 @pytest.mark.parametrize("length", [1, 2, 33, 513, 4096, 4097])
-def test_rows_of_any_length(both_kernel_styles, length):
+def test_rows_of_any_length(both_kernel_families, length):
     check_rows(normal(37, length))
 
 
@@ -46,7 +46,7 @@ def test_rows_past_the_binding_limit(small_bindings, shape):
 
 
 @pytest.mark.parametrize("length", [4, 5000])
-def test_extreme_rows(both_kernel_styles, length):
+def test_extreme_rows(both_kernel_families, length):
     values = normal(9, length)
     values[0, 1:] = values[1] = -np.inf
     values[2, -1], values[3, -1], values[4, 0] = np.nan, np.inf, 1e6

@@ -35,12 +35,12 @@ def check_random_reductions(seed, count):
         assert_allclose(found.numpy(), expected, 1e-6)
 
 
-def test_random_views_reduce_as_numpy_s(both_kernel_styles):
+def test_random_views_reduce_as_numpy_s(both_kernel_families):
     check_random_reductions(0, 30)
 
 
 @pytest.mark.parametrize("length", LENGTHS)
-def test_the_last_element_of_a_row_counts_even_if_it_is_special(both_kernel_styles, length):
+def test_the_last_element_of_a_row_counts_even_if_it_is_special(both_kernel_families, length):
     values = np.full((5, length), -1, np.float32)
     values[:, -1] = [3, np.nan, np.inf, -np.inf, -1]
     t = ga.tensor(values)
@@ -48,7 +48,7 @@ def test_the_last_element_of_a_row_counts_even_if_it_is_special(both_kernel_styl
     assert_array_equal(t.max(1).numpy(), values.max(1))
 
 
-def test_a_long_sum_keeps_its_digits(both_kernel_styles):
+def test_a_long_sum_keeps_its_digits(both_kernel_families):
     values = np.random.default_rng(0).uniform(0, 1, 5_000_000).astype(np.float32)
     assert_allclose(ga.tensor(values).sum().item(), values.sum(dtype=np.float64), 5e-7)
 

@@ -85,11 +85,11 @@ def check_pools_against_torch(seed, count):
         assert_allclose(found, expected, 5e-7)
 
 
-def test_random_convolutions(both_kernel_styles):
+def test_random_convolutions(both_kernel_families):
     check_random_convolutions(0, 8)
 
 
-def test_random_pools(both_kernel_styles):
+def test_random_pools(both_kernel_families):
     check_random_pools(0, 6)
 
 
@@ -110,7 +110,7 @@ def test_pools_treat_the_edges_as_pytorch_does():
         pytest.param((0, 2, 4, 4), (3, 2, 3, 3), {}, id="no images"),
     ],
 )
-def test_edge_sizes(both_kernel_styles, image, kernel, options):
+def test_edge_sizes(both_kernel_families, image, kernel, options):
     x, weight = (small_integers(random.Random(0), shape) for shape in (image, kernel))
     assert_array_equal(ga.conv2d(x, weight, **options).numpy(), conv2d(x, weight, **options))
 
@@ -122,7 +122,7 @@ def test_layers_past_the_binding_limit(small_bindings):
 
 
 @pytest.mark.parametrize("groups", [1, 10])
-def test_nan_and_infinity_reach_only_their_own_windows(both_kernel_styles, groups):
+def test_nan_and_infinity_reach_only_their_own_windows(both_kernel_families, groups):
     x, weight = np.ones((1, 10, 9, 9), np.float32), np.ones((10, 10 // groups, 3, 3), np.float32)
     x[0, 0, 0, 0], x[0, 9, 8, 8], x[0, 4, 4, 8] = np.nan, np.inf, -np.inf
     found = ga.conv2d(x, weight, padding=1, groups=groups)

@@ -108,7 +108,7 @@ def test_what_cannot_be_shared_is_refused():
         (lambda: ga.from_buffer(VALUES, 16), "GPUBuffer"),
         (lambda: ga.from_buffer(buffer, 17), "take 68 bytes"),
         (lambda: ga.from_buffer(buffer, (-1, -4)), "negative"),
-        (lambda: ga.from_buffer(buffer, 16, "uint8"), "int32"),
+        (lambda: ga.from_buffer(buffer, 16, "uint64"), "int32"),
         (lambda: ga.from_buffer(buffer, 16, "float16"), "live float32 tensor"),
         (lambda: ga.from_buffer(buffer, 16, device=open_device()), "another wgpu device"),
         (lambda: ga.from_buffer(buffer, 16, device=held.device.wgpu), "from_wgpu"),

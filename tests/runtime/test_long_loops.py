@@ -22,7 +22,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_last_element_of_a_long_axis_counts(both_kernel_styles, name):
+def test_the_last_element_of_a_long_axis_counts(both_kernel_families, name):
     compute, expected = CASES[name]
     values = np.ones(LONG, np.float32)
     values[-1] = 2

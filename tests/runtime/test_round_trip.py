@@ -55,7 +55,7 @@ def test_many_feeds_and_results_of_mixed_sizes(either_way):
 
 
 @pytest.mark.parametrize("columns", [12, 13])
-def test_a_float16_product_is_written_where_the_host_reads_it(both_kernel_styles, columns):
+def test_a_float16_product_is_written_where_the_host_reads_it(both_kernel_families, columns):
     feeds = {"a": randoms(9, 130, dtype="float16"), "b": randoms(130, columns, dtype="float16")}
     check("y = MatMul(a, b)", feeds)
 

@@ -1,9 +1,5 @@
 // Pointwise ops on floats, with NumPy's special values.
 
-fn round_to_float16(x: f32) -> f32 {
-    return half_to_float(float_to_half(x));
-}
-
 // x itself, but the compiler cannot know that `zero` is. It then neither cancels terms across
 // ops, which would swallow NaN, nor fuses one op's product into the next one's sum.
 fn opaque(x: f32, zero: u32) -> f32 {

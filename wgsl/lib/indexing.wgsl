@@ -1,6 +1,4 @@
-// From flat indices to places in a buffer.
-
-const QUAD = vec4<u32>(0u, 1u, 2u, 3u);
+// From flat indices to offsets in a buffer.
 
 // The high word of a * b, from 16-bit pieces, as WGSL has no wide multiplication.
 fn high_words(a: vec4<u32>, b: u32) -> vec4<u32> {
@@ -21,7 +19,8 @@ fn over_axis(indices: vec4<u32>, axis: vec4<u32>) -> vec4<u32> {
     return (high_words(indices, axis.z) + indices) >> vec4(axis.w);
 }
 
-// A gather's index, with negative ones counted from the end; `size` if it is out of range.
+// The index of a gather or a scatter, with negative ones counted from the end.
+// It is `size` if it is out of range.
 fn take_position(index: Int, size: u32) -> u32 {
     let wrapped = select(index, add_int(index, Int(size, 0u)), is_negative_int(index));
     return select(size, wrapped.x, (wrapped.y == 0u) & (wrapped.x < size));

@@ -11,14 +11,6 @@ fn int_from_bool(truth: bool) -> Int {
     return Int(u32(truth), 0u);
 }
 
-fn wrap_to_int32(a: Int) -> Int {
-    return int_from_word(a.x);
-}
-
-fn wrap_to_uint8(a: Int) -> Int {
-    return Int(a.x & 0xffu, 0u);
-}
-
 fn is_negative_int(a: Int) -> bool {
     return i32(a.y) < 0;
 }

@@ -1,7 +1,7 @@
 """ONNX's operators, as compositions of our ops. Importing a module enters its own in the table."""
 
 from gpuact._core.errors import UnsupportedError
-from gpuact._onnx.graph import Step
+from gpuact._graph.steps.graph import Step
 from gpuact._onnx.operators import (  # noqa: F401
     activations,
     arithmetic,

@@ -4,8 +4,8 @@ import math
 
 from gpuact._core.dtypes import FLOAT32, INT64, is_float
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, along, operator, scalar, spread, with_rank
-from gpuact._ops.node import Value, reshape
+from gpuact._onnx.operators.site import Site, operator, scalar, spread, with_rank
+from gpuact._ops.node import Value, along, reshape
 from gpuact._ops.normalize import softmax
 from gpuact._ops.pointwise import (
     add,

@@ -6,10 +6,10 @@ from functools import partial, reduce
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
 from gpuact._core.errors import UnsupportedError
-from gpuact._onnx.operators.site import Site, along, operator, spread
+from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.catalogue import FUNCTIONS
-from gpuact._ops.node import Value, full
+from gpuact._ops.node import Value, along, full
 from gpuact._ops.pointwise import (
     add,
     apply,

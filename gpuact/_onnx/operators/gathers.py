@@ -3,16 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from gpuact._core.dtypes import INT32, INT64
-from gpuact._core.view import View
+from gpuact._core.dtypes import INT64
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, scalar
-from gpuact._onnx.tensors import checked_shape
-from gpuact._ops.constant import check_fits_host, constant
-from gpuact._ops.movement import overwrite, take, take_along
+from gpuact._ops.movement import take, take_along
 from gpuact._ops.node import Value, full, reshape
+from gpuact._ops.pad import pad, pad_from_edges
 from gpuact._ops.pointwise import add, apply, cast, multiply, where
 
 
@@ -64,30 +60,8 @@ def gather_nd(site: Site, x: Value, indices: Value) -> Value:
     return reshape(taken, flat.shape + x.shape[end:])
 
 
-def pad_with(x: Value, margins: dict[int, tuple[int, int]], filler: Value) -> Value:
-    """For each axis, how much to add before and after. A negative margin crops."""
-    shape = checked_shape(size + sum(margins.get(a, ())) for a, size in enumerate(x.shape))
-    x, margins = _cropped(x, margins)
-    if x.size == 0:
-        return filler.expand(shape)
-    inner = View.row_major(shape)
-    for axis, (before, _) in margins.items():
-        inner = inner.narrow(axis, before, x.shape[axis])
-    return overwrite(filler.expand(shape), inner, x) if margins else x
-
-
-def _cropped(
-    x: Value, margins: dict[int, tuple[int, int]]
-) -> tuple[Value, dict[int, tuple[int, int]]]:
-    """Applies the negative margins, and gives those that are left."""
-    for axis, (before, after) in margins.items():
-        kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
-        x = x.narrow(axis, max(-before, 0), kept)
-    return x, {a: (max(m[0], 0), max(m[1], 0)) for a, m in margins.items() if max(m) > 0}
-
-
 @operator("Pad")
-def pad(
+def pad_(
     site: Site,
     x: Value,
     pads: Value | None = None,
@@ -99,18 +73,8 @@ def pad(
     sizes = site.numbers(pads, "pads")
     require(len(sizes) == 2 * len(padded), f"it has {len(sizes)} pads for {len(padded)} axes.")
     margins = dict(zip(padded, zip(sizes, sizes[len(padded) :])))
-    if mode == "constant":
-        filler = (
-            scalar(filler) if filler and filler.size else full((), site.get("value", 0), x.dtype)
-        )
-        y = pad_with(x, margins, filler)
-        if x.size and min(sizes, default=0) >= 0 and site.knowledge.peek(filler) == 0:
-            site.knowledge.zero_padded[y] = (x, margins)
-        return y
-    x, margins = _cropped(x, margins)
-    for axis, margin in margins.items():
-        require(x.shape[axis], f"axis {axis} is empty, so it has nothing to repeat.")
-        check_fits_host(x.shape[axis] + sum(margin))
-        sources = np.pad(np.arange(x.shape[axis], dtype=INT32), margin, mode)  # type: ignore[call-overload]
-        x = take(x, constant(sources), axis)
-    return x
+    if mode != "constant":
+        return pad_from_edges(x, margins, mode)  # type: ignore[arg-type]
+    if filler is None or filler.size == 0:
+        filler = full((), site.get("value", 0), x.dtype)
+    return pad(x, margins, scalar(filler))

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpuact._core.dtypes import FLOAT32, INT64, is_float
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, along, operator, scalar
+from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import checked_shape, dtype_of
 from gpuact._ops.constant import constant
 from gpuact._ops.indexing import resolve_axis
-from gpuact._ops.node import Value, arange, full, reshape
+from gpuact._ops.node import Value, along, arange, full, reshape
 from gpuact._ops.pointwise import add, apply, cast, multiply, subtract, where
 
 

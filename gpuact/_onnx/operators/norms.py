@@ -1,59 +1,53 @@
-"""The normalizations. All work in float32 and round once."""
+"""The normalizations."""
 
-import math
-
-from gpuact._core.dtypes import FLOAT32
-from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, operator, per_channel, spread, with_rank
+from gpuact._onnx.operators.site import Site, operator, spread, with_rank
 from gpuact._onnx.tensors import dtype_of
-from gpuact._ops.node import Value, reshape
+from gpuact._ops import norms
+from gpuact._ops.node import Value, per_channel, reshape
 from gpuact._ops.normalize import standardize
-from gpuact._ops.pointwise import add, apply, cast, divide, multiply, power, subtract
-from gpuact._ops.pool import Pool, pool
-from gpuact._ops.reduce import mean
-from gpuact._ops.window import Window
+from gpuact._ops.pointwise import add, cast, divide, multiply, require_float
 
 
-def _moments(x: Value, axes: list[int]) -> tuple[Value, Value]:
-    centre = mean(cast(x, FLOAT32), axes, keepdims=True)
-    deviation = subtract(x, centre)
-    return centre, mean(multiply(deviation, deviation), axes, keepdims=True)
-
-
-def _spread_of(site: Site, variance: Value) -> Value:
-    return apply("sqrt", add(cast(variance, FLOAT32), site.get("epsilon")))
+def _with_channels(x: Value) -> Value:
+    return reshape(x, (x.size, 1)) if x.ndim == 1 else x
 
 
 @operator("BatchNormalization")
 def batch_normalization(site: Site, x: Value, *vectors: Value) -> list[Value]:
-    wide = cast(reshape(x, (x.size, 1)) if x.ndim == 1 else x, FLOAT32)
-    if site.get("spatial", 1):
-        scale, shift, centre, variance = (per_channel(vector, wide) for vector in vectors)
-    else:
-        scale, shift, centre, variance = (spread(vector, wide) for vector in vectors)
+    images, fitted = _with_channels(x), per_channel if site.get("spatial", 1) else spread
+    scale, shift, centre, variance = (fitted(vector, images) for vector in vectors)
     running = []
     if site.get("training_mode"):
         momentum = site.get("momentum")
-        centre, variance = _moments(wide, [axis for axis in range(wide.ndim) if axis != 1])
+        centre, variance = norms.moments(images, [a for a in range(images.ndim) if a != 1])
         for old, new in zip(vectors[2:], (centre, variance)):
             blend = add(multiply(old, momentum), multiply(reshape(new, old.shape), 1 - momentum))
             running.append(cast(blend, old.dtype))
-    factor = divide(scale, _spread_of(site, variance))
-    y = add(multiply(subtract(wide, centre), factor), shift)
-    return [reshape(cast(y, x.dtype), x.shape), *running]
+    factor = divide(scale, norms.standard_deviation(variance, site.get("epsilon")))
+    return [reshape(norms.batch_norm(images, centre, factor, shift), x.shape), *running]
+
+
+@operator("FrozenBatchNormalization")
+def frozen_batch_normalization(site: Site, x: Value, rows: Value) -> Value:
+    require_float("batch_norm", x)
+    images = _with_channels(x)
+    centre, factor, shift = (per_channel(rows.select(0, row), images) for row in range(3))
+    return reshape(norms.batch_norm(images, centre, factor, shift), x.shape)
 
 
 @operator("LayerNormalization", "RMSNormalization")
 def layer_normalization(
     site: Site, x: Value, scale: Value, shift: Value | None = None
 ) -> list[Value]:
-    axes, centred = list(range(site.axis(x), x.ndim)), site.op == "LayerNormalization"
-    y = multiply(standardize(x, axes, site.get("epsilon"), centred), spread(scale, x))
-    results = [cast(add(y, spread(shift, x)) if shift else y, scale.dtype)]
+    axes, eps = range(site.axis(x), x.ndim), site.get("epsilon")
+    y = standardize(x, axes, eps, centred=site.op == "LayerNormalization")
+    results = [cast(norms.affine(y, spread(scale, x), shift and spread(shift, x)), scale.dtype)]
     if any(site.step.outputs[1:]):
-        centre, variance = _moments(x, axes)
-        stashed = dtype_of(site.get("stash_type"))
-        results += [cast(centre, stashed), cast(divide(1.0, _spread_of(site, variance)), stashed)]
+        centre, variance = norms.moments(x, axes)
+        inverse = divide(1.0, norms.standard_deviation(variance, eps))
+        results += [
+            cast(stashed, dtype_of(site.get("stash_type"))) for stashed in (centre, inverse)
+        ]
     return results
 
 
@@ -65,32 +59,15 @@ def spelled_normalization(site: Site, x: Value) -> Value:
 
 @operator("InstanceNormalization")
 def instance_normalization(site: Site, x: Value, scale: Value, shift: Value) -> Value:
-    require(x.ndim >= 3, f"shape {x.shape} is not (N, C, D, ...).")
-    y = standardize(x, range(2, x.ndim), site.get("epsilon"))
-    return cast(add(multiply(y, per_channel(scale, x)), per_channel(shift, x)), x.dtype)
+    return norms.instance_norm(x, scale, shift, site.get("epsilon"))
 
 
 @operator("GroupNormalization")
 def group_normalization(site: Site, x: Value, scale: Value, shift: Value) -> Value:
-    groups = site.get("num_groups")
-    require(
-        x.ndim >= 2 and groups > 0 and x.shape[1] % groups == 0,
-        f"{groups} groups do not divide the channels of shape {x.shape}.",
-    )
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    y = standardize(grouped, range(2, grouped.ndim), site.get("epsilon"))
-    # Before opset 21, the scale and the shift have one number for each group.
-    y = reshape(y, x.shape) if site.opset >= 21 else y
-    y = add(multiply(y, per_channel(scale, y)), per_channel(shift, y))
-    return reshape(cast(y, x.dtype), x.shape)
+    groups, eps = site.get("num_groups"), site.get("epsilon")
+    return norms.group_norm(x, groups, scale, shift, eps, per_group=site.opset < 21)
 
 
 @operator("LRN")
 def local_response_normalization(site: Site, x: Value) -> Value:
-    size, wide = site.get("size"), cast(x, FLOAT32)
-    require(x.ndim >= 3 and size > 0, "it takes (N, C, D, ...) and a positive size.")
-    squares = reshape(multiply(wide, wide), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
-    nearby = Window(size, before=(size - 1) // 2, after=size // 2)
-    sums = reshape(pool(squares, Pool("sum", nearby, Window(1))), x.shape)
-    base = add(multiply(sums, site.get("alpha") / size), site.get("bias"))
-    return cast(divide(wide, power(base, site.get("beta"))), x.dtype)
+    return norms.local_response_norm(x, *map(site.get, ("size", "alpha", "beta", "bias")))

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable
 
-from gpuact._core.dtypes import FLOAT32
+from gpuact._core.dtypes import FLOAT32, register_dtype
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.activations import as_rows
-from gpuact._onnx.operators.gathers import pad_with
-from gpuact._onnx.operators.site import Site, along, operator
+from gpuact._onnx.operators.site import Site, operator
 from gpuact._ops.indexing import resolve_axis
-from gpuact._ops.node import Value, arange, full, reshape
+from gpuact._ops.node import Value, along, arange, full, reshape
+from gpuact._ops.pad import pad
 from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
-from gpuact._ops.reduce import accumulate, accumulator_type, arg_extreme, running_sum
+from gpuact._ops.reduce import accumulate, arg_extreme, running_sum
 
 
 def _fold(name: str) -> Callable[[Value, Shape], Value]:
@@ -23,7 +23,7 @@ _sum = _fold("sum")
 
 
 def _widened(x: Value) -> Value:
-    return cast(x, accumulator_type(x.dtype))
+    return cast(x, register_dtype(x.dtype))
 
 
 def _mean(x: Value, axes: Shape) -> Value:
@@ -114,5 +114,5 @@ def cumsum(site: Site, x: Value, named: Value) -> Value:
 
     terms = directed(x)
     if site.get("exclusive") and length:
-        terms = pad_with(terms, {axis: (1, -1)}, full((), 0, x.dtype))
+        terms = pad(terms, {axis: (1, -1)}, full((), 0, x.dtype))
     return directed(cast(running_sum(terms, axis), x.dtype))

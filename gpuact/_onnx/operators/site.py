@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from gpuact._core.view import Shape
+from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.graph import Step
 from gpuact._onnx.knowledge import IndexCheck, Knowledge
 from gpuact._ops.indexing import resolve_axes, resolve_axis
 from gpuact._ops.node import Value, reshape
@@ -74,17 +74,6 @@ def scalar(x: Value) -> Value:
     if x.size != 1:
         raise ModelError(f"it takes one number where it has shape {x.shape}.")
     return reshape(x, ())
-
-
-def along(x: Value, axis: int, ndim: int) -> Value:
-    """`x` with unit axes after its own, so that it broadcasts with its first axis at `axis`."""
-    return reshape(x, x.shape + (1,) * (ndim - axis - x.ndim))
-
-
-def per_channel(vector: Value, x: Value) -> Value:
-    if vector.shape != x.shape[1:2]:
-        raise ModelError(f"shape {vector.shape} is not one number for each channel of {x.shape}.")
-    return along(vector, 1, x.ndim)
 
 
 def spread(operand: Value, x: Value) -> Value:

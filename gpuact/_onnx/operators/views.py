@@ -13,7 +13,7 @@ from gpuact._ops.indexing import (
     resolve_new_shape,
     resolve_permutation,
 )
-from gpuact._ops.movement import concatenate
+from gpuact._ops.movement import concatenate, repeat
 from gpuact._ops.node import Value, reshape
 
 
@@ -58,14 +58,6 @@ def transpose(site: Site, x: Value) -> Value:
 @operator("Expand")
 def expand(site: Site, x: Value, shape: Value) -> Value:
     return x.expand(broadcast_shapes("expand", x.shape, checked_shape(site.numbers(shape))))
-
-
-def repeat(x: Value, axis: int, times: int, each: bool) -> Value:
-    """Repeats each element along `axis`, or else the whole axis."""
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    shape = checked_shape((*before, length * times, *after))
-    once, often = ((length, 1), (length, times)) if each else ((1, length), (times, length))
-    return reshape(reshape(x, before + once + after).expand(before + often + after), shape)
 
 
 @operator("Tile")

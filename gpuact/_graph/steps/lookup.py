@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from gpuact._core.dtypes import Array
-from gpuact._onnx.graph import Graph, Step
-from gpuact._onnx.knowledge import Knowledge
-from gpuact._ops.constant import constant
+from gpuact._graph.evaluate import evaluate
+from gpuact._graph.steps.graph import Graph, Step
+from gpuact._ops.constant import MAX_ON_HOST, constant
 
 
 class Lookup:
@@ -22,7 +22,8 @@ class Lookup:
         return step if step and step.op in ops else None
 
     def array(self, name: str) -> Array | None:
-        return Knowledge().peek(self.constants[name]) if name in self.constants else None
+        value = self.constants.get(name)
+        return None if value is None or value.size > MAX_ON_HOST else evaluate(value)
 
     def listed(self, step: Step, position: int, attribute: str) -> list[Any] | None:
         """An input or, in earlier opsets, an attribute. None if only a run can tell."""

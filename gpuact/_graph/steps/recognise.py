@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from gpuact._core.dtypes import FLOAT16, is_float
-from gpuact._onnx.graph import Graph, Step
-from gpuact._onnx.lookup import Lookup
+from gpuact._graph.steps.graph import Graph, Step
+from gpuact._graph.steps.lookup import Lookup
 
 # How many steps of a product are looked through.
 _MAX_DEPTH = 4

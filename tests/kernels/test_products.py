@@ -1,46 +1,23 @@
-"""Each of a GPU's matrix kernels, on small inputs, whatever adapter the tests run on."""
+"""The matrix kernels that a GPU gets by default, on small inputs, on any adapter."""
+
+import re
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import gpuact as ga
-from gpuact._kernels import contraction
+from gpuact._core.launch import Capabilities
+from gpuact._kernels.families import variants
 from tests.conftest import shared_device
 from tests.graph.planning import plan_of
 from tests.onnx.small_models import check
+from tests.ops.operands import among_nans, whole_numbers
 
 
 @pytest.fixture(autouse=True)
 def _kernels_of_a_gpu(make_default):
-    make_default(shared_device(cooperative=True))
-
-
-@pytest.fixture(params=sorted(contraction._TILES))
-def tile(request, monkeypatch, fresh_device):
-    """On a device of its own, as a device caches its plans."""
-    stream = fresh_device._stream
-    stream.capabilities = stream.capabilities._replace(cooperative=True)
-    monkeypatch.setattr(contraction, "_tile_size", lambda *_: request.param)
-    return request.param
-
-
-def whole_numbers(*shape):
-    """Small enough that every sum is exact."""
-    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(np.float32)
-
-
-def test_a_product_that_ends_inside_a_tile(tile):
-    a, b = whole_numbers(2, tile + 3, 20), whole_numbers(2, 20, 2 * tile - 4)
-    np.testing.assert_array_equal(ga.matmul(a, b), a.astype(np.float64) @ b)
-
-
-def test_a_convolution_that_ends_inside_a_tile(tile):
-    x, weight = whole_numbers(1, 3, 14, 15), whole_numbers(tile + 1, 3, 3, 2)
-    windows = sliding_window_view(x.astype(np.float64), (3, 2), axis=(2, 3))
-    np.testing.assert_array_equal(
-        ga.conv2d(x, weight), np.einsum("ncyxij,mcij->nmyx", windows, weight)
-    )
+    make_default(shared_device(family="gpu"))
 
 
 @pytest.mark.parametrize(
@@ -48,21 +25,15 @@ def test_a_convolution_that_ends_inside_a_tile(tile):
     [(1, 512, 49, 32), (1, 1024, 1024, 64), (1, 2048, 2048, 128), (4096, 32, 4096, 32)],
 )
 def test_tiles_grow_only_while_there_are_many(count, rows, columns, size):
-    assert contraction._tile_size(count, rows, columns) == size
-
-
-def among_nans(array, transposed=False):
-    """A view whose neighbours in memory would show in any sum that they got into."""
-    stored = np.swapaxes(array, -1, -2) if transposed else array
-    rows, columns = stored.shape[-2:]
-    padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
-    view = ga.tensor(np.pad(stored, padding, constant_values=np.nan))[..., :rows, :columns]
-    return view.transpose(-1, -2) if transposed else view
+    plan = plan_of(
+        ga.matmul, (count, rows, 8), (count, 8, columns), buffer_bytes=2**31, bindings=32
+    )
+    assert variants(plan.groups[0], Capabilities())[0].size == size
 
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [1, 7, 35])
-def test_a_depth_that_ends_inside_any_slice(rows, transposed):
+def test_a_depth_that_ends_inside_any_share(rows, transposed):
     for depth in (5, 127, 128, 129, 150, 163, 191, 515):
         a, b = whole_numbers(2, rows, depth), whole_numbers(2, depth, 37)
         found = among_nans(a) @ among_nans(b, transposed)
@@ -92,7 +63,9 @@ def test_a_deep_convolution_over_few_pixels():
 )
 def test_a_small_output_is_spread_over_the_depth(layer, shapes, invocations):
     ((launch,),) = plan_of(layer, *shapes).launches
-    size = int(launch.source.partition("@workgroup_size(")[2].partition(")")[0])
+    constants = {name: int(n) for name, n in re.findall(r"const (\w+) = (\d+)u;", launch.source)}
+    team = constants["SIDE"] ** 2 if "SIDE" in constants else constants["TILE_COLUMNS"] // 4
+    size = constants["SPLIT_K"] * team
     assert launch.workgroups * size == invocations
 
 
@@ -122,6 +95,6 @@ def test_a_window_kernel_adds_a_residual_and_a_bias(width):
 
 
 @pytest.mark.parametrize(("columns", "atomic"), [(64, False), (63, True)])
-def test_float16_results_in_whole_quads_need_no_atomics(columns, atomic):
+def test_float16_results_in_whole_vec4s_need_no_atomics(columns, atomic):
     plan = plan_of(ga.matmul, np.ones((64, 64), np.float16), np.ones((64, columns), np.float16))
     assert ("atomic" in plan.launches[0][0].source) == atomic

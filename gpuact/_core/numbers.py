@@ -1,0 +1,45 @@
+"""Python numbers on their way into a kernel's uniforms."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuact._core.dtypes import BOOL, FLOAT32, DType, is_float
+from gpuact._core.errors import DTypeError
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stands for a number that each run of a plan supplies, so that one plan serves any value."""
+
+    # Its index among the run's numbers.
+    position: int
+    # bool, int or float. That is all that an op may know of it.
+    type: type
+    # What it must fit or is rounded to, and the op to name if it does not fit.
+    dtype: DType = FLOAT32
+    label: str = ""
+
+    def bits(self, number: float) -> bytes:
+        return number_bits(self.label, number, self.dtype)
+
+
+def number_bits(label: str, number: float, dtype: DType) -> bytes:
+    """`number` as an element of `dtype`, in the float32 or int64 that a kernel holds it in."""
+    if is_float(dtype):
+        return _float_bits(number, dtype)
+    if dtype != BOOL and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        raise DTypeError(f"{label}: {number} does not fit {dtype}. Convert with .astype() first.")
+    return struct.pack("<q", bool(number) if dtype == BOOL else int(number))
+
+
+def _float_bits(number: float, dtype: DType) -> bytes:
+    try:
+        if dtype != FLOAT32:
+            with np.errstate(over="ignore"):
+                number = float(dtype.type(number))
+        return struct.pack("<f", float(number))
+    except OverflowError:
+        return struct.pack("<f", math.inf if number > 0 else -math.inf)

@@ -1,0 +1,115 @@
+"""A kernel's storage buffers: how each is declared, and which of its bytes a launch binds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuact._core.dtypes import FORMATS, Format
+from gpuact._core.launch import ceil_div
+from gpuact._core.limits import OFFSET_ALIGNMENT
+from gpuact._graph.group import Chain
+from gpuact._ops.node import Node
+
+_UNITS = {32: "u32", 64: "vec2<u32>", 128: "vec4<u32>"}
+
+
+class Range(NamedTuple):
+    """One binding of a buffer. A buffer past the device's binding limit takes several."""
+
+    name: str
+    binding: int
+    # Its first unit, and the WGSL for the item that holds `unit`.
+    first: int
+    item: str
+    # A write out of bounds may land anywhere, so among several ranges each write is guarded.
+    guard: str
+
+
+class Declaration(NamedTuple):
+    """All that buffers.wgsl knows of a buffer. A unit is one item of its WGSL array."""
+
+    name: str
+    format: Format
+    vec4: bool
+    written: bool
+    keeps_maximum: bool
+    first_binding: int
+    range_count: int
+    range_bytes: int
+
+    @property
+    def per_unit(self) -> int:
+        return 4 if self.vec4 else max(32 // self.format.bits, 1)
+
+    @property
+    def unit(self) -> str:
+        return _UNITS[self.per_unit * self.format.bits]
+
+    @property
+    def is_atomic(self) -> bool:
+        """Whether two invocations may write to one word."""
+        return self.keeps_maximum or (self.written and not self.vec4 and self.per_unit > 1)
+
+    @property
+    def declared_unit(self) -> str:
+        return "atomic<u32>" if self.is_atomic else self.unit
+
+    @property
+    def access(self) -> str:
+        return "read_write" if self.written else "read"
+
+    @property
+    def ranges(self) -> list[Range]:
+        units = self.range_bytes * 8 // (self.per_unit * self.format.bits)
+        if self.range_count == 1:
+            return [Range(self.name, self.first_binding, 0, f"{self.name}[unit]", "")]
+        return [
+            Range(
+                f"{self.name}_{n}",
+                self.first_binding + n,
+                n * units,
+                f"{self.name}_{n}[unit - {n * units}u]",
+                f"if unit / {units}u == {n}u ",
+            )
+            for n in range(self.range_count)
+        ]
+
+    def load(self, part: Range) -> str:
+        return f"atomicLoad(&{part.item})" if self.is_atomic else part.item
+
+
+@dataclass
+class Buffer:
+    """What a kernel's users of one buffer have asked for so far."""
+
+    name: str
+    node: Node
+    vec4: bool
+    written: bool = False
+    keeps_maximum: bool = False
+    # How a pointwise kernel reaches it. None if any element may be reached from any index.
+    chains: list[Chain] | None = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return self.node.size * self.node.dtype.itemsize
+
+    def bytes_reached(self, first: int, last: int, limit: int) -> tuple[int, int]:
+        """The start and the end of what must be bound for the indices from `first` to `last`."""
+        if self.nbytes <= limit or not self.chains:
+            return 0, self.nbytes
+        bounds = []
+        for chain in self.chains:
+            low, high = first, last
+            for view in chain:
+                low, high = view.reach(min(low, view.size - 1), high)
+            bounds += [low, high]
+        itemsize = self.node.dtype.itemsize
+        start = min(min(bounds) * itemsize, self.nbytes - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
+        return start, min(self.nbytes, (max(bounds) + 1) * itemsize)
+
+    def declared(self, first_binding: int, size: int, limit: int) -> Declaration:
+        count = ceil_div(size, limit)
+        uses = (self.vec4, self.written, self.keeps_maximum)
+        # With one range the limit is left out, so that every device gets the same text.
+        ranges = (count, limit if count > 1 else 0)
+        return Declaration(self.name, FORMATS[self.node.dtype], *uses, first_binding, *ranges)

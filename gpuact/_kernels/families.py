@@ -1,0 +1,34 @@
+"""The one way from groups to launches, for eager calls, compiled functions and models alike."""
+
+from gpuact._core.launch import Capabilities, Launch
+from gpuact._graph.group import Group
+from gpuact._graph.memory import Memory
+from gpuact._kernels import pointwise, product, rows, sliding
+from gpuact._kernels.shader import Shader
+from gpuact._kernels.variant import Variant
+from gpuact._ops.conv import Conv
+from gpuact._ops.matmul import MatMul
+from gpuact._ops.node import Kind
+
+
+def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
+    """Every way to compute the group. Each works on any adapter, and the first is the default."""
+    anchor = group.anchor
+    if anchor is None:
+        return pointwise.variants(capabilities)
+    if anchor.op.kind is Kind.REDUCTION:
+        return rows.variants(group, anchor, capabilities)
+    if isinstance(anchor.op, MatMul):
+        return product.variants(anchor, capabilities)
+    windows = sliding.variants(anchor, capabilities)
+    if not isinstance(anchor.op, Conv):
+        return windows
+    tiles = product.tiled_variants(anchor)
+    return tiles + windows if product.prefers_tiles(anchor, capabilities) else windows + tiles
+
+
+def lower(
+    group: Group, variant: Variant, memory: Memory, capabilities: Capabilities
+) -> list[Launch]:
+    """One launch, unless the work is past a limit on workgroups, bindings or time."""
+    return variant.lower(Shader(group.label, memory, capabilities), group)

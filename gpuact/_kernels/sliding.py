@@ -1,0 +1,116 @@
+"""The sliding-window kernels: pooling, and the convolutions that are not tiled as products."""
+
+import math
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import FLOAT32
+from gpuact._core.launch import Capabilities, Launch, ceil_div
+from gpuact._core.view import View
+from gpuact._graph.group import Group
+from gpuact._kernels.body import MatrixWriter
+from gpuact._kernels.shader import Shader
+from gpuact._kernels.variant import Variant, default_first
+from gpuact._ops.conv import Conv
+from gpuact._ops.node import Node
+from gpuact._ops.pool import Pool
+
+# A window up to this wide is unrolled, so that neighbouring outputs share their loads.
+_MAX_UNROLLED_TAPS = 7
+
+
+@dataclass(frozen=True)
+class Sliding(Variant):
+    invocations: int
+    # The filters that each invocation takes.
+    filters: int = 1
+    # Whether a workgroup stays within one set of filters, and so shares its loads of weights.
+    one_plane: bool = False
+    vec4_epilogue: bool = False
+
+    def lower(self, shader: Shader, group: Group) -> list[Launch]:
+        anchor, params = group.anchor, shader.params
+        assert anchor and isinstance(anchor.op, Conv | Pool)
+        op, view, (height, width) = anchor.op, anchor.inputs[0].view, anchor.shape[-2:]
+        rows, channels = (anchor.shape[2], view.shape[2]) if isinstance(op, Conv) else (1, 1)
+        matrices, filter_sets = math.prod(anchor.shape[:2]), ceil_div(rows, self.filters)
+        planes, vectors = matrices * filter_sets, height * ceil_div(width, 4)
+        across, whole_lines = op.columns, op.columns.taps <= _MAX_UNROLLED_TAPS
+        # For each unrolled tap, how far right of the first window's corner the four pixels lie.
+        taps = tuple(
+            tuple((tap * across.dilation + n * across.stride) % 2**32 for n in range(4))
+            for tap in range(across.taps if whole_lines else 1)
+        )
+        steps = channels * op.rows.taps * across.taps // len(taps)
+
+        kernel = _describe_operands(shader, anchor)
+        shader.element_type(FLOAT32)
+        vec4 = self.vec4_epilogue and width % 4 == 0
+        MatrixWriter(shader, group, (matrices, rows, height * width), vec4).write()
+        describe_windows(shader, op, view)
+        params.words(rows=rows, columns=height * width, output_width=width, steps=steps)
+        params.words(planes=planes, vectors=vectors, image_channel=view.strides[2])
+        shader.constants(
+            INVOCATIONS=self.invocations,
+            FILTERS=self.filters,
+            ONE_PLANE=self.one_plane,
+            UNROLLED_TAPS=len(taps),
+            WHOLE_LINES=whole_lines,
+            PLANE_AXIS=params.axis(vectors),
+            FILTER_SETS_AXIS=params.axis(filter_sets),
+            LINE_AXIS=params.axis(ceil_div(width, 4)),
+        )
+        if self.one_plane:
+            workgroups = planes * ceil_div(vectors, self.invocations)
+        else:
+            workgroups = ceil_div(planes * vectors, self.invocations)
+        cost = self.invocations * steps * len(taps) * (8 * self.filters + 32)
+        return shader.launches(kernel, workgroups, cost, taps=taps)
+
+
+def describe_windows(shader: Shader, op: Conv | Pool, image: View) -> None:
+    params = shader.params
+    for axis, name, window in ((-2, "y", op.rows), (-1, "x", op.columns)):
+        for part in ("taps", "stride", "dilation", "before"):
+            params.word(getattr(window, part), f"{part}_{name}")
+        params.word(image.shape[axis], f"size_{name}")
+        params.word(image.strides[axis], f"image_{name}")
+        if isinstance(op, Pool):
+            # Where the taps that count in a mean begin and end.
+            params.word(-window.before * op.padding_counts, f"low_{name}")
+            params.word(image.shape[axis] + window.after * op.padding_counts, f"high_{name}")
+
+
+def _describe_operands(shader: Shader, anchor: Node) -> str:
+    """Generates the accessors of the image and the weights, and names the kernel's file."""
+    op, params = anchor.op, shader.params
+
+    def accessors(name: str, node: Node, starts: View, step: int) -> None:
+        shader.function(f"{name}_start(matrix: u32) -> u32", params.offset((starts,), "matrix"))
+        shader.function(f"{name}_read(offset: u32) -> f32", f"{shader.bind(node)}_read(offset)")
+        shader.function(f"{name}_step() -> u32", params.stride(step))
+
+    image, view = anchor.inputs[0]
+    accessors("image", image, view.axes(0, 2, view.offset), view.strides[-1])
+    is_max = isinstance(op, Pool) and op.name == "max"
+    # It is a uniform, because WGSL has no constant for infinity.
+    shader.function("outside() -> f32", params.number(-math.inf if is_max else 0.0))
+    if isinstance(op, Pool):
+        shader.constants(MAXIMUM=is_max, MEAN=op.name == "mean")
+        return "sliding_pool.wgsl"
+    weights, view = anchor.inputs[1]
+    _, each_filter, each_channel, down, across = view.strides
+    params.words(weights_filter=each_filter, weights_channel=each_channel, weights_y=down)
+    accessors("weights", weights, view.axes(0, 1, view.offset).expand(anchor.shape[:2]), across)
+    return "sliding_conv.wgsl"
+
+
+def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    is_conv = isinstance(anchor.op, Conv)
+    rows = anchor.shape[2] if is_conv else 1
+    filters = 1 if rows < 3 else 4 if rows <= 8 else 16
+    by_family = {
+        # A GPU would idle on small planes if each had workgroups of its own.
+        "gpu": Sliding(128, filters, vec4_epilogue=True),
+        "software": Sliding(16, filters, one_plane=True) if is_conv else Sliding(128),
+    }
+    return default_first(by_family[capabilities.family], by_family.values())

@@ -1,0 +1,106 @@
+"""Einstein summation, as a series of matrix products."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuact._core.dtypes import promote
+from gpuact._core.errors import ParameterError, ShapeError
+from gpuact._ops.indexing import broadcast_shapes
+from gpuact._ops.matmul import product
+from gpuact._ops.node import Value, reshape
+from gpuact._ops.pointwise import cast
+from gpuact._ops.reduce import accumulate
+
+_OPERAND = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+# The next pair is chosen among this many terms, so that the search stays short for any equation.
+_SEARCHED_TERMS = 16
+
+
+class _Term:
+    """An operand, with a different letter for each axis."""
+
+    def __init__(self, x: Value, letters: str) -> None:
+        self.letters = "".join(dict.fromkeys(letters))
+        self.sizes: dict[str, int] = {}
+        sizes, strides = self.sizes, Counter[str]()
+        for letter, size, stride in zip(letters, x.shape, x.view.strides, strict=True):
+            if sizes.setdefault(letter, size) != size:
+                raise ShapeError(f"einsum: {letter} has two sizes in shape {x.shape}.")
+            strides[letter] += stride
+        view = x.view._replace(shape=tuple(sizes.values()), strides=tuple(strides.values()))
+        self.value = Value(x.node, view)
+
+    def summed_but_for(self, kept: str) -> "_Term":
+        axes = [axis for axis, letter in enumerate(self.letters) if letter not in kept]
+        letters = "".join(letter for letter in self.letters if letter in kept)
+        return _Term(accumulate("sum", self.value, axes), letters) if axes else self
+
+    def arranged(self, letters: str) -> Value:
+        return self.value.permute([self.letters.index(letter) for letter in letters])
+
+
+def _contract(a: _Term, b: _Term, kept: str) -> _Term:
+    a, b = a.summed_but_for(kept + b.letters), b.summed_but_for(kept + a.letters)
+    shared = [letter for letter in a.letters if letter in b.letters]
+    sizes = a.sizes | b.sizes
+    sizes |= {x: broadcast_shapes("einsum", (a.sizes[x],), (b.sizes[x],))[0] for x in shared}
+    batch, depth = ("".join(x for x in shared if (x in kept) == stays) for stays in (True, False))
+    rows, columns = ("".join(x for x in term.letters if x not in shared) for term in (a, b))
+
+    def matrices(term: _Term, down: str, across: str) -> Value:
+        letters = batch + down + across
+        whole = term.arranged(letters).expand(tuple(sizes[x] for x in letters))
+        parts = (*batch, down, across)
+        return reshape(whole, tuple(math.prod(sizes[x] for x in part) for part in parts))
+
+    y = product(matrices(a, rows, depth), matrices(b, depth, columns))
+    letters = batch + rows + columns
+    return _Term(reshape(y, tuple(sizes[x] for x in letters)), letters)
+
+
+def _cheapest_pair(terms: Sequence[_Term], result: str) -> tuple[int, int]:
+    """The two terms whose product is smallest. The written order may start with a huge one."""
+    uses = Counter(result + "".join(term.letters for term in terms))
+
+    def size(pair: tuple[int, int]) -> int:
+        a, b = (terms[index] for index in pair)
+        own = Counter(a.letters + b.letters)
+        return math.prod(max(a.sizes.get(x, 1), b.sizes.get(x, 1)) for x in own if uses[x] > own[x])
+
+    return min(itertools.combinations(range(min(len(terms), _SEARCHED_TERMS)), 2), key=size)
+
+
+def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]:
+    """The terms and the result, with a letter for every axis, those under `...` too."""
+    equation = equation.replace(" ", "")
+    if not re.fullmatch(f"{_OPERAND}(,{_OPERAND})*(->{_OPERAND})?", equation):
+        raise ParameterError(f"einsum: {equation!r} is no equation.")
+    left, arrow, result = equation.partition("->")
+    words = list(zip(left.split(","), operands, strict=True))
+    hidden = [x.ndim - len(letters) + 3 if "..." in letters else 0 for letters, x in words]
+    # Characters that no equation holds stand for the axes under the dots.
+    dots = "".join(chr(256 + axis) for axis in range(max(hidden)))
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    result = result.replace("...", dots)
+    if len(set(result)) < len(result):
+        raise ParameterError(f"einsum: {equation!r} repeats a letter in its result.")
+    terms = [
+        _Term(x, letters.replace("...", dots[len(dots) - count :]))
+        for (letters, x), count in zip(words, hidden)
+    ]
+    return terms, result
+
+
+def einsum(equation: str, *operands: Value) -> Value:
+    """As `np.einsum`, for operands that are all floats or all integers."""
+    terms, result = _parse(equation, operands)
+    while len(terms) > 1:
+        first, second = _cheapest_pair(terms, result)
+        b, a = terms.pop(second), terms.pop(first)
+        terms.insert(first, _contract(a, b, result + "".join(term.letters for term in terms)))
+    summed = terms[0].summed_but_for(result).arranged(result)
+    return cast(summed, promote(*(x.dtype for x in operands)))

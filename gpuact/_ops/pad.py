@@ -1,0 +1,70 @@
+"""Padding: with one value, or with the elements near each edge."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpuact._core.dtypes import INT32, Array
+from gpuact._core.errors import ShapeError
+from gpuact._core.view import View
+from gpuact._ops.constant import check_fits_host, constant
+from gpuact._ops.movement import overwrite, take
+from gpuact._ops.node import Kind, Node, Op, Value, make
+
+# For some axes, how many elements to add before and after. A negative number crops.
+Margins: TypeAlias = Mapping[int, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """The first input inside a border of the second, which is 0-d.
+
+    It stays one op until `legalize`, so that a convolution can take it over as its own padding.
+    """
+
+    kind = Kind.COMPOSITE
+    margins: tuple[tuple[int, int], ...]
+
+    def decompose(self, node: Node) -> Value:
+        x, filler = node.inputs
+        inside = View.row_major(node.shape)
+        for axis, (before, _) in enumerate(self.margins):
+            inside = inside.narrow(axis, before, x.shape[axis])
+        return overwrite(filler.expand(node.shape), inside, x)
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        return np.pad(inputs[0], self.margins, constant_values=inputs[1])
+
+
+def pad(x: Value, margins: Margins, filler: Value) -> Value:
+    shape = tuple(size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape))
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"pad: the margins crop shape {x.shape} to {shape}. Crop less.")
+    x, margins = _cropped(x, margins)
+    if x.size == 0:
+        return filler.expand(shape)
+    if not margins:
+        return x
+    op = Pad(tuple(margins.get(axis, (0, 0)) for axis in range(x.ndim)))
+    return make(op, (x, filler), shape, x.dtype)
+
+
+def pad_from_edges(x: Value, margins: Margins, mode: Literal["reflect", "edge", "wrap"]) -> Value:
+    """The modes are those of `np.pad`."""
+    x, margins = _cropped(x, margins)
+    for axis, margin in margins.items():
+        if not x.shape[axis]:
+            raise ShapeError(f"pad: axis {axis} is empty, so it has nothing to repeat.")
+        check_fits_host(x.shape[axis] + sum(margin))
+        x = take(x, constant(np.pad(np.arange(x.shape[axis], dtype=INT32), margin, mode)), axis)
+    return x
+
+
+def _cropped(x: Value, margins: Margins) -> tuple[Value, Margins]:
+    """Applies the negative margins, and gives those that are left."""
+    for axis, (before, after) in margins.items():
+        kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
+        x = x.narrow(axis, max(-before, 0), kept)
+    return x, {a: (max(m[0], 0), max(m[1], 0)) for a, m in margins.items() if max(m) > 0}

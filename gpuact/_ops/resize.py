@@ -1,0 +1,173 @@
+"""Resizing, one axis after another. The host works out which inputs each output weighs, and how."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuact._core.dtypes import FLOAT32, INT32, Array, is_float
+from gpuact._core.errors import ShapeError, UnsupportedError
+from gpuact._ops.constant import check_fits_host, constant
+from gpuact._ops.movement import repeat, take
+from gpuact._ops.node import Value, along, check_size, full
+from gpuact._ops.pointwise import add, cast, multiply, where
+from gpuact._ops.reduce import accumulate
+
+# The ways to map an output's index to a coordinate among the inputs, as ONNX names them.
+TRANSFORMS = (
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+}
+# Up to this many taps are terms of one pointwise kernel; more are summed by a reduction.
+_MAX_UNROLLED = 2
+
+
+class Axis(NamedTuple):
+    """An axis of `length` becomes one of `size`. `start` and `end` crop it, as fractions."""
+
+    length: int
+    size: int
+    # Given by the model, or None if it is exactly size / length.
+    scale: float | None
+    start: float = 0.0
+    end: float = 1.0
+    # For "nearest": a key of ROUNDINGS.
+    rounding: str = "floor"
+
+
+class Sampling(NamedTuple):
+    """How an output is found from the inputs around its coordinate."""
+
+    # "nearest", "linear" or "cubic".
+    mode: str
+    transform: str
+    cubic_coefficient: float = -0.75
+    antialias: bool = False
+    # Whether taps past an edge are dropped, rather than given the edge's value.
+    exclude_outside: bool = False
+    # The value of an output that lies outside a crop.
+    outside: float = 0.0
+
+
+def scaled_length(scale: float, length: int) -> float:
+    """In float32, as exporters reckon: a scale of 0.7 takes 10 to 7."""
+    return float(np.float32(scale * length)) if scale * length < 2**24 else scale * length
+
+
+def _coordinates(transform: str, axis: Axis) -> Array:
+    """Where each output lies among the inputs."""
+    length, size, scale, start, end, _ = axis
+    outputs = np.arange(size, dtype=np.float64)
+    width = size if scale is None else scaled_length(scale, length)
+
+    def unscaled(x: Array) -> Array:
+        quotient: Array = x * length / size if scale is None else x / scale
+        if scale is None:
+            return quotient
+        # A float32 scale stands for the ratio that it rounds: 3 / 0.6 is 5, and not just below.
+        nearest_half = np.round(quotient * 2) / 2
+        is_tie = abs(quotient - nearest_half) <= np.minimum(quotient * 2**-24, 0.25 / scale)
+        return np.where(is_tie, nearest_half, quotient)
+
+    if transform in ("align_corners", "tf_crop_and_resize"):
+        if width != size and size > 1:
+            raise UnsupportedError(
+                f"{transform} with a scale that takes {length} to {width:g} is ambiguous: "
+                "runtimes disagree on it. Give sizes instead of scales."
+            )
+        if size == 1:
+            return outputs + (
+                0 if transform == "align_corners" else (start + end) / 2 * (length - 1)
+            )
+        return start * (length - 1) + outputs * (end - start) * (length - 1) / (size - 1)
+    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and size == 1):
+        return unscaled(outputs)
+    if transform == "tf_half_pixel_for_nn":
+        return unscaled(outputs + 0.5)
+    offset = length / 2 * (1 - size / width) if transform == "half_pixel_symmetric" else 0
+    return unscaled(outputs + 0.5) - 0.5 + offset
+
+
+def _taps(how: Sampling, axis: Axis, coordinates: Array) -> tuple[Array, Array]:
+    """Indices and weights, both of shape (taps, outputs)."""
+    stretch = min(axis.scale or axis.size / axis.length, 1) if how.antialias else 1
+    reach = math.ceil((2 if how.mode == "cubic" else 1) / stretch)
+    check_fits_host(2 * reach * axis.size)
+    indices = np.floor(coordinates) + np.arange(1 - reach, reach + 1)[:, None]
+    d = abs(indices - coordinates) * stretch
+    if how.mode == "cubic":
+        a = how.cubic_coefficient
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
+    else:
+        weights = np.maximum(1 - d, 0)
+    if how.exclude_outside:
+        weights *= (indices >= 0) & (indices < axis.length)
+    sums = weights.sum(axis=0)
+    # A tap with no weight reads the nearest input, so that it spreads no NaN or infinity.
+    indices = np.where(weights == 0, np.round(coordinates), indices)
+    return indices, weights / np.where(sums == 0, 1, sums)
+
+
+def _picked(x: Value, indices: Array, axis: int) -> Value:
+    length = x.shape[axis]
+    indices = indices.clip(0, length - 1).astype(INT32)
+    times = indices.size // length
+    if indices.ndim == 1 and np.array_equal(indices, np.arange(length).repeat(times)):
+        return repeat(x, axis, times, each=True)
+    return take(x, constant(indices), axis)
+
+
+def _interpolated(x: Value, axis: int, indices: Array, weights: Array) -> Value:
+    def weighed(picks: Array, factors: Array) -> Value:
+        taken = _picked(x, picks, axis)
+        return multiply(taken, along(constant(factors.astype(FLOAT32)), axis, taken.ndim))
+
+    if len(indices) <= _MAX_UNROLLED:
+        return reduce(add, map(weighed, indices, weights))
+    return accumulate("sum", weighed(indices, weights), (axis,))
+
+
+def resize(x: Value, axes: Mapping[int, Axis], how: Sampling) -> Value:
+    shape = tuple(axes[a].size if a in axes else size for a, size in enumerate(x.shape))
+    check_size("resize", shape)
+    if 0 in shape:
+        return full(shape, 0, x.dtype)
+    if not x.size:
+        raise ShapeError(f"resize: shape {x.shape} has nothing to resize.")
+    if how.mode != "nearest" and not is_float(x.dtype):
+        raise UnsupportedError(f"{how.mode} interpolation takes floats. Cast to float32 first.")
+    crops = how.transform == "tf_crop_and_resize"
+    if shape == x.shape and not crops:
+        # ONNX's formula would shift the pixels under a scale such as 1.1; its runtime does not.
+        return x
+    y, insides = x, []
+    # Shrinking first keeps what lies between two axes no larger than both ends.
+    for index, axis in sorted(axes.items(), key=lambda item: item[1].size / item[1].length):
+        if (axis.length, axis.scale or 1, axis.start, axis.end) == (axis.size, 1, 0, 1):
+            continue
+        check_fits_host(axis.size)
+        coordinates = _coordinates(how.transform, axis)
+        if how.mode == "nearest":
+            y = _picked(y, ROUNDINGS[axis.rounding](coordinates), index)
+        else:
+            y = _interpolated(y, index, *_taps(how, axis, coordinates))
+        if crops:
+            inside = (coordinates >= 0) & (coordinates <= axis.length - 1)
+            insides.append(along(constant(inside), index, x.ndim))
+    for mask in insides:
+        y = where(mask, y, full((), how.outside, x.dtype))
+    return cast(y, x.dtype)

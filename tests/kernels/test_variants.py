@@ -1,0 +1,138 @@
+"""Every variant of every kernel, on ragged sizes, through the planner's `choose`."""
+
+import re
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose
+
+import gpuact as ga
+from gpuact._core.launch import Capabilities
+from gpuact._engine.plan import make_plan
+from gpuact._engine.program import Program, input_node
+from gpuact._kernels.families import variants
+from gpuact._ops import conv, matmul, normalize, norms, pointwise, pool, reduce
+from gpuact._ops.node import Value, placeholder
+from gpuact._ops.window import Window
+from tests.conftest import open_device
+from tests.ops.operands import among_nans, whole_numbers
+
+WINDOWS = Window(3, before=1, after=1), Window(2, stride=2)
+
+
+def windows_of(x, filler):
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)], constant_values=filler)
+    return sliding_window_view(padded, (3, 2), axis=(2, 3))[:, :, :, ::2]
+
+
+def layer(a, b, bias):
+    return pointwise.apply("relu", pointwise.add(matmul.product(a, b), bias))
+
+
+def layer_in_numpy(a, b, bias):
+    return np.maximum(a @ b + bias, 0)
+
+
+def softmax_in_numpy(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def product_case(rows, depth, columns, transposed):
+    shapes = [(2, rows, depth), (2, depth, columns), (columns,)]
+    return layer, layer_in_numpy, shapes, transposed
+
+
+# Our graph, the same in NumPy, the operands' shapes, and whether they are stored transposed.
+CASES = {
+    "pointwise": (pointwise.multiply, np.multiply, [(37, 61), (61,)], False),
+    "sum": (lambda x: reduce.total(x, (1,)), lambda x: x.sum(1), [(37, 601)], False),
+    "max": (lambda x: reduce.extreme("max", x, (1,)), lambda x: x.max(1), [(37, 33)], True),
+    "cumsum": (lambda x: reduce.running_sum(x, 1), lambda x: x.cumsum(1), [(37, 19)], False),
+    "softmax": (lambda x: normalize.softmax(x, 1, False), softmax_in_numpy, [(9, 301)], False),
+    "layer norm": (
+        lambda x: norms.layer_norm(x, None, None, (301,), 0.0),
+        lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True),
+        [(9, 301)],
+        False,
+    ),
+    "product": product_case(131, 70, 252, False),
+    "product of transposes": product_case(35, 163, 37, True),
+    "product of one row": product_case(1, 150, 37, True),
+    "product of integers": (
+        lambda a, b: matmul.product(*(pointwise.cast(x, np.dtype("int64")) for x in (a, b))),
+        np.matmul,
+        [(2, 7, 19), (2, 19, 67)],
+        False,
+    ),
+    "convolution": (
+        lambda x, weight: conv.convolve(x, weight, *WINDOWS),
+        lambda x, weight: np.einsum("ncyxij,mcij->nmyx", windows_of(x, 0), weight),
+        [(2, 3, 14, 25), (129, 3, 3, 2)],
+        False,
+    ),
+    "max pool": (
+        lambda x: pool.pool(x, pool.Pool("max", *WINDOWS)),
+        lambda x: windows_of(x, -np.inf).max((4, 5)),
+        [(2, 3, 5, 16)],
+        False,
+    ),
+}
+
+
+def last_group(name):
+    build, _, shapes, _ = CASES[name]
+    values = [placeholder(shape, np.dtype("float32")) for shape in shapes]
+    return make_plan([x.node for x in values], [build(*values)], Capabilities()).groups[-1]
+
+
+def every_variant():
+    for name in CASES:
+        for variant in variants(last_group(name), Capabilities()):
+            yield pytest.param(name, variant, id=f"{name}: {variant}")
+
+
+@pytest.mark.parametrize(("name", "variant"), list(every_variant()))
+def test_a_variant_agrees_with_numpy(name, variant):
+    build, in_numpy, shapes, transposed = CASES[name]
+    arrays = [whole_numbers(*shape) for shape in shapes]
+    tensors = [among_nans(x, transposed) if x.ndim > 1 else ga.tensor(x) for x in arrays]
+    values = [Value(input_node(x._storage), x._view) for x in tensors]
+    chosen = []
+
+    def choose(group, offered):
+        chosen.append(variant if variant in offered else offered[0])
+        return chosen[-1]
+
+    device = ga.default_device()
+    program = Program(device, [x.node for x in values], [build(*values)], choose=choose)
+    (result,) = program.run(device, [x._storage for x in tensors])
+    assert chosen[-1] == variant
+    expected = in_numpy(*(x.astype(np.float64) for x in arrays))
+    assert_allclose(ga.Tensor(*result).numpy(), expected, 2e-6, 1e-6)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_both_families_offer_the_same_variants_and_differ_in_the_default(name):
+    group = last_group(name)
+    gpu, software = (variants(group, Capabilities(family=x)) for x in ("gpu", "software"))
+    assert set(gpu) == set(software) and len(set(gpu)) == len(gpu)
+    assert gpu[0] != software[0]
+
+
+@pytest.mark.parametrize(("text", "has_barriers"), [("gpu", True), (" Software ", False)])
+def test_the_environment_picks_the_family(text, has_barriers):
+    x = ga.tensor(np.ones((64, 64)), device=open_device(family=text))
+    assert ("workgroupBarrier" in ga.compile(ga.matmul).explain(x, x).wgsl()) == has_barriers
+
+
+def test_an_unknown_family_names_the_two():
+    with pytest.raises(ga.GpuactError, match=r"GPUACT_KERNELS is 'cuda'.*'gpu' or 'software'"):
+        open_device(family="cuda")
+
+
+def test_at_most_a_third_of_the_kernels_lines_hold_jinja():
+    texts = [path.read_text("utf-8") for path in (files("gpuact._wgsl") / "kernels").iterdir()]
+    lines = [line for text in texts for line in text.splitlines() if line.strip()]
+    assert sum(bool(re.search(r"^\$|{{|{%|{#", line)) for line in lines) <= len(lines) / 3

@@ -1,0 +1,65 @@
+{# Each buffer's accessors, which take offsets in elements. A unit is one item of its WGSL array. #}
+$ for b in buffers
+$   for part in b.ranges
+@group(0) @binding({{ part.binding }}) var<storage, {{ b.access }}> {{ part.name }}: array<{{ b.declared_unit }}>;
+$   endfor
+
+fn {{ b.name }}_unit(unit: u32) -> {{ b.unit }} {
+    var bits = {{ b.load(b.ranges[0]) }};
+$   for part in b.ranges[1:]
+    // Reading out of bounds is harmless, whereas a branch here can cost a compiler minutes.
+    bits = select(bits, {{ b.load(part) }}, unit >= {{ part.first }}u);
+$   endfor
+    return bits;
+}
+
+$   if b.vec4
+fn {{ b.name }}_read4(offset: u32) -> {{ b.format.register4 }} {
+    let bits = unpack{{ b.format.bits }}({{ b.name }}_unit((offset + params.{{ b.name }}_start) / 4u));
+    return {{ b.format.register4 }}({% for c in "xyzw" %}{{ b.format.load }}(bits.{{ c }}), {% endfor %});
+}
+$   else
+fn {{ b.name }}_read(offset: u32) -> {{ b.format.register }} {
+    let index = offset + params.{{ b.name }}_start;
+    let bits = {{ b.name }}_unit(index / {{ b.per_unit }}u);
+    return {{ b.format.load }}(bits{% if b.per_unit > 1 %} >> shift_in_word(index, {{ b.format.bits }}u){% endif %});
+}
+$   endif
+
+$   if b.written and b.vec4
+// Elements from `count` on belong to someone else, and keep their bits.
+fn {{ b.name }}_write4(offset: u32, values: {{ b.format.register4 }}, count: u32) {
+    let unit = (offset + params.{{ b.name }}_start) / 4u;
+    var bits = vec4({% for c in "xyzw" %}{{ b.format.store }}(values.{{ c }}), {% endfor %});
+    if count < 4u {
+        bits = select(unpack{{ b.format.bits }}({{ b.name }}_unit(unit)), bits, XYZW < vec4(count));
+    }
+$     for part in b.ranges
+    {{ part.guard }}{
+        {{ part.item }} = pack{{ b.format.bits }}(bits);
+    }
+$     endfor
+}
+$   elif b.written
+fn {{ b.name }}_write(offset: u32, value: {{ b.format.register }}) {
+    let index = offset + params.{{ b.name }}_start;
+    let unit = index / {{ b.per_unit }}u;
+    let bits = {{ b.format.store }}(value);
+$     for part in b.ranges
+    {{ part.guard }}{
+$       if b.keeps_maximum
+        atomicMax(&{{ part.item }}, bits);
+$       elif b.per_unit > 1
+        // The rest of the word may be another invocation's.
+        let shift = shift_in_word(index, {{ b.format.bits }}u);
+        atomicAnd(&{{ part.item }}, ~({{ 2 ** b.format.bits - 1 }}u << shift));
+        atomicOr(&{{ part.item }}, bits << shift);
+$       else
+        {{ part.item }} = bits;
+$       endif
+    }
+$     endfor
+}
+$   endif
+
+$ endfor

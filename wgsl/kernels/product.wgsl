@@ -1,0 +1,33 @@
+// What the kernels of matrix products share. The product is a × b, summed over the depth k.
+// A workgroup computes one tile of TILE_ROWS × TILE_COLUMNS.
+//
+// Generated: `epilogue(matrix, row, column, count, sums)`, which takes the first `count` of four
+// neighbours in a row of the output.
+
+$ include "product_operands.wgsl"
+
+struct Tile {
+    matrix: u32,
+    row: u32,
+    column: u32,
+}
+
+// Neighbouring workgroups take the same columns, so that they find those in the cache.
+fn tile_of(workgroup: u32) -> Tile {
+    let number = params.first_workgroup + workgroup;
+    let stack = number / params.row_tiles;
+    return Tile(
+        stack / params.column_tiles,
+        number % params.row_tiles * TILE_ROWS,
+        stack % params.column_tiles * TILE_COLUMNS,
+    );
+}
+
+// Takes four sums that start at this row and column of the tile, if the output reaches so far.
+fn finish(tile: Tile, down: u32, across: u32, sums: Element4) {
+    let row = tile.row + down;
+    let column = tile.column + across;
+    if (row < params.rows) & (column < params.columns) {
+        epilogue(tile.matrix, row, column, params.columns - column, sums);
+    }
+}

@@ -1,0 +1,55 @@
+{# The frame of every shader: what Python generates for it, and then the kernel's own file. #}
+$ for name, value in constants
+const {{ name }} = {{ value }};
+$ endfor
+
+// Sizes, strides and scalars. They are uniforms, so that a new size compiles no new shader.
+struct Params {
+$ for name, type in fields
+    {{ name }}: {{ type }},
+$ endfor
+    // A view takes a header (offset, inner axes, outermost stride), then a row for each inner axis.
+    layouts: array<vec4<u32>, LAYOUT_ROWS>,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+
+// The offsets of four flat indices, under the view of any rank whose header is in row `first`.
+fn offsets_of(indices: vec4<u32>, first: u32) -> vec4<u32> {
+    let header = params.layouts[first];
+    var rest = indices;
+    var found = vec4(header.x);
+    for (var row = 1u; row <= header.y; row++) {
+        let axis = params.layouts[first + row];
+        let outer = over_axis(rest, axis);
+        found += (rest - outer * axis.x) * axis.y;
+        rest = outer;
+    }
+    return found + rest * header.z;
+}
+
+// Takes the axis in `row` off a flat index (x), and adds its part to an offset (y).
+fn peel_axis(index_and_offset: vec2<u32>, row: u32) -> vec2<u32> {
+    let axis = params.layouts[row];
+    let outer = over_axis(vec4(index_and_offset.x), axis).x;
+    return vec2(outer, index_and_offset.y + (index_and_offset.x - outer * axis.x) * axis.y);
+}
+$ for rank in ranks
+
+// The offset of one index. It has no loop, because kernels call it inside loops of their own.
+fn offset_of{{ rank }}(index: u32, first: u32) -> u32 {
+    var walk = vec2(index, params.layouts[first].x);
+$   for row in range(1, rank)
+    walk = peel_axis(walk, first + {{ row }}u);
+$   endfor
+    return walk.y + walk.x * params.layouts[first].z;
+}
+$ endfor
+
+$ include "buffers.wgsl"
+$ for function in functions
+
+{{ function.text }}
+$ endfor
+
+$ include kernel

@@ -1,0 +1,77 @@
+// What convolution and pooling by sliding windows share. An invocation takes four neighbouring
+// output pixels, for FILTERS filters, and loads just once each input pixel that their windows share.
+// The output is a stack of matrices, with a row for each filter and a column for each pixel.
+//
+// Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)` and
+// `image_step()`, the stride along a line; and `outside()`, the value of the padding.
+
+// An invocation's outputs, and the top left corner of the first one's window.
+struct Outputs {
+    exists: bool,
+    matrix: u32,
+    first_filter: u32,
+    column: u32,
+    // How many pixels are left in their line.
+    count: u32,
+    // A corner in the padding wraps around, and so lies outside the image.
+    top: u32,
+    left: u32,
+}
+
+// A plane is one matrix's output for one set of filters. It has `params.vectors` vec4s of pixels.
+fn outputs_of(workgroup: u32, invocation: u32) -> Outputs {
+    let number = params.first_workgroup + workgroup;
+$ if ONE_PLANE
+    // The whole workgroup takes the same filters, so each load of a weight is one scalar.
+    let workgroups_in_plane = (params.vectors + INVOCATIONS - 1u) / INVOCATIONS;
+    let plane = number / workgroups_in_plane;
+    let vector = number % workgroups_in_plane * INVOCATIONS + invocation;
+$ else
+    let plane = over_axis(vec4(number * INVOCATIONS + invocation), params.layouts[PLANE_AXIS]).x;
+    let vector = number * INVOCATIONS + invocation - plane * params.vectors;
+$ endif
+    let matrix = over_axis(vec4(plane), params.layouts[FILTER_SETS_AXIS]).x;
+    let y = over_axis(vec4(vector), params.layouts[LINE_AXIS]).x;
+    let x = (vector - y * params.layouts[LINE_AXIS].x) * 4u;
+    return Outputs(
+        (vector < params.vectors) & (plane < params.planes),
+        matrix,
+        (plane - matrix * params.layouts[FILTER_SETS_AXIS].x) * FILTERS,
+        y * params.output_width + x,
+        params.output_width - x,
+        y * params.stride_y - params.before_y,
+        x * params.stride_x - params.before_x,
+    );
+}
+
+// Where a window has got to. One step covers UNROLLED_TAPS taps: a whole line, or else one tap.
+// The steps are one flat loop, because some drivers cap an invocation's loop iterations.
+struct Cursor {
+    channel: u32,
+    tap_y: u32,
+    tap_x: u32,
+}
+
+fn advanced(at: Cursor) -> Cursor {
+    var tap_x = 0u;
+    if !WHOLE_LINES {
+        tap_x = select(at.tap_x + 1u, 0u, at.tap_x + 1u == params.taps_x);
+    }
+    let tap_y = at.tap_y + u32(tap_x == 0u);
+    let ends_channel = tap_y == params.taps_y;
+    return Cursor(at.channel + u32(ends_channel), select(tap_y, 0u, ends_channel), tap_x);
+}
+
+// For each tap of a step, the four outputs' pixels.
+alias Pixels = array<vec4<f32>, UNROLLED_TAPS>;
+
+fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> Pixels {
+    let y = outputs.top + at.tap_y * params.dilation_y;
+    let x = outputs.left + at.tap_x * params.dilation_x;
+    let line = start + at.channel * params.image_channel + y * params.image_y;
+    let width = select(0u, params.size_x, y < params.size_y);
+$ for right in taps | sum(start=()) | unique
+    let x{{ right }} = select(outside(), image_read(line + (x + {{ right }}u) * image_step()), x + {{ right }}u < width);
+$ endfor
+    return Pixels({% for rights in taps %}vec4(x{{ rights | join(", x") }}), {% endfor %});
+}

@@ -1,0 +1,45 @@
+$ include "sliding.wgsl"
+
+// Convolution with no barrier. Taps and filters are unrolled, to keep the sums in registers.
+//
+// Generated: `weights_start(matrix)`, `weights_read(offset)` and `weights_step()`.
+
+fn add_taps(before: vec4<f32>, pixels: Pixels, weights: u32) -> vec4<f32> {
+    var sums = before;
+$ for tap in range(UNROLLED_TAPS)
+    sums = fma(pixels[{{ tap }}], vec4(weights_read(weights + {{ tap }}u * weights_step())), sums);
+$ endfor
+    return sums;
+}
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
+    let outputs = outputs_of(workgroup.x, invocation);
+    if !outputs.exists {
+        return;
+    }
+    let image = image_start(outputs.matrix);
+    let weights = weights_start(outputs.matrix) + outputs.first_filter * params.weights_filter;
+$ for n in range(FILTERS)
+    var sums{{ n }} = vec4(0.0f);
+    let filter{{ n }} = weights + {{ n }}u * params.weights_filter;
+$ endfor
+    var at = Cursor();
+    for (var remaining = params.steps; remaining > 0u; remaining--) {
+        let pixels = pixels_at(outputs, image, at);
+        let tap = at.channel * params.weights_channel + at.tap_y * params.weights_y + at.tap_x * weights_step();
+$ for n in range(FILTERS)
+        sums{{ n }} = add_taps(sums{{ n }}, pixels, filter{{ n }} + tap);
+$ endfor
+        at = advanced(at);
+    }
+$ if FILTERS == 1
+    epilogue(outputs.matrix, outputs.first_filter, outputs.column, outputs.count, sums0);
+$ else
+    // This is a loop, so that the epilogue is compiled once and not for each filter.
+    var sums = array({% for n in range(FILTERS) %}sums{{ n }}, {% endfor %});
+    for (var n = 0u; n < min(FILTERS, params.rows - outputs.first_filter); n++) {
+        epilogue(outputs.matrix, outputs.first_filter + n, outputs.column, outputs.count, sums[n]);
+    }
+$ endif
+}

@@ -1,0 +1,79 @@
+// How each dtype lies in memory; gpuact/_core/dtypes.py names these functions in its table.
+// A load takes a word whose low bits are the element, and ignores the rest. A store gives such a
+// word, with the rest zero. float16's pair is in half.wgsl.
+
+fn store_float32(x: f32) -> u32 {
+    return bitcast<u32>(x);
+}
+
+// An int64 takes two words, just as it does in a register.
+fn same_int64(a: Int) -> Int {
+    return a;
+}
+
+fn load_uint32(bits: u32) -> Int {
+    return Int(bits, 0u);
+}
+
+fn load_int16(bits: u32) -> Int {
+    return int_from_word(u32(i32(bits << 16u) >> 16u));
+}
+
+fn load_uint16(bits: u32) -> Int {
+    return Int(bits & 0xffffu, 0u);
+}
+
+fn load_int8(bits: u32) -> Int {
+    return int_from_word(u32(i32(bits << 24u) >> 24u));
+}
+
+fn load_uint8(bits: u32) -> Int {
+    return Int(bits & 0xffu, 0u);
+}
+
+fn load_bool(bits: u32) -> Int {
+    return int_from_bool((bits & 0xffu) != 0u);
+}
+
+fn low_32_bits(a: Int) -> u32 {
+    return a.x;
+}
+
+fn low_16_bits(a: Int) -> u32 {
+    return a.x & 0xffffu;
+}
+
+fn low_8_bits(a: Int) -> u32 {
+    return a.x & 0xffu;
+}
+
+// Where an element of `bits` bits starts within its word.
+fn shift_in_word(index: u32, bits: u32) -> u32 {
+    return index % (32u / bits) * bits;
+}
+
+// Between four elements as they lie in memory, and a word for each.
+
+fn unpack32(words: vec4<u32>) -> vec4<u32> {
+    return words;
+}
+
+fn pack32(elements: vec4<u32>) -> vec4<u32> {
+    return elements;
+}
+
+fn unpack16(words: vec2<u32>) -> vec4<u32> {
+    return vec4(words.x & 0xffffu, words.x >> 16u, words.y & 0xffffu, words.y >> 16u);
+}
+
+fn pack16(elements: vec4<u32>) -> vec2<u32> {
+    return elements.xz | (elements.yw << vec2(16u));
+}
+
+fn unpack8(word: u32) -> vec4<u32> {
+    return (vec4(word) >> (XYZW * 8u)) & vec4(0xffu);
+}
+
+fn pack8(elements: vec4<u32>) -> u32 {
+    return elements.x | (elements.y << 8u) | (elements.z << 16u) | (elements.w << 24u);
+}

@@ -1,0 +1,17 @@
+// Four elements at a time.
+
+// The index of each component.
+const XYZW = vec4<u32>(0u, 1u, 2u, 3u);
+
+// Four integers, whose members are named as those of a vec4.
+struct Int4 {
+    x: Int,
+    y: Int,
+    z: Int,
+    w: Int,
+}
+
+// sums + b * a, as one chain of fused steps: `a` runs along the depth, and so do b's columns.
+fn add_products(sums: vec4<f32>, a: vec4<f32>, b: mat4x4<f32>) -> vec4<f32> {
+    return fma(vec4(a.w), b[3], fma(vec4(a.z), b[2], fma(vec4(a.y), b[1], fma(vec4(a.x), b[0], sums))));
+}
