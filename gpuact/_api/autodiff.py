@@ -12,7 +12,8 @@ from gpuact._core.dtypes import is_float
 from gpuact._core.errors import DTypeError, GradientError, ParameterError, ShapeError, TraceError
 from gpuact._core.view import inverse_order
 from gpuact._engine.program import Handle
-from gpuact._graph.autodiff import gradients, residuals, substitute
+from gpuact._graph.autodiff import gradients, residuals
+from gpuact._graph.rewrite import substitute
 from gpuact._ops.indexing import as_ints
 from gpuact._ops.node import Value, full, placeholder
 from gpuact._ops.pointwise import clone
@@ -93,8 +94,7 @@ def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handl
     """Tensors for `values`: stand-ins if `trace` is an outer one that is still open."""
     if active.trace is trace:
         return [trace.handle_of(value, device) for value in values]
-    writes = [node.value for node in trace.writes().values()]
-    return trace.evaluate([*values, *writes], device)[: len(values)]
+    return trace.evaluate(values, device, list(trace.writes().values()))
 
 
 def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -122,7 +122,7 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
             raise TraceError("This pullback was made inside a traced function. Call it there.")
         if any(storage.version != version for _, storage, version in saved):
             raise GradientError(
-                "A tensor that this gradient needs has been overwritten through out=. "
+                "A tensor that this gradient needs has been overwritten. "
                 "Call the pullback first, or write to a .clone()."
             )
         trace = active.trace or Trace(forward.device, concrete=True)

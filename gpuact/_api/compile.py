@@ -18,7 +18,7 @@ from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import DTypeError, TraceError
 from gpuact._core.view import View
 from gpuact._engine.explain import Explanation
-from gpuact._engine.program import Program
+from gpuact._engine.program import Program, layout_from, start_of
 from gpuact._graph.order import nodes_behind
 from gpuact._ops.node import Value
 from gpuact._ops.pointwise import clone
@@ -41,18 +41,30 @@ class _Call:
         device = device_among(self.leaves)
         # Each storage's position, as tensors that share one must share it in the trace too.
         self.storages: dict[Storage, int] = {}
-        key: list[Hashable] = [self.structure]
+        lowest: dict[Storage, int] = {}
         for index, leaf in enumerate(self.leaves):
             if not isinstance(leaf, Tensor) and is_array(leaf):
                 leaf = self.leaves[index] = tensor(leaf, device=device)
             if isinstance(leaf, Tensor):
                 storage = leaf._storage
                 require_real(storage)
-                position = self.storages.setdefault(storage, len(self.storages))
-                key.append((position, storage.device, storage.layout, leaf._view))
-            else:
-                key.append(_static(leaf))
-        self.key = tuple(key)
+                self.storages.setdefault(storage, len(self.storages))
+                start = start_of(storage, leaf._view)
+                lowest[storage] = min(start, lowest.get(storage, start))
+        # By position, where each storage is taken to begin. So a slice may move and keep its trace.
+        self.starts = {position: start for position, start in enumerate(lowest.values()) if start}
+        self.key = (self.structure, *map(self._signature, self.leaves))
+
+    def view_of(self, x: Tensor) -> View:
+        start = self.starts.get(self.storages[x._storage])
+        return x._view.shifted(-start) if start else x._view
+
+    def _signature(self, leaf: Any) -> Hashable:
+        if not isinstance(leaf, Tensor):
+            return _static(leaf)
+        storage, position = leaf._storage, self.storages[leaf._storage]
+        layout = layout_from(storage, self.starts.get(position, 0))
+        return position, storage.device, layout, self.view_of(leaf)
 
 
 def device_among(leaves: list[Any]) -> Device | None:
@@ -83,9 +95,9 @@ class _Replay:
 
     def __init__(self, function: Callable[..., Any], call: _Call) -> None:
         trace = Trace(None, concrete=False)
-        stand_ins = {storage: trace.argument(storage) for storage in call.storages}
+        stand_ins = {x: trace.argument(x, call.starts.get(n, 0)) for x, n in call.storages.items()}
         leaves = (
-            Tensor(stand_ins[x._storage], x._view) if isinstance(x, Tensor) else x
+            Tensor(stand_ins[x._storage], call.view_of(x)) if isinstance(x, Tensor) else x
             for x in call.leaves
         )
         args, kwargs = rebuild(call.structure, leaves)
@@ -102,8 +114,8 @@ class _Replay:
             for x in results
             if isinstance(x, Tensor)
         ]
-        outputs += [node.value for node in writes.values()]
-        used = set(nodes_behind(outputs))
+        updates = list(writes.values())
+        used = set(nodes_behind([*outputs, *(node.value for node in updates)]))
         inputs = {
             storage: node
             for node, storage in trace.sources.items()
@@ -115,7 +127,7 @@ class _Replay:
         self._writes = bool(writes)
         self._folded = [(weakref.ref(storage), storage.version) for storage in trace.folded]
         self._device = trace.device or default_device()
-        self.program = Program(self._device, list(inputs.values()), outputs)
+        self.program = Program(self._device, list(inputs.values()), outputs, updates)
 
     def is_stale(self) -> bool:
         return any((s := folded()) and s.version != version for folded, version in self._folded)
@@ -125,7 +137,8 @@ class _Replay:
         return not self._writes or not any(weight in call.storages for weight in self._weights)
 
     def run(self, call: _Call) -> Any:
-        tensors = iter(self.program.run(self._device, [*call.storages, *self._weights]))
+        inputs = [*call.storages, *self._weights]
+        tensors = iter(self.program.run(self._device, inputs, starts=call.starts))
         leaves = (Tensor(*next(tensors)) if x is Tensor else x for x in self._results)
         return rebuild(self._structure, leaves)
 
@@ -136,7 +149,7 @@ def _traced(function: Callable[..., Any], call: _Call) -> _Replay:
         gc.collect()
     if replay.temporaries:
         raise TraceError(
-            "The function makes a tensor, writes to it through out=, and keeps it. A replay would "
+            "The function makes a tensor, writes to it in place, and keeps it. A replay would "
             "make it afresh. Make it before the first call, so that it is a weight."
         )
     return replay
@@ -232,7 +245,7 @@ class _Method:
 def compile(function: Callable[P, R]) -> Compiled[P, R]:
     """Trace `function` once for each signature, fuse its ops, plan its memory, and replay that.
 
-    The signature is the shape, strides, offset and dtype of each tensor, and the value of each
+    The signature is the shape, strides and dtype of each tensor, and the value of each
     other argument. A tensor that the function captures is a weight: later writes to it are seen.
 
     >>> fast = ga.compile(lambda x: ga.mish(ga.tanh(x) * 3))

@@ -1,52 +1,119 @@
 """Runs one call. It is a small graph, planned like any other, and its program is cached."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from gpuact._api.trace import Trace, active, require_real, same_device, tracing
 from gpuact._core.cache import BoundedCache
-from gpuact._core.errors import DTypeError, ShapeError, TraceError
+from gpuact._core.errors import TraceError
+from gpuact._core.numbers import Variable
 from gpuact._core.view import View
-from gpuact._engine.program import Handle, Program, input_node
-from gpuact._ops.movement import store
-from gpuact._ops.node import Value, copy
+from gpuact._engine.program import Handle, Program, input_node, layout_from, start_of
+from gpuact._ops.node import Node, Value, copy
+from gpuact._ops.pointwise import Call, clone
 from gpuact._runtime.device import Device
-from gpuact._runtime.storage import Storage, download
+from gpuact._runtime.index_report import download_checked
+from gpuact._runtime.storage import Storage
 
 MAX_CACHED_CALLS = 2048
 
-# Takes a Value for each tensor operand, the other operands as they are, and then the options.
+# Takes a Value for each tensor operand, the other operands as they are, and then the options. In an
+# eager call, each number among the operands and each float among the options comes as a Variable.
 Builder: TypeAlias = Callable[..., Value]
+# The same, but it gives what the node of its first operand is after a write.
+Writer: TypeAlias = Callable[..., Node]
 Operand: TypeAlias = Handle | float | None
+Options: TypeAlias = tuple[Hashable, ...]
 
 _programs: weakref.WeakKeyDictionary[Device, BoundedCache[Program]] = weakref.WeakKeyDictionary()
 
 
 def dispatch(
-    device: Device,
-    build: Builder,
-    operands: Sequence[Operand],
-    options: tuple[Hashable, ...] = (),
-    out: Handle | None = None,
+    device: Device, build: Builder, operands: Sequence[Operand], options: Options = ()
 ) -> Handle:
     trace = active.trace
+    if trace is None:
+        return _run(device, build, operands, options)[0]
+    storages = [x[0] for x in operands if isinstance(x, tuple)]
+    if all(map(trace.is_constant, storages)):
+        # Constant folding. A result that outgrew its operands is cheaper to compute than to keep.
+        size = build(*_traced(Trace(device, concrete=True), operands), *options).size
+        if size <= sum(storage.layout[1] for storage in storages):
+            (folded,) = _run(device, build, operands, options)
+            trace.fold(storages, folded[0])
+            return folded
+    return trace.handle_of(build(*_traced(trace, operands), *options), device)
+
+
+def write(
+    build: Writer, target: Handle, operands: Sequence[Operand], options: Options = ()
+) -> None:
+    """Changes `target` in place."""
+    trace, (storage, view) = active.trace, target
     if trace is not None:
-        return _record(trace, device, build, operands, options, out)
-    storages: list[Storage] = []
-    key: list[Hashable] = [build, options]
-    for operand in (*operands, out):
+        trace.write(storage, build(*_traced(trace, (target, *operands)), *options))
+        return
+    # An operand elsewhere in the same storage is copied first. The write then has NumPy's meaning
+    # if the two overlap, and its plan does not depend on how far apart they are.
+    apart = [
+        _copy_of(x) if isinstance(x, tuple) and x[0] is storage and x[1] != view else x
+        for x in operands
+    ]
+    _run(storage.device, build, (target, *apart), options)
+
+
+def _copy_of(tensor: Handle) -> Handle:
+    storage, view = tensor
+    copied, layout = dispatch(storage.device, clone, ((storage, view.without_repeats()),))
+    return copied, layout.expand(view.shape)
+
+
+def _traced(trace: Trace, operands: Sequence[Operand]) -> list[Any]:
+    return [trace.value_of(*x) if isinstance(x, tuple) else x for x in operands]
+
+
+def _run(
+    device: Device, build: Builder | Writer, operands: Sequence[Operand], options: Options
+) -> list[Handle]:
+    """The key of the program holds no number and no offset. Those go to its run instead."""
+    sources: list[tuple[Storage, int]] = []
+    starts: dict[int, int] = {}
+    numbers: list[Any] = []
+    # For each operand: its source's position, layout and view; or its type; or None.
+    kinds: list[Any] = []
+    for operand in operands:
         if isinstance(operand, tuple):
             storage, view = operand
             if storage.block is None or storage.device is not device:
                 require_real(storage)
                 same_device(device, storage.device)
-            if storage not in storages:
-                storages.append(storage)
-            key.append((storages.index(storage), storage.layout, view))
+            start = view.offset and start_of(storage, view)
+            if (storage, start) not in sources:
+                sources.append((storage, start))
+            position = sources.index((storage, start))
+            if start:
+                starts[position] = start
+                kinds.append((position, layout_from(storage, start), view.shifted(-start)))
+            else:
+                kinds.append((position, storage.layout, view))
+        elif operand is None:
+            kinds.append(None)
         else:
-            # As text, since 0.0, −0.0 and 0 are equal but do not divide alike.
-            key.append(operand if operand is None else repr(operand))
+            kinds.append(type(operand))
+            numbers.append(operand)
+    key = [build, *kinds]
+    for option in options:
+        if type(option) is float:
+            key.append(Variable)
+            numbers.append(option)
+        elif isinstance(option, Call) and option.arguments:
+            key.append(option.without_arguments)
+            numbers += option.arguments
+        else:
+            key.append(option)
     cache = _programs.get(device)
     if cache is None:
         cache = _programs.setdefault(device, BoundedCache(MAX_CACHED_CALLS))
@@ -54,69 +121,34 @@ def dispatch(
     if program is None:
         # A forked child must hear why it cannot work before it waits for its parent's lock.
         device._stream.health.check()
-        program = cache.get_or_make(
-            tuple(key), lambda: _plan_call(device, build, operands, options, out, storages)
-        )
-    return program.run(device, storages)[0]
+        program = cache.get_or_make(tuple(key), lambda: _plan_call(device, build, kinds, options))
+    return program.run(device, [storage for storage, _ in sources], numbers, starts)
 
 
 def _plan_call(
-    device: Device,
-    build: Builder,
-    operands: Sequence[Operand],
-    options: tuple[Hashable, ...],
-    out: Handle | None,
-    storages: list[Storage],
+    device: Device, build: Builder | Writer, kinds: Sequence[Any], options: Options
 ) -> Program:
-    nodes = {storage: input_node(storage) for storage in storages}
-    values = [Value(nodes[x[0]], x[1]) if isinstance(x, tuple) else x for x in operands]
-    result = build(*values, *options)
-    if out is not None:
-        _check_destination(out, result)
-        result = Value(store(nodes[out[0]], out[1], result), out[1])
-    return Program(device, list(nodes.values()), [result])
-
-
-def _record(
-    trace: Trace,
-    device: Device,
-    build: Builder,
-    operands: Sequence[Operand],
-    options: tuple[Hashable, ...],
-    out: Handle | None,
-) -> Handle:
-    storages = [x[0] for x in (*operands, out) if isinstance(x, tuple)]
-    if out is None and all(map(trace.is_constant, storages)):
-        # Constant folding. A result that outgrew its operands is cheaper to compute than to keep.
-        scratch = Trace(device, concrete=True)
-        values = [scratch.value_of(*x) if isinstance(x, tuple) else x for x in operands]
-        if build(*values, *options).size <= sum(storage.layout[1] for storage in storages):
-            with tracing(None):
-                folded = dispatch(device, build, operands, options)
-            trace.fold(storages, folded[0])
-            return folded
-    values = [trace.value_of(*x) if isinstance(x, tuple) else x for x in operands]
-    result = build(*values, *options)
-    if out is None:
-        return trace.handle_of(result, device)
-    _check_destination(out, result)
-    trace.write(*out, result)
-    return out
-
-
-def _check_destination(out: Handle, result: Value) -> None:
-    storage, view = out
-    if view.shape != result.shape:
-        raise ShapeError(f"out has shape {view.shape}. It must have the result's, {result.shape}.")
-    if storage.dtype != result.dtype:
-        raise DTypeError(
-            f"out is {storage.dtype}. It must have the result's dtype, {result.dtype}."
-        )
-    if view.is_broadcast:
-        raise ShapeError(
-            f"out is a broadcast view (strides {view.strides}), in which several indices share an "
-            "element. Write to a .clone() of it, or leave out= out."
-        )
+    """It numbers the variables in the order in which `_run` gathers their values."""
+    nodes: dict[int, Node] = {}
+    positions = itertools.count()
+    arguments: list[Any] = []
+    for kind in kinds:
+        if isinstance(kind, tuple):
+            position, layout, view = kind
+            arguments.append(Value(nodes.setdefault(position, input_node(layout)), view))
+        else:
+            arguments.append(kind and Variable(next(positions), kind))
+    for option in options:
+        if type(option) is float:
+            option = Variable(next(positions), float)
+        elif isinstance(option, Call):
+            variables = tuple(Variable(next(positions), float) for _ in option.arguments)
+            option = replace(option, arguments=variables)
+        arguments.append(option)
+    result, inputs = build(*arguments), list(nodes.values())
+    if isinstance(result, Value):
+        return Program(device, inputs, [result])
+    return Program(device, inputs, [], updates=[result] if result.inputs else [])
 
 
 def read(tensors: Sequence[Handle]) -> list[Any]:
@@ -124,7 +156,7 @@ def read(tensors: Sequence[Handle]) -> list[Any]:
     real = [_computed(*tensor) for tensor in tensors]
     with tracing(None):
         dense = [_copyable(*tensor) for tensor in real]
-    return download(dense)
+    return download_checked(dense[0][0].device, dense)
 
 
 def _copyable(storage: Storage, view: View) -> Handle:
@@ -142,7 +174,7 @@ def _computed(storage: Storage, view: View) -> Handle:
                 "for other values, so it has none. Use ga.where for a choice, and read results "
                 "outside the function."
             )
-        return trace.evaluate([trace.value_of(storage, view)], storage.device)[0]
+        return trace.read(storage), view
     require_real(storage)
     if trace is not None:
         # The trace may now depend on this value, so a later write must make it stale.

@@ -4,14 +4,14 @@ import numbers
 from collections.abc import Sequence
 from typing import TypeAlias, cast
 
+from gpuact._api import builders
 from gpuact._api.descriptor import Activation, as_op
-from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional
+from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional, power
 from gpuact._core.errors import ParameterError
 from gpuact._ops import activation as activations
-from gpuact._ops import conv, normalize, norms, pointwise, pool
+from gpuact._ops import conv, normalize, norms, pool
 from gpuact._ops import matmul as products
 from gpuact._ops.indexing import as_int, as_ints, as_pair
-from gpuact._ops.node import Value
 from gpuact._ops.window import Window
 
 Pair: TypeAlias = int | Sequence[int]
@@ -96,7 +96,7 @@ def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Te
     >>> ga.pow([-2.0, 3.0], 3).numpy()
     array([-8., 27.], dtype=float32)
     """
-    return call_with_scalars(pointwise.power, (x, exponent), out=out)
+    return power(x, exponent, out)
 
 
 def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -105,7 +105,7 @@ def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     >>> ga.maximum([1.0, 5.0], 2).numpy()
     array([2., 5.], dtype=float32)
     """
-    return call_with_scalars(_pairwise, (x, other), ("maximum",), out)
+    return call_with_scalars(builders.pairwise, (x, other), ("maximum",), out)
 
 
 def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -114,7 +114,7 @@ def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     >>> ga.minimum([1.0, 5.0], 2).numpy()
     array([1., 2.], dtype=float32)
     """
-    return call_with_scalars(_pairwise, (x, other), ("minimum",), out)
+    return call_with_scalars(builders.pairwise, (x, other), ("minimum",), out)
 
 
 def where(
@@ -127,15 +127,7 @@ def where(
     array([9., 2.], dtype=float32)
     """
     mask = [condition] if isinstance(condition, numbers.Real) else condition
-    return call_with_scalars(_choose, (mask, x, other), (mask is not condition,), out)
-
-
-def _pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
-    return pointwise.apply(name, a, b)
-
-
-def _choose(mask: Value, a: pointwise.Operand, b: pointwise.Operand, is_number: bool) -> Value:
-    return pointwise.where(mask.select(0, 0) if is_number else mask, a, b)
+    return call_with_scalars(builders.choose, (mask, x, other), (mask is not condition,), out)
 
 
 def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor:
@@ -225,7 +217,7 @@ def avg_pool2d(
     if divisor is not None and not as_int("avg_pool2d", "divisor_override", divisor):
         raise ParameterError("avg_pool2d: divisor_override must not be 0. Pass None for the mean.")
     op = pool.Pool("sum" if divisor else "mean", rows, columns, bool(count_include_pad))
-    return call(pool.pool2d, (x,), (op, divisor and int(divisor), as_op(activation)))
+    return call(pool.pool2d, (x,), (op, divisor and float(divisor), as_op(activation)))
 
 
 def _windows(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuact._api.dispatch import Builder, Operand, dispatch, read
+from gpuact._api import builders, subscripts
+from gpuact._api.dispatch import Builder, Operand, dispatch, read, write
 from gpuact._api.trace import active, require_real
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, as_dtype
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, as_dtype, is_float
 from gpuact._core.errors import DTypeError, ShapeError, TraceError
 from gpuact._core.view import Shape, View
+from gpuact._engine.program import Handle
 from gpuact._ops import indexing, matmul, node, pointwise, reduce
 from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.sharing import hand_out
@@ -25,7 +27,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 class Tensor:
     """An array on a device. Make one with `gpuact.tensor`.
 
-    Only `out=` writes to a tensor. `t += 1` gives the name a new tensor, as with a number.
+    `t[index] = value` and `out=` write in place. `t += 1` gives the name a new tensor instead.
     """
 
     __slots__ = ("__weakref__", "_storage", "_view")
@@ -155,19 +157,39 @@ class Tensor:
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The largest element over `axis`, or over all axes. NaN if any element is."""
-        return call(_largest, (self,), self._reduction("max", axis, keepdims))
+        return call(builders.largest, (self,), self._reduction("max", axis, keepdims))
 
     def _reduction(self, label: str, axis: Axes, keepdims: bool) -> tuple[Shape, bool]:
         return indexing.resolve_axes(label, axis, self.shape), bool(keepdims)
 
     def __getitem__(self, key: Any) -> Tensor:
-        return Tensor(self._storage, indexing.subscript(self._view, key))
+        """A view for a basic index, and a copy where the index has integer tensors."""
+        part, indices, picks = self._subscript(key)
+        return Tensor(*(subscripts.pick(part, indices, picks) if indices else part))
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise DTypeError(
-            "A tensor is written only through out=. To copy values in, use "
-            "ga.clip(values, out=t[...]), which with no bounds changes none."
-        )
+    def __setitem__(self, key: Any, value: TensorLike) -> None:
+        given: Operand
+        if isinstance(value, numbers.Real):
+            given = _element(value, self.dtype)
+        else:
+            source = value if isinstance(value, Tensor) else tensor(value, self.dtype, self.device)
+            given = (source._storage, source._view)
+        part, indices, picks = self._subscript(key)
+        subscripts.assign(part, given, indices, picks)
+
+    def _subscript(self, key: Any) -> tuple[Handle, list[Handle], indexing.Picks]:
+        """The view for the key's basic part, its index tensors, and the axes that those pick."""
+        items = key if isinstance(key, tuple) else (key,)
+        basic = tuple([indexing.TENSOR if isinstance(x, _INDEX_ARRAYS) else x for x in items])
+        view, picks = indexing.subscript_with_tensors(self._view, basic)
+        indices = []
+        for item, axis in zip((x for x in items if isinstance(x, _INDEX_ARRAYS)), picks.axes):
+            if isinstance(item, Tensor):
+                subscripts.check_on_device((item._storage, item._view), view.shape[axis])
+            else:
+                item = tensor(subscripts.host_indices(item, view.shape[axis]), device=self.device)
+            indices.append((item._storage, item._view))
+        return (self._storage, view), indices, picks
 
     def __len__(self) -> int:
         if not self.shape:
@@ -234,7 +256,7 @@ class Tensor:
         return call_with_scalars(pointwise.divide, (other, self))
 
     def __pow__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.power, (self, other))
+        return power(self, other)
 
     def __rpow__(self, other: TensorLike) -> Tensor:
         return call_with_scalars(pointwise.power, (other, self))
@@ -249,31 +271,32 @@ class Tensor:
         return call(pointwise.negate, (self,))
 
     def __lt__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(_compare, (self, other), ("less",))
+        return call_with_scalars(builders.pairwise, (self, other), ("less",))
 
     def __le__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(_compare, (self, other), ("less_equal",))
+        return call_with_scalars(builders.pairwise, (self, other), ("less_equal",))
 
     def __gt__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(_compare, (other, self), ("less",))
+        return call_with_scalars(builders.pairwise, (other, self), ("less",))
 
     def __ge__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(_compare, (other, self), ("less_equal",))
+        return call_with_scalars(builders.pairwise, (other, self), ("less_equal",))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):
             return NotImplemented
-        return call_with_scalars(_compare, (self, other), ("equal",))
+        return call_with_scalars(builders.pairwise, (self, other), ("equal",))
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):
             return NotImplemented
-        return call_with_scalars(_compare, (self, other), ("not_equal",))
+        return call_with_scalars(builders.pairwise, (self, other), ("not_equal",))
 
     __hash__ = object.__hash__
 
 
 TensorLike: TypeAlias = Tensor | ArrayLike
+_INDEX_ARRAYS = (Tensor, list, np.ndarray, range)
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
@@ -281,16 +304,21 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-def _largest(x: node.Value, axes: Shape, keepdims: bool) -> node.Value:
-    return reduce.extreme("max", x, axes, keepdims)
+def _element(number: Any, dtype: DType) -> float:
+    """A Python number, as NumPy takes it for an element of `dtype`."""
+    if is_float(dtype) or dtype == BOOL:
+        return _python_number(number)
+    try:
+        return int(number)
+    except (ValueError, OverflowError):
+        raise DTypeError(f"t[index] = value: {number} does not fit {dtype}.") from None
 
 
-def _row_major_copy(x: node.Value, dtype: DType) -> node.Value:
-    return node.copy(pointwise.cast(x, dtype))
-
-
-def _compare(a: pointwise.Operand, b: pointwise.Operand, name: str) -> node.Value:
-    return pointwise.apply(name, a, b)
+def power(base: TensorLike, exponent: TensorLike, out: Tensor | None = None) -> Tensor:
+    """A square is a multiplication, so it gets a plan apart from the other exponents."""
+    if isinstance(exponent, numbers.Real) and exponent == 2:
+        return call_with_scalars(builders.square, (base,), (type(_python_number(exponent)),), out)
+    return call_with_scalars(pointwise.power, (base, exponent), out=out)
 
 
 def tensor(
@@ -309,7 +337,7 @@ def tensor(
     if isinstance(data, Tensor):
         dtype = data.dtype if dtype is None else dtype
         if device in (None, data.device):
-            return call(_row_major_copy, (data,), (as_dtype(dtype),))
+            return call(builders.row_major_copy, (data,), (as_dtype(dtype),))
     array = _as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     trace = active.trace
@@ -377,7 +405,7 @@ def call(
         converted.append((operand._storage, operand._view))
     if out is None:
         return Tensor(*dispatch(device, build, converted, options))
-    dispatch(device, build, converted, options, (out._storage, out._view))
+    write(builders.store_result, (out._storage, out._view), converted, (*options, build))
     return out
 
 

@@ -2,16 +2,17 @@
 
 import threading
 import weakref
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gpuact._core.errors import DeviceMismatchError, TraceError
 from gpuact._core.view import View
-from gpuact._engine.program import Handle, Program, input_node
+from gpuact._engine.program import Handle, Layout, Program, input_node, layout_from
 from gpuact._graph.order import nodes_behind
-from gpuact._ops.movement import overwrite, store
+from gpuact._graph.rewrite import substitute, with_inputs
+from gpuact._ops.movement import Store, store
 from gpuact._ops.node import Kind, Node, Value, copy, reshape
-from gpuact._ops.pointwise import cast
 from gpuact._runtime.device import Device
 from gpuact._runtime.storage import Storage
 
@@ -25,7 +26,15 @@ class Trace:
         # The storage behind each input of the graph.
         self.sources: dict[Node, Storage] = {}
         # What each storage holds by now; a write in place gives it a new node.
-        self.contents: dict[Storage, Node] = {}
+        self.contents: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
+        # For each source, the last of the writes into its own buffer.
+        self._stored: dict[Storage, Node] = {}
+        # The indices, with the lengths of their axes, whose range is already being checked.
+        self.checked: set[tuple[Value, int]] = set()
+        # The nodes that tensors still stand for, and those of them that reads have computed.
+        self._held: weakref.WeakValueDictionary[Node, Storage] = weakref.WeakValueDictionary()
+        self._computed: dict[Node, Node] = {}
+        self._computed_storages: dict[Node, Storage] = {}
         # Made inside the trace from no argument and no weight, so known already.
         self.constants: weakref.WeakSet[Storage] = weakref.WeakSet()
         # What constants were computed from. One that outlives the trace may yet be changed.
@@ -33,14 +42,17 @@ class Trace:
         # Stand-ins for the arguments of a compiled function.
         self.arguments: list[Storage] = []
 
-    def argument(self, like: Storage) -> Storage:
-        """A stand-in for any storage with the same layout."""
-        self.device = same_device(self.device or like.device, like.device)
+    def argument(self, like: Storage, start: int = 0) -> Storage:
+        """A stand-in for any storage with the same layout, taken to begin at `start`."""
         storage = Storage(like.device, like.dtype, like.layout[1], None)
-        self.contents[storage] = node = input_node(like)
-        self.sources[node] = storage
+        self._add_source(storage, layout_from(like, start))
         self.arguments.append(storage)
         return storage
+
+    def _add_source(self, storage: Storage, layout: Layout) -> None:
+        self.device = same_device(self.device or storage.device, storage.device)
+        self.contents[storage] = self._stored[storage] = node = input_node(layout)
+        self.sources[node] = storage
 
     def fold(self, operands: Sequence[Storage], result: Storage) -> None:
         self.folded.update(operands)
@@ -49,9 +61,7 @@ class Trace:
     def value_of(self, storage: Storage, view: View) -> Value:
         if storage not in self.contents:
             require_real(storage)
-            self.device = same_device(self.device or storage.device, storage.device)
-            self.contents[storage] = node = input_node(storage)
-            self.sources[node] = storage
+            self._add_source(storage, storage.layout)
         return Value(self.contents[storage], view)
 
     def handle_of(self, value: Value, device: Device) -> Handle:
@@ -59,23 +69,37 @@ class Trace:
         if value.node.op.kind is Kind.GENERATED:
             value = copy(value)
         storage = Storage(device, value.dtype, value.node.size, None)
-        self.contents[storage] = value.node
+        self._hold(storage, value.node)
         return storage, value.view
 
-    def write(self, storage: Storage, view: View, value: Value) -> None:
-        old = self.value_of(storage, view).node
-        value = cast(value, old.dtype)
-        if value.size == 0:
+    def _hold(self, storage: Storage, node: Node) -> None:
+        self.contents[storage] = node
+        if self.concrete:
+            self._held[node] = storage
+
+    def write(self, storage: Storage, written: Node) -> None:
+        """`written` is the storage's contents after one more write, unless that wrote nothing."""
+        if written is self.contents[storage]:
             return
-        if view.covers(old.size):
-            self.contents[storage] = copy(value.permute(view.memory_order())).node
-        else:
-            self.contents[storage] = overwrite(old.value, view, value).node
+        if isinstance(written.op, Store) and written.op.view.covers(written.size):
+            # Later ops take the value itself, and fuse with it. It is stored only when it must be.
+            written = copy(written.inputs[1]).node
+        elif storage in self._stored:
+            written = with_inputs(written, (self._up_to_date(storage).value, *written.inputs[1:]))
+            self._stored[storage] = written
+        self._hold(storage, written)
+
+    def _up_to_date(self, storage: Storage) -> Node:
+        """The chain of writes that puts a source's present contents into its own buffer."""
+        stored, contents = self._stored[storage], self.contents[storage]
+        if contents is stored:
+            return stored
+        return store(stored, stored.value.view, reshape(contents.value, stored.shape))
 
     def writes(self) -> dict[Storage, Node]:
-        """For each real storage that was written to, the store that brings it up to date."""
+        """For each real storage that was written to, what brings it up to date."""
         return {
-            storage: store(node, node.value.view, reshape(self.contents[storage].value, node.shape))
+            storage: self._up_to_date(storage)
             for node, storage in self.sources.items()
             if self.contents[storage] is not node and not self.is_temporary(storage)
         }
@@ -91,9 +115,27 @@ class Trace:
         """Whether what the storage holds is known only as a graph."""
         return storage in self.contents and self.contents[storage] not in self.sources
 
-    def evaluate(self, values: Sequence[Value], device: Device) -> list[Handle]:
-        inputs = [node for node in nodes_behind(values) if node in self.sources]
-        return Program(device, inputs, values).run(device, [self.sources[n] for n in inputs])
+    def evaluate(
+        self, values: Sequence[Value], device: Device, updates: Sequence[Node] = ()
+    ) -> list[Handle]:
+        storages = ChainMap(self.sources, self._computed_storages)
+        behind = nodes_behind([*values, *(node.value for node in updates)])
+        inputs = [node for node in behind if node in storages]
+        return Program(device, inputs, values, updates).run(device, [storages[n] for n in inputs])
+
+    def read(self, storage: Storage) -> Storage:
+        """The elements that a stand-in holds by now.
+
+        What other tensors stand for is kept too, so that the next read starts from there.
+        """
+        wanted = self.contents[storage]
+        behind = nodes_behind([wanted.value], known=self._computed)
+        kept = [node for node in behind if node is wanted or (node.inputs and node in self._held)]
+        values = substitute([node.value for node in kept], self._computed)
+        for node, (result, _) in zip(kept, self.evaluate(values, storage.device)):
+            self._computed[node] = leaf = input_node(result.layout)
+            self._computed_storages[leaf] = result
+        return self._computed_storages[self._computed[wanted]]
 
 
 class _Active(threading.local):

@@ -56,6 +56,13 @@ class GradientError(GpuactError, ValueError):
     """A gradient that cannot be had from what was given."""
 
 
+def out_of_range(index: int, size: int, context: str = "") -> IndexingError:
+    advice = f"Use one from {-size} to {size - 1}." if size else "It is empty."
+    return IndexingError(
+        f"Index {index} is out of range for an axis of size {size}. {advice}{context}"
+    )
+
+
 def did_you_mean(name: object, known: Iterable[str]) -> str:
     """A sentence that suggests the known name nearest to `name`, or nothing if none is near."""
     nearest = difflib.get_close_matches(str(name).lower(), list(known), n=1)

@@ -22,4 +22,4 @@ MAX_ROW = 4096
 # Terms that one invocation sums in a product, a convolution or a pool.
 MAX_DEPTH = 16384
 # Fused ops that have a loop of their own, such as 64-bit division, in one kernel.
-MAX_LOOPING_OPS = 4
+MAX_LOOPING_OPS = 3

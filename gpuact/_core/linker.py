@@ -1,8 +1,12 @@
-"""Completes a shader with the library declarations that it mentions. WGSL has no includes."""
+"""The library of WGSL functions: adds to a shader those that it mentions, and measures them.
+
+WGSL has no includes.
+"""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
+from typing import NamedTuple
 
 _COMMENT = re.compile(r"//.*")
 _IDENTIFIER = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
@@ -10,6 +14,10 @@ _IDENTIFIER = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
 _DECLARATION = re.compile(
     r"^(?:(?:fn|struct) (\w+).*?^}|(?:const|alias) (\w+).*?;)", re.MULTILINE | re.DOTALL
 )
+_CALL = re.compile(r"(\w+)\(")
+_OPERATOR = re.compile(r"[-+*/%&|^<>]+|[=!]=")
+# Bit casts, constructors and the signs of literals take no instruction.
+_FREE = re.compile(r"\b(?:bitcast|vec\d|Int|ExpParts)\b(?:<\w+>)?|(?<=[(,] )-(?=\d)|(?<=\d[ep])-")
 
 
 def _declarations(source: str) -> dict[str, str]:
@@ -41,6 +49,28 @@ def link(source: str) -> str:
                 seen.add(name)
                 parts.append(library[name])
     return "\n\n".join(parts) + "\n"
+
+
+class Size(NamedTuple):
+    """A function's operators and built-in calls, once every call into the library is inlined."""
+
+    operations: int
+    has_loop: bool
+
+
+@lru_cache(maxsize=1024)
+def size_of(function: str, definitions: str = "") -> Size:
+    """`function` is in the library, or else among a user's `definitions`."""
+    library = _library()
+    source = _declarations(definitions)[function] if definitions else library[function]
+    body = _FREE.sub("", _COMMENT.sub("", source).partition("{")[2])
+    calls = _CALL.findall(body)
+    callees = [size_of(name) for name in calls if library.get(name, "").startswith("fn")]
+    own = len(_OPERATOR.findall(body)) + len(calls) - len(callees)
+    return Size(
+        own + sum(callee.operations for callee in callees),
+        "for" in _IDENTIFIER.findall(body) or any(callee.has_loop for callee in callees),
+    )
 
 
 def with_prefix(source: str, prefix: str, keep: str) -> str:

@@ -1,4 +1,4 @@
-"""A view maps the indices of a tensor to the places of its elements in a flat run of storage."""
+"""A view maps the indices of a tensor to the offsets of its elements in a flat run of storage."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuact._core.dtypes import Array
 
 Shape: TypeAlias = tuple[int, ...]
+
+# How hard `may_overlap` tries before it assumes an overlap.
+_OVERLAP_WORK = 1000
 
 
 def row_major_strides(shape: Sequence[int]) -> Shape:
@@ -84,6 +88,19 @@ class View(NamedTuple):
         """A view of just those axes, which starts at `offset`."""
         return View(self.shape[first:end], self.strides[first:end], offset)
 
+    def shifted(self, elements: int) -> View:
+        return View(self.shape, self.strides, self.offset + elements)
+
+    def with_last_axis(self, size: int, stride: int) -> View:
+        return View((*self.shape, size), (*self.strides, stride), self.offset)
+
+    def without_repeats(self) -> View:
+        """With each broadcast axis cut to one index."""
+        shape = tuple(
+            size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides)
+        )
+        return self._replace(shape=shape)
+
     def expand(self, shape: Shape) -> View:
         new = len(shape) - len(self.shape)
         kept = zip(self.shape, self.strides, shape[new:])
@@ -108,7 +125,7 @@ class View(NamedTuple):
         return composed if composed and composed.shape == shape else None
 
     def inverse(self) -> View:
-        """For a view that covers its storage: the map from a place back to its flat index."""
+        """For a view that covers its storage: the map from an offset back to its flat index."""
         return View.row_major(self.shape).permute(self.memory_order())
 
     def through(self, inner: View) -> View | None:
@@ -149,8 +166,21 @@ class View(NamedTuple):
         strides = [step * width if size > 1 else 0 for size, step in zip(self.shape, self.strides)]
         return np.ndarray(self.shape, stored.dtype, stored, self.offset * width, strides)
 
+    def may_overlap(self, other: View) -> bool:
+        """False only if the two share no element, as with two columns of one matrix."""
+        if self.size == 0 or other.size == 0:
+            return False
+        (low, high), (other_low, other_high) = self.reach(), other.reach()
+        if high < other_low or other_high < low:
+            return False
+        # NumPy solves this for its own strides. It reads no element, so one byte stands for them.
+        memory = as_strided(np.zeros(1, np.uint8), (max(high, other_high) + 1,), (1,))
+        views = (self.coalesced(), other.coalesced())
+        a, b = (as_strided(memory[view.offset :], view.shape, view.strides) for view in views)
+        return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
+
     def reach(self, first: int = 0, last: int | None = None) -> tuple[int, int]:
-        """Bounds, both inclusive, on the places of the flat indices from `first` to `last`."""
+        """Bounds, both inclusive, on the offsets of the flat indices from `first` to `last`."""
         view = self.coalesced()
         if last is not None and view.shape:
             inner = view.size // view.shape[0]

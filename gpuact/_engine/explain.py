@@ -3,7 +3,7 @@
 from gpuact._core.errors import IndexingError
 from gpuact._engine.plan import Plan
 from gpuact._graph.group import Group
-from gpuact._ops.movement import Store
+from gpuact._ops.movement import Write
 from gpuact._ops.node import Copy, Kind, Node
 
 
@@ -61,7 +61,7 @@ class Explanation:
                 slot = plan.memory.slots[node]
                 note = ", reused" if slot in filled else ""
                 note = ", in place" if slot in read else note
-                note = ", a part" if isinstance(node.op, Store) else note
+                note = ", a part" if isinstance(node.op, Write) else note
                 lines.append(f"       writes {self._place(node)} {node.shape}{note}")
                 filled.add(slot)
         return "\n".join(lines)

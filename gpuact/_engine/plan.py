@@ -1,4 +1,4 @@
-"""Runs the passes in turn: legalize, simplify, fuse, split, order writes, assign memory, lower."""
+"""Runs the passes in turn, from a graph to launches. It needs no adapter."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from gpuact._graph.legalize import legalize
 from gpuact._graph.memory import Memory, assign_memory
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
-from gpuact._graph.writes import defer_early_writes
+from gpuact._graph.writes import make_writes_safe
 from gpuact._kernels.families import lower, variants
 from gpuact._kernels.variant import Variant
 from gpuact._ops.node import Node, Value
@@ -28,6 +28,8 @@ def choose_default(group: Group, offered: Sequence[Variant]) -> Variant:
 class Plan(NamedTuple):
     inputs: tuple[Node, ...]
     outputs: tuple[Value, ...]
+    # What the inputs that are written to hold afterwards.
+    updates: tuple[Node, ...]
     memory: Memory
     groups: tuple[Group, ...]
     # For each group, the launches that compute it.
@@ -38,21 +40,24 @@ def make_plan(
     inputs: Sequence[Node],
     outputs: Sequence[Value],
     capabilities: Capabilities,
+    updates: Sequence[Node] = (),
     choose: Choose = choose_default,
 ) -> Plan:
-    """How to compute `outputs`. For each of `inputs`, one of them may be a store into it."""
-    outputs = simplify(legalize(outputs))
-    groups = split(fuse(outputs), outputs, capabilities)
-    groups, outputs = defer_early_writes(groups, outputs, capabilities)
+    """How to compute `outputs`. Each of `updates` ends a chain of writes into one of `inputs`."""
+    count = len(outputs)
+    wanted = simplify(legalize([*outputs, *(node.value for node in updates)]))
+    wanted = make_writes_safe(wanted, [x.node for x in wanted[count:]])
+    groups = split(fuse(wanted), wanted, capabilities)
     for group in groups:
         for node in group.stored:
             _check_fits_a_buffer(node, capabilities)
-    memory = assign_memory(inputs, groups, outputs)
+    memory = assign_memory(inputs, groups, wanted)
     launches = tuple(
         lower(group, choose(group, variants(group, capabilities)), memory, capabilities)
         for group in groups
     )
-    return Plan(tuple(inputs), tuple(outputs), memory, tuple(groups), launches)
+    updated = tuple(x.node for x in wanted[count:])
+    return Plan(tuple(inputs), tuple(wanted[:count]), updated, memory, tuple(groups), launches)
 
 
 def _check_fits_a_buffer(node: Node, capabilities: Capabilities) -> None:

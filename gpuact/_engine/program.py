@@ -1,14 +1,15 @@
 """A plan made ready for one device, and what it takes to run it again and again."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from gpuact._core.dtypes import DType, stored_bytes
 from gpuact._core.view import View
 from gpuact._engine.plan import Choose, Plan, choose_default, make_plan
-from gpuact._ops.movement import Store
 from gpuact._ops.node import Input, Node, Value
-from gpuact._runtime.commands import prepare
+from gpuact._runtime.commands import Stretch, prepare
 from gpuact._runtime.device import Device
 from gpuact._runtime.pool import RESULT, STORAGE
 from gpuact._runtime.round_trip import MAX_MAPPED
@@ -18,9 +19,30 @@ from gpuact._runtime.storage import Storage
 Handle: TypeAlias = tuple[Storage, View]
 
 
-def input_node(storage: Storage) -> Node:
-    dtype, size, padded = storage.layout
+# All that a plan knows of an input: its dtype, its size, and whether it is whole, aligned vec4s.
+Layout: TypeAlias = tuple[DType, int, bool]
+
+
+def input_node(layout: Layout) -> Node:
+    dtype, size, padded = layout
     return Node(Input(padded), (), (size,), dtype)
+
+
+def start_of(storage: Storage, view: View) -> int:
+    """The element at which a run can take the storage to begin, if it uses only `view` of it.
+
+    A plan is then made for the view less that offset, and so serves slices at any offset.
+    """
+    if not view.offset or view.size == 0:
+        return 0
+    if stored_bytes(*storage.layout[:2]) > storage.device._stream.capabilities.binding_bytes:
+        # Which ranges of such a buffer are bound is part of the plan.
+        return 0
+    return view.offset if min(view.strides, default=0) >= 0 else view.reach()[0]
+
+
+def layout_from(storage: Storage, start: int) -> Layout:
+    return storage.layout if start % 4 == 0 else (*storage.layout[:2], False)
 
 
 def _can_map(plan: Plan) -> bool:
@@ -45,11 +67,12 @@ class Program:
         device: Device,
         inputs: Sequence[Node],
         outputs: Sequence[Value],
+        updates: Sequence[Node] = (),
         for_host: bool = False,
         choose: Choose = choose_default,
     ) -> None:
         stream = device._stream
-        self.plan = plan = make_plan(inputs, outputs, stream.capabilities, choose)
+        self.plan = plan = make_plan(inputs, outputs, stream.capabilities, updates, choose)
         self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
         _, slots, sizes = plan.memory
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).
@@ -73,15 +96,30 @@ class Program:
         # Last first, so that the next run is handed the same blocks in the same order.
         self._scratch = [s for s in range(len(inputs), len(inputs) + len(sizes)) if s not in kept]
         self._scratch.reverse()
-        stored = {slots.get(node) for node, _ in plan.outputs if isinstance(node.op, Store)}
-        self._written = [slot for slot, node in enumerate(inputs) if slot in stored and node.size]
+        self._written = [slots[node] for node in plan.updates]
 
-    def run(self, device: Device, inputs: list[Storage]) -> list[Handle]:
+    def run(
+        self,
+        device: Device,
+        inputs: list[Storage],
+        numbers: Sequence[float] = (),
+        starts: Mapping[int, int] = MappingProxyType({}),
+    ) -> list[Handle]:
+        """`numbers` are the variables' values. `starts` holds `start_of` for some of the inputs."""
+        stretches: Sequence[Stretch] = self._stretches
+        if numbers or starts:
+            stretches = [stretch.for_run(numbers, starts) for stretch in stretches]
         blocks: list[Any] = [x.block for x in inputs]
-        for index in self._written:
-            inputs[index].version += 1
-        device._stream.run(self._stretches, blocks, self._needs, self._scratch, self._written)
+        try:
+            device._stream.run(stretches, blocks, self._needs, self._scratch, self._written)
+        finally:
+            # Afterwards, so that whoever sees the new version can also read the new elements.
+            for index in self._written:
+                inputs[index].version += 1
         storages = inputs.copy()
         for slot, dtype, size in self._fresh:
             storages.append(Storage(device, dtype, size, None if slot is None else blocks[slot]))
-        return [(storages[index], view) for index, view in self._outputs]
+        return [
+            (storages[index], view.shifted(starts[index]) if index in starts else view)
+            for index, view in self._outputs
+        ]

@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from gpuact._core.dtypes import is_float, promote
 from gpuact._core.view import Shape, View
 from gpuact._graph.order import nodes_behind, postorder
-from gpuact._ops.movement import assemble
-from gpuact._ops.node import Kind, Node, Value, full, reshape
+from gpuact._ops.movement import Write, assemble, store
+from gpuact._ops.node import Empty, Input, Kind, Node, Value, as_node, full, reshape
 from gpuact._ops.pointwise import add, cast
 from gpuact._ops.reduce import accumulate
 
@@ -65,17 +65,20 @@ class _Sum:
             self._parts[view] = add(self._parts[view], grad) if view in self._parts else grad
 
     def total(self) -> Value:
-        parts = list(self._parts.items())
-        # So that the gradient of a loop over slices is not a whole tensor for each slice.
-        together = len(parts) > 1 and _are_disjoint(list(self._parts), self._node.shape)
-        batches = [parts] if together else [[part] for part in parts]
-        return functools.reduce(add, [*self._whole, *map(self._scattered, batches)])
-
-    def _scattered(self, parts: list[tuple[View, Value]]) -> Value:
-        node = self._node
-        is_covered = sum(view.size for view, _ in parts) == node.size
-        background = [] if is_covered else [(node.value.view, _zeros(node))]
-        return assemble(node.shape, promote(*(x.dtype for _, x in parts)), [*background, *parts])
+        """Each part is added in place, so a loop over slices costs no whole tensor for each."""
+        node, parts = self._node, list(self._parts.items())
+        if not parts:
+            return functools.reduce(add, self._whole)
+        dtype = promote(*(x.dtype for x in (*self._whole, *self._parts.values())))
+        zeros = full(node.shape, 0, dtype)
+        if not self._whole and (len(parts) == 1 or _are_disjoint(list(self._parts), node.shape)):
+            is_covered = sum(view.size for view in self._parts) == node.size
+            background = [] if is_covered else [(node.value.view, zeros)]
+            return assemble(node.shape, dtype, [*background, *parts])
+        total = as_node(cast(functools.reduce(add, self._whole or [zeros]), dtype))
+        for view, grad in parts:
+            total = store(total, view, add(Value(total, view), grad))
+        return Value(total, node.value.view)
 
 
 def _zeros(node: Node) -> Value:
@@ -95,21 +98,26 @@ def _are_disjoint(views: Sequence[View], shape: Shape) -> bool:
 
 
 def residuals(forward: Sequence[Value], backward: Sequence[Value]) -> list[Node]:
-    """The nodes of the forward pass that the backward pass reads, and which must be saved."""
-    known = {node for node in nodes_behind(forward) if node.op.kind is not Kind.GENERATED}
+    """The nodes of the forward pass that the backward pass reads, and which must be saved.
+
+    An array that is written to part by part is not saved at each stage, as each would be a whole
+    copy. The backward pass makes those writes again, from the parts.
+    """
+    order = nodes_behind(forward)
+    # The earlier contents of a caller's own tensor are gone, so its writes cannot be made again.
+    repeatable: set[Node] = set()
+    overwritten: set[Node] = set()
+    for node in order:
+        if isinstance(node.op, Write):
+            base = node.inputs[0].node
+            overwritten.add(base)
+            if base in repeatable or not isinstance(base.op, Input | Write):
+                repeatable.add(node)
+        elif isinstance(node.op, Empty):
+            repeatable.add(node)
+    known = {node for node in order if node.op.kind is not Kind.GENERATED}
+    known -= repeatable & overwritten
     reached = postorder(
         (x.node for x in backward), lambda n: () if n in known else (x.node for x in n.inputs)
     )
     return [node for node in reached if node in known]
-
-
-def substitute(values: Sequence[Value], replacements: Mapping[Node, Node]) -> list[Value]:
-    """`values`, computed from the replacements instead of the nodes that they stand for."""
-    made = dict(replacements)
-    for node in postorder(
-        (x.node for x in values), lambda n: () if n in made else (x.node for x in n.inputs)
-    ):
-        if node not in made:
-            inputs = [Value(made[x.node], x.view) for x in node.inputs]
-            made[node] = Node(node.op, inputs, node.shape, node.dtype) if inputs else node
-    return [Value(made[x.node], x.view) for x in values]

@@ -1,7 +1,7 @@
 """Decides which ops share a kernel, in one pass from the outputs back to the inputs.
 
 Each op joins the first of its readers' kernels to run. A kernel's level is above that of every
-kernel that reads from it, so no path connects two of one level and merging them makes no cycle.
+kernel that must run after it, so no path connects two of one level and merging them makes no cycle.
 Budgets are ignored here, as a group often needs fewer buffers once whole; `split` applies them.
 """
 
@@ -12,13 +12,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuact._graph.group import Chain, evaluations, extended, inlined_inputs, is_one_to_one
-from gpuact._graph.order import nodes_behind
-from gpuact._ops.movement import Store
+from gpuact._graph.group import (
+    Chain,
+    evaluations,
+    extended,
+    inlined_inputs,
+    is_one_to_one,
+    operations,
+)
+from gpuact._graph.order import nodes_behind, postorder
+from gpuact._graph.writes import readers_before
+from gpuact._ops.movement import Write
 from gpuact._ops.node import Kind, Node, Value
 
 # An op that is read through more views than this is stored, not computed again for each.
 _MAX_CHAINS = 4
+# In operations: the price of one more dispatch, and of storing or loading one element.
+_DISPATCH_COST = 2**20
+_ACCESS_COST = 8
 
 
 @dataclass(eq=False)
@@ -28,9 +39,11 @@ class _Kernel:
     count: int | None
     # The anchor that this could be the epilogue of.
     wanted: Node | None
+    # How many indices it runs over, outside a prologue.
+    span: int
     anchor: Node | None = None
     members: list[Node] = field(default_factory=list)
-    reads_a_kernel: bool = False
+    follows_a_kernel: bool = False
     merged_into: _Kernel | None = None
 
     def current(self) -> _Kernel:
@@ -45,14 +58,15 @@ class _Kernel:
         """Take over the work of a pointwise kernel that can run as early as this one."""
         if other is self or self.anchor or other.anchor:
             return
-        if other.level < self.level and other.reads_a_kernel:
+        if other.level < self.level and other.follows_a_kernel:
             return
         wanted = {self.wanted, other.wanted} - {None}
         if len(wanted) > 1 or (wanted and self.count != other.count):
             return
         self.count = self.count if self.count == other.count else None
+        self.span = max(self.span, other.span)
         self.wanted = self.wanted or other.wanted
-        self.reads_a_kernel |= other.reads_a_kernel
+        self.follows_a_kernel |= other.follows_a_kernel
         self.members, fewer = sorted((self.members, other.members), key=len, reverse=True)
         self.members += fewer
         other.merged_into, other.members = self, []
@@ -67,29 +81,66 @@ class _Use(NamedTuple):
 
 def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
     """The ops behind `outputs`, as the members of each kernel, in order within it."""
-    order = nodes_behind(outputs)
+    order, deadlines = _order_with_deadlines(outputs)
     results = {x.node for x in outputs}
     anchors = _anchors_upstream(order, results)
+    costs = _costs_upstream(order)
     uses: defaultdict[Node, list[_Use]] = defaultdict(list)
-    kernels = []
+    kernels: dict[Node, _Kernel] = {}
     for node in reversed(order):
         if node.op.kind in (Kind.BUFFER, Kind.GENERATED):
             continue
         readers = _readers(uses[node])
-        host = _host(node, readers, uses[node], node in results, anchors[node])
+        writers = [kernels[write].current() for write in deadlines.get(node, ())]
+        host = _host(
+            node, readers, writers, uses[node], node in results, anchors[node], costs[node]
+        )
         if host is None:
-            level = 1 + max((reader.level for reader in readers), default=0)
-            host = _Kernel(level, evaluations(node), anchors[node])
-            kernels.append(host)
+            level = 1 + max((later.current().level for later in (*readers, *writers)), default=0)
+            count = evaluations(node)
+            host = kernels[node] = _Kernel(level, count, anchors[node], count)
         others = {reader.current() for reader in readers} - {host}
-        for reader in others:
-            reader.reads_a_kernel = True
+        for later in (others | {writer.current() for writer in writers}) - {host}:
+            later.follows_a_kernel = True
         _add(host, node, uses, stored=bool(others) or node in results)
     for node in order:
         if node.op.kind is Kind.BUFFER:
             _merge_siblings(_readers(uses[node]))
     position = {node: index for index, node in enumerate(order)}
-    return [sorted(k.members, key=position.__getitem__) for k in kernels if not k.merged_into]
+    return [
+        sorted(k.members, key=position.__getitem__) for k in kernels.values() if not k.merged_into
+    ]
+
+
+def _order_with_deadlines(outputs: Sequence[Value]) -> tuple[list[Node], dict[Node, list[Node]]]:
+    """An order to run the nodes in, and for each the writes that replace what it reads."""
+    order = nodes_behind(outputs)
+    before = readers_before(order)
+    deadlines = defaultdict(list)
+    for write, readers in before.items():
+        for reader in readers:
+            deadlines[reader].append(write)
+    if before:
+        roots = (x.node for x in outputs)
+        order = postorder(roots, lambda n: [*(x.node for x in n.inputs), *before.get(n, ())])
+    return order, deadlines
+
+
+def _costs_upstream(order: Sequence[Node]) -> dict[Node, int]:
+    """For each node, the operations that computing one element where it is read would add.
+
+    They are those of all the pointwise work behind it, and of its loads but one, since a stored
+    value would have to be loaded too.
+    """
+    costs: dict[Node, int] = {}
+    for node in order:
+        costs[node] = 0
+        if node.op.kind is Kind.POINTWISE and not isinstance(node.op, Write):
+            sources = {x for x, _ in inlined_inputs(node) if x.op.kind is not Kind.GENERATED}
+            behind = sum(costs[source] + _ACCESS_COST for source in sources) - _ACCESS_COST
+            # Work that paths share is counted for each, so the sum needs a bound.
+            costs[node] = min(operations(node) + max(behind, 0), _DISPATCH_COST)
+    return costs
 
 
 def _anchors_upstream(order: Sequence[Node], results: set[Node]) -> dict[Node, Node | None]:
@@ -122,10 +173,19 @@ def _merge_siblings(readers: Sequence[_Kernel]) -> None:
 
 
 def _host(
-    node: Node, readers: Sequence[_Kernel], uses: Sequence[_Use], is_result: bool, ride: Node | None
+    node: Node,
+    readers: Sequence[_Kernel],
+    writers: Sequence[_Kernel],
+    uses: Sequence[_Use],
+    is_result: bool,
+    ride: Node | None,
+    cost: int,
 ) -> _Kernel | None:
-    """The reader's kernel in which to compute `node`, or None if it needs one of its own."""
-    if not readers or isinstance(node.op, Store):
+    """The reader's kernel in which to compute `node`, or None if it needs one of its own.
+
+    `writers` overwrite what it reads, and `ride` is the anchor whose epilogue could compute it.
+    """
+    if not readers or isinstance(node.op, Write):
         return None
     host, *rest = readers
     opaque = {use.kernel.current() for use in uses if use.chain is None}
@@ -134,8 +194,12 @@ def _host(
     for reader in rest:
         if reader not in opaque:
             host.absorb(reader)
+    for writer in writers:
+        if writer.current().level == host.level:
+            host.absorb(writer.current())
     others = [reader for reader in rest if reader.current() is not host]
-    if any(reader.level == host.level for reader in others):
+    later = {kernel.current() for kernel in (*others, *writers)} - {host}
+    if any(kernel.level >= host.level for kernel in later):
         return None
     own = [use for use in uses if use.kernel.current() is host]
     chains = {use.chain or () for use in own}
@@ -151,20 +215,24 @@ def _host(
     elif stored and (host.anchor or host.wanted):
         fits = in_step
     else:
-        fits = len(chains) <= _MAX_CHAINS
+        # Under a broadcast, or through several views, an element is computed again and again.
+        span = host.anchor.inputs[0].size if host.anchor and in_prologue else host.span
+        repeated = (span * len(chains) - node.size) * cost
+        fits = len(chains) <= _MAX_CHAINS and repeated <= _DISPATCH_COST + node.size * _ACCESS_COST
     return host if fits else None
 
 
 def _add(host: _Kernel, node: Node, uses: defaultdict[Node, list[_Use]], stored: bool) -> None:
     host.members.append(node)
-    places = {(u.chain or (), u.in_prologue) for u in uses.pop(node) if u.kernel.current() is host}
-    if stored and not any(in_prologue for _, in_prologue in places):
-        places.add(((), False))
+    reached = {(u.chain or (), u.in_prologue) for u in uses.pop(node) if u.kernel.current() is host}
+    if stored and not any(in_prologue for _, in_prologue in reached):
+        reached.add(((), False))
         host.count = host.count if host.count == evaluations(node) else None
+        host.span = max(host.span, evaluations(node))
     if node.op.kind is not Kind.POINTWISE:
-        host.anchor, places = node, {((), True)}
+        host.anchor, reached = node, {((), True)}
     for position, (source, view) in enumerate(node.inputs):
         if node.op.needs_buffer(position):
             uses[source].append(_Use(host, None))
         elif source.op.kind is not Kind.GENERATED:
-            uses[source] += [_Use(host, extended(chain, view), early) for chain, early in places]
+            uses[source] += [_Use(host, extended(chain, view), early) for chain, early in reached]

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpuact._core.view import View
-from gpuact._ops.movement import Store, Take
+from gpuact._ops.movement import Store, Write
 from gpuact._ops.node import Kind, Node
+from gpuact._ops.pointwise import Call
 
 # Outermost view first. The empty chain maps each index to itself.
 Chain: TypeAlias = tuple[View, ...]
@@ -32,7 +33,12 @@ def is_one_to_one(chain: Chain, count: int, size: int) -> bool:
 
 def evaluations(node: Node) -> int:
     """How many elements a kernel computes to store the node."""
-    return node.op.view.size if isinstance(node.op, Store) else node.size
+    return node.op.view.size if isinstance(node.op, Write) else node.size
+
+
+def operations(node: Node) -> int:
+    """About how many instructions a pointwise node takes for one element. A copy takes none."""
+    return node.op.size.operations + 1 if isinstance(node.op, Call) else 0
 
 
 def inlined_inputs(node: Node) -> Iterator[tuple[Node, View]]:
@@ -57,7 +63,7 @@ class Body(NamedTuple):
 
     def destination(self, node: Node) -> Chain:
         chain = self.placed(self.stores[node])
-        return extended(chain, node.op.view) if isinstance(node.op, Store) else chain
+        return extended(chain, node.op.view) if isinstance(node.op, Write) else chain
 
 
 class Group(NamedTuple):
@@ -75,17 +81,34 @@ class Group(NamedTuple):
     def reads(self) -> list[Node]:
         return buffers_read(self.members)
 
-    def is_read_in_step(self, source: Node, target: Node) -> bool:
-        """Whether each element of `source` is read only just before that of `target` is written."""
-        if target not in self.epilogue.stores or (self.prologue and source in self.prologue.chains):
+    def can_overwrite(self, source: Node, target: Node) -> bool:
+        """Whether the kernel can store `target` in the buffer of `source`, which it may also read.
+
+        Invocations run in any order. So each may read only the elements that it then overwrites
+        itself, and those that no invocation overwrites.
+        """
+        op, body = target.op, self.epilogue
+        if target not in body.stores:
             return False
         for node in self.members:
-            anywhere = node.inputs if node.op.kind is Kind.CONTRACTION else ()
-            anywhere = node.inputs[:1] if isinstance(node.op, Take) else anywhere
-            if any(value.node is source for value in anywhere):
-                return False
-        written = self.epilogue.destination(target)
-        return all(self.epilogue.placed(c) == written for c in self.epilogue.chains.get(source, ()))
+            for position, (read, view) in enumerate(node.inputs):
+                if read is not source or (
+                    position == 0 and node is target and isinstance(op, Write)
+                ):
+                    continue
+                if isinstance(op, Write) and not view.may_overlap(op.overwrites):
+                    continue
+                in_prologue = self.prologue and node in self.prologue.chains
+                if node is self.anchor or in_prologue or node.op.needs_buffer(position):
+                    return False
+                if isinstance(op, Write) and not isinstance(op, Store):
+                    return False
+                written = body.destination(target)
+                if any(
+                    body.placed(extended(chain, view)) != written for chain in body.chains[node]
+                ):
+                    return False
+        return True
 
 
 def buffers_read(members: Sequence[Node]) -> list[Node]:

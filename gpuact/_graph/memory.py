@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._graph.group import Group
-from gpuact._ops.movement import Store
+from gpuact._ops.movement import Write
 from gpuact._ops.node import Input, Node, Value
 
 # Scratch may sit in a buffer this many times its size. A result outlives the call, so it may not.
@@ -71,9 +71,9 @@ def assign_memory(
 
 
 def _owners(groups: Sequence[Group]) -> dict[Node, Node]:
-    """For each store, the node whose buffer it writes into."""
+    """For each write, the node whose buffer it writes into."""
     owner: dict[Node, Node] = {}
-    for node in (node for group in groups for node in group.stored if isinstance(node.op, Store)):
+    for node in (node for group in groups for node in group.stored if isinstance(node.op, Write)):
         target = node.inputs[0].node
         owner[node] = owner.get(target, target)
     return owner
@@ -81,8 +81,8 @@ def _owners(groups: Sequence[Group]) -> dict[Node, Node]:
 
 def _can_overwrite(group: Group, source: Node, target: Node) -> bool:
     alike = (source.size, source.dtype) == (target.size, target.dtype)
-    in_epilogue = source in group.epilogue.chains and not isinstance(target.op, Store)
-    return alike and in_epilogue and group.is_read_in_step(source, target)
+    in_epilogue = source in group.epilogue.chains and not isinstance(target.op, Write)
+    return alike and in_epilogue and group.can_overwrite(source, target)
 
 
 def _claim(free: list[tuple[int, int]], sizes: list[int], needed: int, most: int) -> int:

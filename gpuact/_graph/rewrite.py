@@ -1,5 +1,6 @@
 """The walk that the rewriting passes share."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 
 from gpuact._graph.order import nodes_behind
@@ -35,3 +36,11 @@ def rewrite(outputs: Sequence[Value], rule: Callable[[Node], Value | None]) -> l
         return node if replacement is None else as_node(replacement)
 
     return rebuild(outputs, remake)
+
+
+def substitute(values: Sequence[Value], replacements: dict[Node, Node]) -> list[Value]:
+    """`values`, computed from the replacements instead of the nodes that they stand for."""
+    made = ChainMap({}, replacements)
+    for node in nodes_behind(values, known=replacements):
+        made[node] = with_inputs(node, tuple(Value(made[x.node], x.view) for x in node.inputs))
+    return [Value(made[x.node], x.view) for x in values]

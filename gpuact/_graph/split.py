@@ -1,38 +1,53 @@
 """Cuts fused kernels down to the budgets, and puts the resulting groups in order."""
 
 import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.launch import Capabilities, ceil_div
 from gpuact._core.limits import LAYOUT_ROWS, MAX_BUFFERS, MAX_LOOPING_OPS
-from gpuact._graph.group import Group, make_group
+from gpuact._graph.group import Group, make_group, operations
 from gpuact._graph.order import postorder
-from gpuact._ops.movement import Store, Take
+from gpuact._ops.movement import Take, Write
 from gpuact._ops.node import Kind, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
 from gpuact._ops.reduce import RunningSum
 
-# Bounds a shader's compile time, and keeps its uniforms within one struct's 1,023 members.
-MAX_STEPS = 200
+# Keeps a kernel's uniforms within the 1,023 members that one struct may have.
+_MAX_STEPS = 200
+# A driver's compile time grows faster than a shader does, so a long chain is cut into pieces.
+# This is about 28 tanhs. It holds a chain of eight activations together with its gradient.
+_MAX_OPERATIONS = 1400
 _MAX_LOADS = 48
-_LOOP_STEPS = MAX_STEPS // MAX_LOOPING_OPS
 
 
 def split(
     kernels: Sequence[Sequence[Node]], outputs: Sequence[Value], capabilities: Capabilities
 ) -> list[Group]:
-    """Groups within the budgets, each after those that it reads."""
+    """Groups within the budgets, each after those that it reads or whose inputs it overwrites."""
     shared = {x.node for x in outputs}
     for members in kernels:
         shared |= {x.node for node in members for x in node.inputs} - set(members)
     groups = [group for members in kernels for group in _cut(members, shared, capabilities)]
     maker = {node: index for index, group in enumerate(groups) for node in group.stored}
-    order = postorder(
-        (maker[x.node] for x in outputs if x.node in maker),
-        lambda index: (maker[node] for node in groups[index].reads() if node in maker),
-    )
+    reads = [group.reads() for group in groups]
+    readers = defaultdict(list)
+    for index, nodes in enumerate(reads):
+        for node in nodes:
+            readers[node].append(index)
+
+    def earlier(index: int) -> Iterator[int]:
+        yield from (maker[node] for node in reads[index] if node in maker)
+        for write in _writes(groups[index]):
+            yield from readers[write.inputs[0].node]
+
+    order = postorder((maker[x.node] for x in outputs if x.node in maker), earlier)
     return [groups[index] for index in order]
+
+
+def _writes(group: Group) -> list[Node]:
+    return [node for node in group.stored if isinstance(node.op, Write)]
 
 
 def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities) -> Iterator[Group]:
@@ -66,16 +81,18 @@ def _ends_within_buffers(
     inside: set[Node] = set()
     read: set[Node] = set()
     alive: set[Node] = set()
-    for index in range(start, min(start + MAX_STEPS, len(members))):
+    size = 0
+    for index in range(start, min(start + _MAX_STEPS, len(members))):
         node = members[index]
-        for source, _ in node.inputs[isinstance(node.op, Store) :]:
+        for source, _ in node.inputs[isinstance(node.op, Write) :]:
             if source not in inside and source.op.kind is not Kind.GENERATED:
                 read.add(source)
             if last_read[source] == index:
                 alive.discard(source)
         inside.add(node)
         alive.add(node)
-        if len(read) >= budget:
+        size += operations(node)
+        if len(read) >= budget or size > _MAX_OPERATIONS:
             break
         if index > start and len(read) + len(alive) <= budget:
             ends.append(index + 1)
@@ -84,27 +101,35 @@ def _ends_within_buffers(
 
 def _fits(group: Group, capabilities: Capabilities) -> bool:
     inside = set(group.members)
-    steps = loads = rows = 0
+    steps = size = loops = loads = rows = 0
     for body in filter(None, (group.prologue, group.epilogue)):
         for node, chains in body.chains.items():
             if node in inside:
-                loops = isinstance(node.op, Call) and node.op.has_loop
-                if loops and group.anchor and isinstance(group.anchor.op, RunningSum):
-                    return False
-                steps += len(chains) * (_LOOP_STEPS if loops else 1)
+                steps += len(chains)
+                size += len(chains) * operations(node)
+                loops += len(chains) if isinstance(node.op, Call) and node.op.size.has_loop else 0
                 loads += len(chains) if isinstance(node.op, Take) else 0
             elif not isinstance(node.op, Scalar):
                 loads += len(chains)
                 rows += sum(len(view.shape) for c in chains for view in body.placed(c))
-    within = steps <= MAX_STEPS and loads <= _MAX_LOADS and rows <= LAYOUT_ROWS // 2
-    return within and _bindings(group, capabilities) <= capabilities.bindings
+    # One invocation takes a whole row of a running sum, so it has no iterations to spare.
+    is_serial = group.anchor and isinstance(group.anchor.op, RunningSum)
+    return (
+        steps <= _MAX_STEPS
+        and size <= _MAX_OPERATIONS
+        and loops <= (0 if is_serial else MAX_LOOPING_OPS)
+        and loads <= _MAX_LOADS
+        and rows <= LAYOUT_ROWS // 2
+        and _bindings(group, capabilities) <= capabilities.bindings
+        and all(group.can_overwrite(write.inputs[0].node, write) for write in _writes(group))
+    )
 
 
 def _bindings(group: Group, capabilities: Capabilities) -> int:
     """A buffer past the binding limit takes several, unless the kernel walks straight along it."""
     total = 0
-    for node in [*group.reads(), *(n for n in group.stored if not isinstance(n.op, Store))]:
+    for node in [*group.reads(), *(n for n in group.stored if not isinstance(n.op, Write))]:
         walked = node in group.stored or list(group.epilogue.chains.get(node, ())) == [()]
-        windows = ceil_div(stored_bytes(node.dtype, node.size), capabilities.binding_bytes)
-        total += 1 if walked and group.anchor is None else windows
+        ranges = ceil_div(stored_bytes(node.dtype, node.size), capabilities.binding_bytes)
+        total += 1 if walked and group.anchor is None else ranges
     return total

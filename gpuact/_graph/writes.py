@@ -1,39 +1,160 @@
-"""Keeps a write into an input from coming before a read of what it overwrites."""
+"""Lets each write go straight into the buffer of the array that it changes.
 
+In the graph a write makes a new value, and the old one may still be read. A write costs only the
+part that it replaces if all those reads come first, and `readers_before` says which they are. The
+passes here add a copy only where no order will do.
+"""
+
+import heapq
+from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuact._core.launch import Capabilities
-from gpuact._graph.group import Group
-from gpuact._graph.split import split
-from gpuact._ops.movement import Store
-from gpuact._ops.node import Input, Node, Value, copy
+from gpuact._graph.order import nodes_behind
+from gpuact._graph.rewrite import rebuild, with_inputs
+from gpuact._ops.movement import Store, Write
+from gpuact._ops.node import Copy, Input, Node, Value, copy
+from gpuact._ops.pointwise import clone
 
 
-def defer_early_writes(
-    groups: Sequence[Group], outputs: Sequence[Value], capabilities: Capabilities
-) -> tuple[list[Group], list[Value]]:
-    """A write that would come too soon goes to a temporary, which is copied over at the end."""
-    last_read = {node: index for index, group in enumerate(groups) for node in group.reads()}
-    ordered: list[Group] = []
-    deferred: dict[Node, Node] = {}
-    for index, group in enumerate(groups):
-        targets = {node: node.inputs[0].node for node in group.stored if _writes_an_input(node)}
-        if all(
-            last_read[target] == index and group.is_read_in_step(target, write)
-            for write, target in targets.items()
-        ):
-            ordered.append(group)
+def make_writes_safe(outputs: Sequence[Value], updates: Sequence[Node]) -> list[Value]:
+    """`outputs` include `updates`: the chains of writes that are to change the caller's inputs."""
+    order = nodes_behind(outputs)
+    if not any(isinstance(node.op, Write) for node in order):
+        return list(outputs)
+    return _snapshot_late_reads(_give_each_write_a_buffer(order, outputs, updates))
+
+
+def readers_before(order: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For each write, the other nodes that read what it writes into, and so must run before it."""
+    writer_of = {_base(node): node for node in order if isinstance(node.op, Write)}
+    readers = defaultdict(list)
+    for node in order if writer_of else ():
+        for source in dict.fromkeys(x.node for x in node.inputs):
+            if writer_of.get(source, node) is not node:
+                readers[writer_of[source]].append(node)
+    return dict(readers)
+
+
+def _base(write: Node) -> Node:
+    return write.inputs[0].node
+
+
+def _give_each_write_a_buffer(
+    order: Sequence[Node], outputs: Sequence[Value], updates: Sequence[Node]
+) -> list[Value]:
+    """Only one write can take over a buffer, and none that of a result or of a mere input."""
+    owners = {_base(node): node for node in order if isinstance(node.op, Write)}
+    results = {x.node for x in outputs}
+    owners = {b: w for b, w in owners.items() if b not in results and not isinstance(b.op, Input)}
+    for node in updates:
+        while isinstance(node.op, Write):
+            owners[_base(node)] = node
+            node = _base(node)
+
+    def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
+        if isinstance(node.op, Write) and owners.get(_base(node)) is not node:
+            inputs = (_duplicate(inputs[0].node).value, *inputs[1:])
+        return with_inputs(node, inputs)
+
+    # A result that an update goes on to overwrite is returned as a copy.
+    copies = {node: copy(node.value).node for node in results if node in owners}
+    return rebuild([Value(copies.get(x.node, x.node), x.view) for x in outputs], remake)
+
+
+def _duplicate(node: Node) -> Node:
+    """A copy of a copy, such as a buffer of zeros, is made from the same source."""
+    if isinstance(node.op, Copy):
+        return Node(node.op, node.inputs, node.shape, node.dtype)
+    return copy(node.value).node
+
+
+def _snapshot_late_reads(outputs: Sequence[Value]) -> list[Value]:
+    """A read that cannot come before the write gets a copy, made in time, of just what it reads."""
+    order = nodes_behind(outputs)
+    late = _late_readers(order)
+    for node in order:
+        if isinstance(node.op, Write) and any(_clashes(node, x) for x in node.inputs[1:]):
+            late[_base(node)].add(node)
+    if not late:
+        return list(outputs)
+    read = {
+        base: {x.view.without_repeats() for node in nodes for x in _reads(node) if x.node is base}
+        for base, nodes in late.items()
+    }
+    # Parts that add up to the whole are copied as one.
+    in_whole = {
+        base for base, views in read.items() if sum(view.size for view in views) >= base.size
+    }
+    snapshots: dict[Value, Value] = {}
+
+    def snapshot(old: Node, x: Value) -> Value:
+        part = x.node.value if old in in_whole else Value(x.node, x.view.without_repeats())
+        if part not in snapshots:
+            snapshots[part] = clone(part)
+        copied = snapshots[part]
+        return Value(copied.node, x.view) if old in in_whole else copied.expand(x.shape)
+
+    def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
+        kept = len(inputs) - len(_reads(node))
+        reads = (
+            snapshot(old.node, x) if node in late.get(old.node, ()) else x
+            for old, x in zip(node.inputs[kept:], inputs[kept:])
+        )
+        return with_inputs(node, (*inputs[:kept], *reads))
+
+    return rebuild(outputs, remake)
+
+
+def _reads(node: Node) -> tuple[Value, ...]:
+    return node.inputs[1:] if isinstance(node.op, Write) else node.inputs
+
+
+def _clashes(write: Node, x: Value) -> bool:
+    """Whether a write's own operand lies among the elements that it replaces, in another order."""
+    op = write.op
+    assert isinstance(op, Write)
+    if x.node is not _base(write) or (isinstance(op, Store) and x.view == op.view):
+        return False
+    return x.view.may_overlap(op.overwrites)
+
+
+def _late_readers(order: Sequence[Node]) -> defaultdict[Node, set[Node]]:
+    """For each array that is written to, the readers that depend on that write.
+
+    This runs the graph in thought. When nothing can run, there is a cycle, and the first write that
+    waits only for readers stops waiting for them.
+    """
+    late: defaultdict[Node, set[Node]] = defaultdict(set)
+    unread = {write: set(readers) for write, readers in readers_before(order).items()}
+    if not unread:
+        return late
+    position = {node: index for index, node in enumerate(order)}
+    writer_of = {_base(write): write for write in unread}
+    missing = {node: {x.node for x in node.inputs} for node in order}
+    users = defaultdict(list)
+    for node in order:
+        for source in missing[node]:
+            users[source].append(node)
+    ready = [node for node in order if not missing[node]]
+    # The positions of the writes that have their inputs, and wait for readers.
+    waiting: list[int] = []
+    while ready or waiting:
+        if not ready:
+            write = order[heapq.heappop(waiting)]
+            if unread[write]:
+                late[_base(write)], unread[write] = unread[write], set()
+                ready.append(write)
             continue
-        held = {write: copy(write.inputs[1]).node for write in targets}
-        members = [held.get(node, node) for node in group.members]
-        ordered += split([members], [held.get(n, n).value for n in group.stored], capabilities)
-        for write, temporary in held.items():
-            inputs = (write.inputs[0], temporary.value)
-            deferred[write] = Node(write.op, inputs, write.shape, write.dtype)
-    writes = list(deferred.values())
-    ordered += split([writes], [write.value for write in writes], capabilities)
-    return ordered, [Value(deferred.get(node, node), view) for node, view in outputs]
-
-
-def _writes_an_input(node: Node) -> bool:
-    return isinstance(node.op, Store) and isinstance(node.inputs[0].node.op, Input)
+        node = ready.pop()
+        for write in (writer_of[x.node] for x in node.inputs if x.node in writer_of):
+            if node in unread[write]:
+                unread[write].remove(node)
+                if not unread[write] and not missing[write]:
+                    ready.append(write)
+        for user in users[node]:
+            missing[user].remove(node)
+            if not missing[user] and unread.get(user):
+                heapq.heappush(waiting, position[user])
+            elif not missing[user]:
+                ready.append(user)
+    return late

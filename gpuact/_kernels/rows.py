@@ -74,7 +74,7 @@ def variants(group: Group, anchor: Node, capabilities: Capabilities) -> list[Var
     serial = _SERIAL[capabilities.family]
     if isinstance(anchor.op, RunningSum):
         return default_first(serial, _SERIAL.values())
-    if any(isinstance(node.op, Call) and node.op.has_loop for node in group.members):
+    if any(isinstance(node.op, Call) and node.op.size.has_loop for node in group.members):
         # With more of a row, one invocation would run past some drivers' cap on loop iterations.
         return [_WIDE]
     _, span, outputs = _extent(anchor)

@@ -2,9 +2,9 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpuact._core.errors import IndexingError, ParameterError, ShapeError
+from gpuact._core.errors import IndexingError, ParameterError, ShapeError, out_of_range
 from gpuact._core.view import Shape, View
 
 
@@ -95,24 +95,47 @@ def broadcast_shapes(label: str, *shapes: Shape) -> Shape:
     return tuple(sizes.pop() if sizes else 1 for sizes in columns)
 
 
+class Picks(NamedTuple):
+    """The axes of a view that integer tensors index, and where those tensors' own axes go."""
+
+    axes: Shape
+    position: int
+
+
+# Stands in a subscript for an integer tensor.
+TENSOR = object()
+
+
 def subscript(view: View, key: Any) -> View:
     """NumPy's basic indexing: integers, slices, `...` and None."""
-    items, shape = list(key) if isinstance(key, tuple) else [key], view.shape
+    return subscript_with_tensors(view, key)[0]
+
+
+def subscript_with_tensors(view: View, key: Any) -> tuple[View, Picks]:
+    """Applies the basic indices, and keeps whole each axis that has a `TENSOR`."""
+    items, shape = key if isinstance(key, tuple) else (key,), view.shape
     spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
     if spare < 0 or sum(item is Ellipsis for item in items) > 1:
         raise IndexingError(f"Too many indices for shape {shape}. Give at most {len(shape)}.")
-    axis = 0
-    for item in items:
+    axis, picked, advanced = 0, [], []
+    for number, item in enumerate(items):
         if item is Ellipsis:
             axis += spare
         elif item is None:
             view, axis = _insert_axis(view, axis), axis + 1
         elif isinstance(item, slice):
-            picked = _slice_range(item, view.shape[axis])
-            view, axis = view.narrow(axis, picked.start, len(picked), picked.step), axis + 1
+            kept = _slice_range(item, view.shape[axis])
+            view, axis = view.narrow(axis, kept.start, len(kept), kept.step), axis + 1
+        elif item is TENSOR:
+            picked.append(axis)
+            advanced.append(number)
+            axis += 1
         else:
             view = view.select(axis, _position(item, view.shape[axis]))
-    return view
+            advanced.append(number)
+    # As in NumPy, the tensors' axes come first if anything stands between the tensors and integers.
+    stays = picked and advanced[-1] - advanced[0] < len(advanced)
+    return view, Picks(tuple(picked), picked[0] if stays else 0)
 
 
 def _insert_axis(view: View, axis: int) -> View:
@@ -135,8 +158,9 @@ def _position(item: Any, size: int) -> int:
         index = as_int("index", "index", item)
     except ParameterError:
         raise IndexingError(
-            f"Cannot index with a {type(item).__name__}. Use integers, slices, ... and None."
+            f"Cannot index with a {type(item).__name__}. Use integers, slices, ..., None and "
+            "integer tensors."
         ) from None
     if not -size <= index < size:
-        raise IndexingError(f"Index {index} is out of range for an axis of size {size}.")
+        raise out_of_range(index, size)
     return index % size

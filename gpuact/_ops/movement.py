@@ -1,7 +1,7 @@
-"""Ops that move elements where no view can: writes into part of a buffer, and gathers."""
+"""Ops that move elements where no view can: writes into part of an array, and gathers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,38 +9,82 @@ import numpy as np
 from gpuact._core.dtypes import INT64, Array, DType, promote
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape, View
-from gpuact._ops.node import Empty, Kind, Node, Op, Value, check_size, copy, full, make, reshape
-from gpuact._ops.pointwise import cast
+from gpuact._ops.node import (
+    Empty,
+    Kind,
+    Node,
+    Op,
+    Value,
+    as_node,
+    check_size,
+    full,
+    in_memory,
+    make,
+    reshape,
+)
+from gpuact._ops.pointwise import apply, cast, where
 
 
 @dataclass(frozen=True)
-class Store(Op):
-    """The first input's buffer, after the second input is written to `view` of it.
+class Write(Op):
+    """The first input, with some of its elements replaced by those of the second.
 
-    The node takes that buffer over, so nothing may read the first input afterwards.
+    The first input keeps its old value for whatever else reads it. The planner still writes into
+    its buffer, and sees to it that those readers come first.
     """
 
     kind = Kind.POINTWISE
+    # Where each element of the second input goes. A `Scatter` adds to that.
     view: View
+
+    @property
+    def overwrites(self) -> View:
+        """All the elements that it may replace."""
+        return self.view
 
     def needs_buffer(self, position: int) -> bool:
         return position == 0
 
-    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+
+@dataclass(frozen=True)
+class Store(Write):
+    def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         if position == 1:
-            return Value(copy(grad).node, self.view)
+            return Value(as_node(grad), self.view)
+        if self.view.covers(node.size):
+            return None
         return overwrite(grad, self.view, full(self.view.shape, 0, grad.dtype))
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
+        """`evaluate` passes a first input that nothing else needs."""
         self.view.of(inputs[0])[...] = inputs[1]
         return inputs[0]
 
 
 @dataclass(frozen=True)
-class Scatter(Store):
+class Scatter(Write):
+    """The mirror of `Take`: each element goes as far along an axis as the third input says.
+
+    Negative indices count from the end, and one out of range writes nothing. Two elements may not
+    go to one place, unless they are equal or the op `keeps_maximum`, which is for uint32.
+    """
+
     length: int
     stride: int
     keeps_maximum: bool = False
+
+    @property
+    def overwrites(self) -> View:
+        return self.view.with_last_axis(self.length, self.stride)
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        whole, indices = as_node(grad), node.inputs[2]
+        if position == 0:
+            return Value(
+                scatter(whole, self, full(indices.shape, 0, grad.dtype), indices), node.value.view
+            )
+        taken = make(Take(), (Value(whole, self.overwrites), indices), indices.shape, grad.dtype)
+        return where(is_in_range(indices, self.length), taken, 0)
 
 
 @dataclass(frozen=True)
@@ -60,13 +104,28 @@ class Take(Op):
         return np.take_along_axis(rows, indices.astype(INT64)[..., None] % rows.shape[-1], -1)
 
 
-def store(target: Node, view: View, x: Value) -> Node:
-    """Write `x`, which has the shape of `view`, into `target`, and give what `target` becomes."""
-    if x.size == 0:
+def is_in_range(indices: Value, length: int) -> Value:
+    return apply("minimum", apply("less_equal", -length, indices), apply("less", indices, length))
+
+
+def _written(op: Write, target: Node, *inputs: Value) -> Node:
+    """Every input has the shape of the op's view. The work is done in the order of memory."""
+    if op.view.size == 0:
         return target
-    order = view.memory_order()
-    inputs = (target.value, cast(x, target.dtype).permute(order))
-    return Node(Store(view.permute(order)), inputs, target.shape, target.dtype)
+    check_size(op.label, op.view.shape)
+    order = op.view.memory_order()
+    x, *rest = (value.permute(order) for value in inputs)
+    operands = (in_memory(target.value), cast(x, target.dtype), *rest)
+    return Node(replace(op, view=op.view.permute(order)), operands, target.shape, target.dtype)
+
+
+def store(target: Node, view: View, x: Value) -> Node:
+    """What `target` is once `x` has been written to `view` of it."""
+    return _written(Store(view), target, x)
+
+
+def scatter(target: Node, op: Scatter, x: Value, indices: Value) -> Node:
+    return _written(op, target, x, indices)
 
 
 def assemble(shape: Shape, dtype: DType, pieces: Sequence[tuple[View, Value]]) -> Value:
@@ -78,9 +137,8 @@ def assemble(shape: Shape, dtype: DType, pieces: Sequence[tuple[View, Value]]) -
 
 
 def overwrite(whole: Value, view: View, part: Value) -> Value:
-    """A row-major copy of `whole` with `part` at `view`."""
-    pieces = [(View.row_major(whole.shape), whole), (view, part)]
-    return assemble(whole.shape, whole.dtype, pieces)
+    """`whole` in row-major order, with `part` at `view`."""
+    return Value(store(as_node(whole), view, part), View.row_major(whole.shape))
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:
@@ -101,9 +159,7 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
     if x.shape[axis] == 0 and indices.size:
         raise ShapeError(f"gather: axis {axis} of shape {x.shape} is empty, so no index fits it.")
     starts = x.view.narrow(axis, 0, 1).expand(indices.shape)
-    rows = View(
-        (*starts.shape, x.shape[axis]), (*starts.strides, x.view.strides[axis]), starts.offset
-    )
+    rows = starts.with_last_axis(x.shape[axis], x.view.strides[axis])
     return make(Take(), (Value(x.node, rows), indices), indices.shape, x.dtype)
 
 

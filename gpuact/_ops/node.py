@@ -113,7 +113,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Input(Op):
-    """A buffer that the caller supplies. A `padded` one may be read up to a multiple of four."""
+    """A buffer that the caller supplies. A `padded` one is made of whole, aligned vec4s."""
 
     kind = Kind.BUFFER
     padded: bool = True

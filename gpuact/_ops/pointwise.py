@@ -1,8 +1,8 @@
 """Applies the elementwise functions of the catalogue: their type rules, layout and gradients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from gpuact._core.dtypes import (
@@ -17,6 +17,7 @@ from gpuact._core.dtypes import (
     promote,
 )
 from gpuact._core.errors import DTypeError, GradientError, ShapeError
+from gpuact._core.linker import Size, size_of
 from gpuact._core.numbers import Variable
 from gpuact._core.view import View, inverse_order
 from gpuact._ops.catalogue import FUNCTIONS
@@ -46,9 +47,13 @@ class Call(Op):
         return self.name
 
     @property
-    def has_loop(self) -> bool:
-        """Whether it spends some of the iterations that a driver allows an invocation."""
-        return self.function in _LOOPING
+    def size(self) -> Size:
+        return size_of(self.function, self.source)
+
+    @cached_property
+    def without_arguments(self) -> "Call":
+        """All that a plan depends on, if each run supplies the arguments."""
+        return replace(self, arguments=())
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         if not (self.row and self.row.derivatives):
@@ -62,9 +67,6 @@ class Call(Op):
         if self.row is None:
             return super().on_host(node, *inputs)
         return self.row.twin(*map(in_registers, inputs))
-
-
-_LOOPING = {"divide_int", "fmod_int", "remainder_int", "pow_int", "fmod_float", "remainder_float"}
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def pool_nd(x: Value, name: str, windows: Sequence[Window], padding_counts: bool
     return reshape(y, y.shape[:3] + inner.shape[2:])
 
 
-def pool2d(x: Value, op: Pool, divisor: int | None, activation: Activate | None) -> Value:
+def pool2d(x: Value, op: Pool, divisor: float | None, activation: Activate | None) -> Value:
     require_float(op.label, x)
     require_images(op.label, x)
     for window in (op.rows, op.columns):

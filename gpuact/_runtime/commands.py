@@ -1,12 +1,13 @@
 """Work in the form in which it waits for a submit, and how it is encoded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from gpuact._core.launch import Launch, round_up
 from gpuact._core.limits import MAX_SUBMIT_COST, OFFSET_ALIGNMENT, PARAMS_BYTES
+from gpuact._core.numbers import Variable
 from gpuact._runtime import native
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
 from gpuact._runtime.pool import Block, Ticket
@@ -30,6 +31,20 @@ class Stretch(NamedTuple):
     dispatches: tuple[Dispatch, ...]
     params: bytes
     cost: int
+    # As in `Launch`, with positions in this `params`.
+    variables: tuple[tuple[int, Variable], ...]
+    starts: tuple[tuple[int, int], ...]
+
+    def for_run(self, numbers: Sequence[float], starts: Mapping[int, int]) -> "Stretch":
+        """With one run's numbers, and with the element at which each slot in `starts` begins."""
+        params = bytearray(self.params)
+        for position, variable in self.variables:
+            bits = variable.bits(numbers[variable.position])
+            params[position : position + len(bits)] = bits
+        for position, slot in self.starts if starts else ():
+            if slot in starts:
+                params[position : position + 4] = starts[slot].to_bytes(4, "little")
+        return Stretch(self.dispatches, bytes(params), self.cost, (), ())
 
 
 class Run(NamedTuple):
@@ -71,23 +86,32 @@ class Work:
 
 def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stretch, ...]:
     """Do once all that does not depend on the buffers, compiling included."""
-    stretches = []
-    dispatches: list[Dispatch] = []
-    params, cost = bytearray(), 0
+    runs: list[list[Launch]] = []
+    cost = 0
     for launch in launches:
-        if dispatches and cost + launch.cost > MAX_SUBMIT_COST:
-            stretches.append(Stretch(tuple(dispatches), bytes(params), cost))
-            dispatches, params, cost = [], bytearray(), 0
-        pipeline = pipelines.get(launch.source)
+        if not runs or cost + launch.cost > MAX_SUBMIT_COST:
+            runs.append([])
+            cost = 0
+        runs[-1].append(launch)
+        cost += launch.cost
+    return tuple(_stretch(run, pipelines) for run in runs)
+
+
+def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
+    dispatches, params = [], bytearray()
+    variables: list[tuple[int, Variable]] = []
+    starts: list[tuple[int, int]] = []
+    for launch in launches:
+        pipeline, first = pipelines.get(launch.source), len(params)
         slots, offsets = zip(*launch.bindings)
         # An itemgetter of one index gives no tuple. The spare block is never bound.
         pick = itemgetter(*slots, slots[0])
-        dispatches.append(
-            Dispatch(launch.label, pipeline, pick, offsets, len(params), launch.workgroups)
-        )
+        dispatches.append(Dispatch(launch.label, pipeline, pick, offsets, first, launch.workgroups))
+        variables += [(first + position, variable) for position, variable in launch.variables]
+        starts += [(first + position, slot) for position, slot in launch.starts]
         params += launch.params.ljust(round_up(len(launch.params), OFFSET_ALIGNMENT), b"\0")
-        cost += launch.cost
-    return (*stretches, Stretch(tuple(dispatches), bytes(params), cost)) if dispatches else ()
+    cost = sum(launch.cost for launch in launches)
+    return Stretch(tuple(dispatches), bytes(params), cost, tuple(variables), tuple(starts))
 
 
 class Encoder:

@@ -17,6 +17,7 @@ from gpuact._core.launch import Capabilities, Family
 from gpuact._core.limits import OFFSET_ALIGNMENT
 from gpuact._runtime import native
 from gpuact._runtime.health import Health, refuse_forks
+from gpuact._runtime.index_report import IndexReport
 from gpuact._runtime.stream import Stream
 
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
@@ -44,6 +45,8 @@ class Device:
     def __init__(self, adapter: Any, opened: Any = None) -> None:
         self._adapter = adapter
         self._wgpu = opened
+        # Empty until a tensor is first used as an index.
+        self._index_reports: list[IndexReport] = []
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:

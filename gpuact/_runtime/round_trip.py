@@ -15,6 +15,7 @@ from gpuact._core.dtypes import DType, stored_bytes
 from gpuact._core.launch import round_up
 from gpuact._core.view import View
 from gpuact._runtime.device import Device
+from gpuact._runtime.index_report import download_checked
 from gpuact._runtime.pool import FEED, RESULT
 from gpuact._runtime.storage import Storage, allocate_for, convert_into, download, upload
 from gpuact._runtime.stream import INLINE_BYTES
@@ -29,6 +30,8 @@ def round_trip(
     run: Callable[[list[Storage]], Sequence[tuple[Storage, View]]],
 ) -> list[NDArray[Any]]:
     """`run` records work on the feeds, and gives contiguous views. It must keep none of them."""
+    if device._index_reports:
+        download_checked(device, [])
     if not device._stream.capabilities.mappable:
         return download(run([upload(array, dtype, device) for array, dtype in feeds]))
     least = 0 if len(feeds) <= MAX_MAPPED else INLINE_BYTES

@@ -93,7 +93,7 @@ class Stream:
                 for size, usage in needs:
                     blocks.append(self._acquire(size, usage))
                 work = self._work
-                for dispatches, params, cost in stretches:
+                for dispatches, params, cost, _, _ in stretches:
                     work = self._with_room(cost)
                     place = work.places.get(params)
                     if place is None:

@@ -16,7 +16,7 @@ _NO_DEVICE = object()
 
 
 def traced(function, *specs):
-    """The inputs and outputs of the graph. A spec is an array, or a float32 tensor's shape."""
+    """The graph's inputs, outputs and updates. A spec is an array, or a float32 tensor's shape."""
     trace, arguments, results = Trace(None, concrete=False), [], []
     for spec in specs:
         shape, dtype = (spec, np.dtype("f4")) if type(spec) is tuple else (spec.shape, spec.dtype)
@@ -25,8 +25,9 @@ def traced(function, *specs):
     with tracing(trace):
         flatten(function(*arguments), results)
     outputs = [trace.value_of(x._storage, x._view) for x in results if x is not None]
-    return list(trace.sources), outputs + [node.value for node in trace.writes().values()]
+    return list(trace.sources), outputs, list(trace.writes().values())
 
 
 def plan_of(function, *specs, **capabilities):
-    return make_plan(*traced(function, *specs), Capabilities(**capabilities))
+    inputs, outputs, updates = traced(function, *specs)
+    return make_plan(inputs, outputs, Capabilities(**capabilities), updates)

@@ -39,6 +39,7 @@ _OPERATORS = {
     "reshape": lambda a, shape: a.reshape(shape),
 }
 _VIEWS = {"index", "reshape", "permute", "expand", "reverse"}
+MOSTLY_WRITES = ["assign"] * 4 + ["write", "index", "permute", "pair", "pair", "reduce", "matmul"]
 
 
 def _reversed_along(x, axis):
@@ -138,7 +139,9 @@ class Step(NamedTuple):
 class RandomProgram:
     """Each step makes one more value from earlier ones. `arrays` are the first values."""
 
-    def __init__(self, seed, length, dtypes=("float32",), sizes=(1, 2, 3, 4, 6), gradable=False):
+    def __init__(
+        self, seed, length, dtypes=("float32",), sizes=(1, 2, 3, 4, 6), gradable=False, kinds=None
+    ):
         self._random = pick = random.Random(seed)
         self._dtypes, self._sizes = dtypes, sizes
         shape = tuple(pick.choices(sizes, k=pick.randint(1, 3)))
@@ -153,10 +156,11 @@ class RandomProgram:
         # Libraries differ on when a reshape or a reversal copies, so those are never written to.
         self._read_only: set[int] = set()
         self._broadcast: set[int] = set()
-        kinds = ["activate", "pair"] * 3 + ["scalar", "permute", "index", "reshape", "view"]
-        kinds += ["reduce", "rows", "matmul", "astype", "write", "write", "concatenate"]
-        kinds += [] if gradable else ["along", "window"]
-        kinds = pick.sample(kinds, pick.randint(len(kinds) // 2, len(kinds)))
+        if kinds is None:
+            kinds = ["activate", "pair"] * 3 + ["scalar", "permute", "index", "reshape", "view"]
+            kinds += ["reduce", "rows", "matmul", "astype", "write", "write", "concatenate"]
+            kinds += [] if gradable else ["along", "window"]
+            kinds = pick.sample(kinds, pick.randint(len(kinds) // 2, len(kinds)))
         while len(self.steps) < length:
             getattr(self, f"_add_{pick.choice(kinds)}")(self._recent())
         last = len(self._values) - 1
@@ -297,6 +301,27 @@ class RandomProgram:
     def _add_astype(self, x):
         dtype = self._random.choice(self._dtypes)
         self._add("astype", (x,), dtype, dtype=dtype)
+
+    def _add_assign(self, x):
+        """Writes a run of one value's last axis to a run of another's, which may overlap it."""
+        writable = [
+            index
+            for index, other in enumerate(self._values)
+            if other.ndim
+            and self._roots[index] not in self._read_only
+            and index not in self._broadcast
+        ]
+        if not (writable and self._values[x].ndim):
+            return
+        pair = (self._recent(writable), x)
+        count = self._random.randint(1, min(self._values[index].shape[-1] for index in pair))
+        for index in pair:
+            *lead, size = self._values[index].shape
+            start = self._random.randint(0, size - count)
+            self._add(
+                "index", (index,), (*map(self._random.randrange, lead), slice(start, start + count))
+            )
+        self._add("write", (len(self._values) - 2, len(self._values) - 1), "softsign")
 
     def _add_write(self, x):
         fitting = [

@@ -8,24 +8,26 @@ import pytest
 import gpuact as ga
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.limits import MAX_WORKGROUPS, PARAMS_BYTES
-from gpuact._ops.movement import Store, Take
+from gpuact._ops.movement import Take, Write
 from gpuact._ops.node import Empty, Kind
 from tests.core.random_views import places
 from tests.graph.planning import plan_of
-from tests.graph.random_programs import RandomProgram
+from tests.graph.random_programs import MOSTLY_WRITES, RandomProgram
 
 
 def assert_reads_precede_the_overwrite(group, source, target):
-    """Each element of `target` may come from `source` only through the one that it replaces."""
+    """An element of `source` that `target` replaces may go into that one element alone."""
+    is_write = isinstance(target.op, Write)
+    replaced = places(target.op.overwrites).ravel() if is_write else np.arange(target.size)
     origins = {source: [np.arange(source.size)]}
     for node in group.members:
-        operands = node.inputs[isinstance(node.op, Store) :]
+        operands = node.inputs[isinstance(node.op, Write) :]
         read = [each[places(x.view).ravel()] for x in operands for each in origins.get(x.node, ())]
+        read = [origin for origin in read if np.isin(origin, replaced).any()]
         assert not read or node.op.kind is Kind.POINTWISE
-        assert not isinstance(node.op, Take) or node.inputs[0].node is not source
+        assert not read or not isinstance(node.op, Take) or node.inputs[0].node is not source
         origins[node] = list({origin.tobytes(): origin for origin in read}.values())
-    written = places(target.op.view) if isinstance(target.op, Store) else np.arange(target.size)
-    assert all(np.array_equal(origin, written.ravel()) for origin in origins[target])
+    assert all(np.array_equal(origin, replaced) for origin in origins[target])
 
 
 def assert_sound(plan):
@@ -38,7 +40,7 @@ def assert_sound(plan):
         assert len({slots[node] for node in group.stored}) == len(group.stored)
         for node in group.stored:
             slot = slots[node]
-            assert slot >= inputs or isinstance(node.op, Store)
+            assert slot >= inputs or isinstance(node.op, Write)
             if slot >= inputs:
                 assert plan.memory.sizes[slot - inputs] >= stored_bytes(node.dtype, node.size)
             if slot in read:
@@ -49,6 +51,7 @@ def assert_sound(plan):
             assert len(launch.params) <= PARAMS_BYTES
             assert 0 < launch.workgroups <= MAX_WORKGROUPS
     assert all(holds[slots[x.node]] is x.node for x in plan.outputs if x.size)
+    assert all(holds[slots[node]] is node and slots[node] < inputs for node in plan.updates)
 
 
 def with_gradients(program):
@@ -71,6 +74,13 @@ def check_plans(seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_random_programs_get_sound_plans(seed):
     check_plans(seed)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_programs_of_mostly_writes_get_sound_plans(seed):
+    program = RandomProgram(seed, 40, sizes=(4,), gradable=True, kinds=MOSTLY_WRITES)
+    for function in (program, with_gradients(program)):
+        assert_sound(plan_of(function, *program.arrays))
 
 
 def chain(x, count):
@@ -114,6 +124,16 @@ def writes_to_parts(x, count):
     return x
 
 
+def writes_to_an_argument(x, count):
+    for index in range(count // 4):
+        x[(index + 1) % 8] = ga.tanh(x[index % 8] * x[(index + 1) % 8])
+    return x
+
+
+def gradient_of_writes(x, count):
+    return ga.grad(lambda x: ga.tanh(writes_to_an_argument(x, count // 3)).sum())(x)
+
+
 def gradient_of_chain(x, count):
     return ga.grad(lambda x: chain(x, count // 3).sum())(x)
 
@@ -130,6 +150,8 @@ LARGE = [
     reductions_of_one_value,
     diamonds_through_views,
     writes_to_parts,
+    writes_to_an_argument,
+    gradient_of_writes,
     gradient_of_chain,
     gradient_of_layers,
 ]

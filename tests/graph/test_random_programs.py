@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpuact as ga
-from tests.graph.random_programs import RandomProgram
+from tests.graph.random_programs import MOSTLY_WRITES, RandomProgram
 
 BOTH = ("float32", "float16")
 
@@ -48,13 +48,25 @@ def test_compiled_and_eager_programs_agree_with_float64(seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 104))
-def test_programs_agree_with_float64_on_both_styles_of_kernel(both_kernel_families, seed):
+def test_programs_agree_with_float64_on_both_families(both_kernel_families, seed):
     check_values(RandomProgram(seed, 10, BOTH[: 1 + seed % 2], sizes=(1, 9, 12, 35)))
 
 
 @pytest.mark.parametrize("seed", range(200, 204))
 def test_programs_agree_with_float64_past_the_binding_limit(small_bindings, seed):
     check_values(RandomProgram(seed, 10, sizes=(27, 28, 30)))
+
+
+@pytest.mark.parametrize("seed", range(400, 410))
+def test_programs_of_mostly_writes_agree_with_float64(seed):
+    check_values(RandomProgram(seed, 30, sizes=(4,), kinds=MOSTLY_WRITES))
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("seed", range(500, 512))
+def test_gradients_through_writes_agree_with_pytorch(seed):
+    program = RandomProgram(seed, 30, sizes=(4,), gradable=True, kinds=MOSTLY_WRITES)
+    check_gradients(program, ga.compile if seed % 2 else lambda function: function)
 
 
 @pytest.mark.torch

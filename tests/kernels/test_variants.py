@@ -98,7 +98,7 @@ def test_a_variant_agrees_with_numpy(name, variant):
     build, in_numpy, shapes, transposed = CASES[name]
     arrays = [whole_numbers(*shape) for shape in shapes]
     tensors = [among_nans(x, transposed) if x.ndim > 1 else ga.tensor(x) for x in arrays]
-    values = [Value(input_node(x._storage), x._view) for x in tensors]
+    values = [Value(input_node(x._storage.layout), x._view) for x in tensors]
     chosen = []
 
     def choose(group, offered):

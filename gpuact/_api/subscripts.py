@@ -1,0 +1,61 @@
+"""`t[key]` with integer tensors in the key, and `t[key] = value` with any key."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuact._api import builders
+from gpuact._api.dispatch import Operand, dispatch, write
+from gpuact._api.trace import active
+from gpuact._core.dtypes import Array
+from gpuact._core.errors import IndexingError, out_of_range
+from gpuact._engine.program import Handle
+from gpuact._ops import subscript
+from gpuact._ops.indexing import Picks
+from gpuact._runtime.index_report import IndexReport
+
+
+def host_indices(item: Any, length: int) -> Array:
+    """A list or an array of indices, checked now, while the tensor is still as it was."""
+    try:
+        array = np.asarray(item)
+    except (ValueError, TypeError) as error:
+        raise IndexingError(f"Cannot index with this {type(item).__name__}: {error}") from None
+    if array.size or not isinstance(item, list):
+        _require_integers(array.dtype)
+    for index in (array.min(), array.max()) if array.size else ():
+        if not -length <= int(index) < length:
+            raise out_of_range(int(index), length)
+    return array.astype(np.int64)
+
+
+def _require_integers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "iu":
+        advice = "For a mask, use ga.where." if dtype.kind == "b" else "Use integers and slices."
+        raise IndexingError(f"Cannot index with {dtype} values. {advice}")
+
+
+def pick(x: Handle, indices: Sequence[Handle], picks: Picks) -> Handle:
+    return dispatch(x[0].device, builders.pick, (x, *indices), (picks,))
+
+
+def assign(target: Handle, value: Operand, indices: Sequence[Handle], picks: Picks) -> None:
+    if indices:
+        write(builders.assign_picked, target, (value, *indices), (picks,))
+    else:
+        write(subscript.assign, target, (value,))
+
+
+def check_on_device(index: Handle, length: int) -> None:
+    """Makes the next readback raise if any element of `index` is out of range."""
+    _require_integers(index[0].dtype)
+    trace = active.trace
+    if trace is not None:
+        checked = (trace.value_of(*index), length)
+        if checked in trace.checked:
+            return
+        trace.checked.add(checked)
+    write(
+        subscript.report_out_of_range, IndexReport.of(index[0].device).handle, (index,), (length,)
+    )

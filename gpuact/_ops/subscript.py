@@ -1,0 +1,134 @@
+"""`x[key]` and `x[key] = value` with NumPy's meaning, once the key's basic part is applied."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuact._core.dtypes import INT64, UINT32
+from gpuact._core.errors import IndexingError, ShapeError
+from gpuact._core.view import Shape, View
+from gpuact._ops.indexing import Picks, broadcast_shapes
+from gpuact._ops.movement import Scatter, Take, is_in_range, scatter, store, take
+from gpuact._ops.node import Empty, Node, Value, along, arange, full, make, reshape
+from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, where
+from gpuact._ops.reduce import accumulate
+
+# Up to this many indices, repeats are found by comparing every pair, which takes no scratch.
+_MAX_PAIRED = 256
+
+
+def assign(target: Value, value: Operand) -> Node:
+    """What the node of `target` becomes."""
+    _require_writable(target.view)
+    return store(target.node, target.view, _fitted(value, target.shape, target))
+
+
+def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks: Picks) -> Node:
+    """Of the elements that go to one place, the last one stays."""
+    _require_writable(target.view)
+    op, index = _as_one_axis(target.view, indices, picks)
+    fitted = _fitted(value, op.view.shape, target)
+    if index.size > 1:
+        flat, length = _row_major_index(target.shape, indices, picks)
+        index = where(_is_last(flat, length), cast(index, INT64), op.length)
+    return scatter(target.node, op, fitted, _spread(index, op.view.shape, picks))
+
+
+def pick(x: Value, indices: Sequence[Value], picks: Picks) -> Value:
+    op, index = _as_one_axis(x.view, indices, picks)
+    inputs = (Value(x.node, op.overwrites), _spread(index, op.view.shape, picks))
+    return make(Take(), inputs, op.view.shape, x.dtype)
+
+
+def report_out_of_range(report: Value, index: Value, length: int) -> Node:
+    """Writes an index that is out of range, and `length`, to the two int64s of `report`."""
+    indices, field = reshape(cast(index, INT64), (index.size, 1)), arange(2)
+    numbers = where(apply("equal", field, 0), indices, length)
+    # Those in range go to position 2, which is past the end, and so write nothing.
+    positions = where(is_in_range(indices, length), 2, field)
+    return scatter(report.node, Scatter(View(numbers.shape, (0, 0)), 2, 1), numbers, positions)
+
+
+def _require_writable(view: View) -> None:
+    if view.is_broadcast:
+        raise ShapeError(
+            f"Cannot write to a broadcast view (strides {view.strides}), in which several indices "
+            "share an element. Write to a .clone() of it."
+        )
+
+
+def _fitted(value: Operand, shape: Shape, target: Value) -> Value:
+    if not isinstance(value, Value):
+        return full(shape, value, target.dtype, "t[index] = value")
+    given = value.shape
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value.select(0, 0)
+    sizes = zip(value.shape[::-1], shape[::-1])
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ShapeError(
+            f"t[index] = value: the value's shape {given} does not broadcast to {shape}. "
+            "Counting from the right, each of its sizes must be equal or 1."
+        )
+    return cast(value, target.dtype).expand(shape)
+
+
+def _spread(index: Value, shape: Shape, picks: Picks) -> Value:
+    return along(index, picks.position, len(shape)).expand(shape)
+
+
+def _from_the_front(index: Value, length: int) -> Value:
+    wide = cast(index, INT64)
+    return where(apply("less", wide, 0), add(wide, length), wide)
+
+
+def _combined(
+    indices: Sequence[Value], sizes: Sequence[int], steps: Sequence[int], first: int, end: int
+) -> Value:
+    """first + Σ index · step, or `end` where any index is out of range."""
+    total = full((), first, INT64)
+    for index, size, step in zip(indices, sizes, steps):
+        total = add(total, multiply(_from_the_front(index, size), step))
+    for index, size in zip(indices, sizes):
+        total = where(is_in_range(index, size), total, end)
+    return total
+
+
+def _as_one_axis(view: View, indices: Sequence[Value], picks: Picks) -> tuple[Scatter, Value]:
+    """Several indexed axes act as one that steps through memory an element at a time."""
+    try:
+        picked = broadcast_shapes("index", *(index.shape for index in indices))
+    except ShapeError as error:
+        raise IndexingError(str(error)) from None
+    indexed = view.permute(picks.axes)
+    if indexed.size == 0 and 0 not in picked:
+        raise IndexingError(f"An indexed axis of shape {view.shape} is empty, so no index fits it.")
+    rest, at = (
+        view.permute([a for a in range(len(view.shape)) if a not in picks.axes]),
+        picks.position,
+    )
+    shape = (*rest.shape[:at], *picked, *rest.shape[at:])
+    starts = View(shape, (*rest.strides[:at], *[0] * len(picked), *rest.strides[at:]), view.offset)
+    if len(indices) == 1:
+        return Scatter(starts, indexed.shape[0], indexed.strides[0]), indices[0]
+    low, high = indexed.reach()
+    index = _combined(indices, indexed.shape, indexed.strides, view.offset - low, high - low + 1)
+    return Scatter(starts._replace(offset=low), high - low + 1, 1), index
+
+
+def _row_major_index(shape: Shape, indices: Sequence[Value], picks: Picks) -> tuple[Value, int]:
+    """One number for each place that the indices can pick, and how many places there are."""
+    places = View.row_major([shape[axis] for axis in picks.axes])
+    return _combined(indices, places.shape, places.strides, 0, places.size), places.size
+
+
+def _is_last(index: Value, length: int) -> Value:
+    """For each element of `index`, whether no later one is equal to it."""
+    flat, order = reshape(index, (index.size,)), arange(index.size)
+    if index.size <= _MAX_PAIRED:
+        equal = apply("equal", along(flat, 0, 2), flat)
+        last = accumulate("max", where(equal, order, 0), (1,))
+    else:
+        # Only the entries that the indices pick are ever set, so the time is that of the indices.
+        table, op = Node(Empty(), (), (length,), UINT32), Scatter(View(flat.shape, (0,)), length, 1)
+        table = scatter(table, op, full(flat.shape, 0, UINT32), flat)
+        last = take(scatter(table, replace(op, keeps_maximum=True), order, flat).value, flat, 0)
+    return reshape(apply("equal", last, order), index.shape)
