@@ -75,6 +75,14 @@ FITS = [
         1,
         7,
     ),
+    Fit(
+        "atan_value",
+        lambda s: (mp.atan(mp.sqrt(s)) - mp.sqrt(s)) / s**1.5,
+        lambda s: s**1.5 / mp.atan(mp.sqrt(s)),
+        0,
+        1,
+        7,
+    ),
 ]
 
 

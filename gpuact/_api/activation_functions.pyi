@@ -5,6 +5,7 @@ from gpuact._api.tensor import Tensor, TensorLike
 
 __all__ = [
     "abs",
+    "atan",
     "celu",
     "clip",
     "elu",
@@ -129,3 +130,6 @@ def erf(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
 
 def sign(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1, as x is below, at or above 0"""
+
+def atan(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """atan(x)"""

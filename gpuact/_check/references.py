@@ -124,4 +124,5 @@ REFERENCES: dict[str, Reference] = {
     "sqrt": Reference(lambda x: 0.5 / np.sqrt(x + 0.0)),
     "erf": Reference(lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x)),
     "sign": Reference(np.zeros_like),
+    "atan": Reference(lambda x: 1 / (1 + x * x)),
 }

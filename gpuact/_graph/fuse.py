@@ -217,7 +217,8 @@ def _host(
     else:
         # Under a broadcast, or through several views, an element is computed again and again.
         span = host.anchor.inputs[0].size if host.anchor and in_prologue else host.span
-        repeated = (span * len(chains) - node.size) * cost
+        # A copy is never stored for that reason: the op behind it is smaller, and is asked in turn.
+        repeated = (span * len(chains) - node.size) * cost if operations(node) else 0
         fits = len(chains) <= _MAX_CHAINS and repeated <= _DISPATCH_COST + node.size * _ACCESS_COST
     return host if fits else None
 

@@ -312,6 +312,7 @@ _ACTIVATIONS = (
         torch="sign",
         timvx="Sign",
     ),
+    Function("atan", "atan(x)", np.arctan, onnx="Atan", torch="atan"),
 )
 
 
