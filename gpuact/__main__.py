@@ -26,7 +26,8 @@ def _complain(problem: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="gpuact",
-        description="Portable GPU inference. GPUACT_ADAPTER picks the adapter.",
+        description="Portable GPU inference. GPUACT_ADAPTER picks the adapter, and "
+        "GPUACT_KERNELS=gpu or software picks the kernel family.",
         epilog="example: gpuact apply relu6,tanh in.npy -o out.npy",
     )
     parser.add_argument("--version", action="version", version=f"gpuact {__version__}")

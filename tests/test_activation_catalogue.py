@@ -10,6 +10,8 @@ from gpuact._check.cases import cases_for
 from gpuact._core.errors import ParameterError
 from gpuact._ops.catalogue import CATALOGUE
 
+pytestmark = pytest.mark.no_adapter
+
 SHADERS = Path(__file__).parents[1] / "wgsl" / "activations"
 
 

@@ -1,6 +1,10 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.no_adapter
+
 ROOT = Path(__file__).resolve().parents[1]
 
 

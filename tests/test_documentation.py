@@ -81,6 +81,7 @@ def test_the_code_of_a_page_runs_with_nothing_on_stderr(blocks, tmp_path, monkey
         assert capfd.readouterr().err == ""
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_to_files_that_exist(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
@@ -88,9 +89,11 @@ def test_links_lead_to_files_that_exist(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.no_adapter
 def test_the_type_stub_is_current():
     assert activation_stub.STUB.read_text("utf-8") == activation_stub.stub(), "Run `make docs`."
 
 
+@pytest.mark.no_adapter
 def test_the_api_page_is_current():
     assert api_docs.PAGE.read_text("utf-8") == api_docs.page(), "Run `make docs`."

@@ -7,6 +7,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import gpuact as ga
 from tools.api_docs import CLASSES, members, signature
 
@@ -23,6 +25,7 @@ def surface():
     return sorted(signature(name, value) for name, value in named.items())
 
 
+@pytest.mark.no_adapter
 def test_the_names_and_signatures_are_the_pinned_ones():
     assert surface() == Path(__file__).with_suffix(".txt").read_text("utf-8").splitlines()
 
@@ -43,6 +46,7 @@ pending = ga.tanh([1.0])"""
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
+@pytest.mark.no_adapter
 def test_the_distribution_lists_every_package_and_has_our_version():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
     folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("gpuact/**/__init__.py"))

@@ -18,7 +18,7 @@ Every public name, after `import gpuact as ga`. `help()` on each gives more, and
 example. Functions take tensors, or anything that `ga.tensor` takes, and return tensors. Names,
 arguments and defaults follow `torch.nn.functional`, with `axis` for its `dim`.
 
-Tensors also have `+ - * / ** @`, comparisons, `t[ints and slices]`, `len`, `float` and
+Tensors also have `+ - * / ** @`, comparisons, `t[index]`, `t[index] = value`, `len`, `float` and
 `np.asarray`. The pointwise activations, such as `ga.leaky_relu(x, negative_slope=0.01, *,
 out=None)`, are in [their own table](activations.md). The commands are in
 [Integrations](integrations.md#command-line)."""

@@ -19,6 +19,7 @@ def _forget_definitions():
     definitions.update(before)
 
 
+@pytest.mark.no_adapter
 def test_equal_parameters_make_equal_values():
     same = [
         ga.activation("elu"),

@@ -63,6 +63,7 @@ def test_exhaustive_draws_its_progress_apart_from_the_json(gpuact_check, monkeyp
     assert "100%" in printed.err
 
 
+@pytest.mark.no_adapter
 def test_an_unknown_name_suggests_the_nearest(gpuact_check):
     with pytest.raises(ga.GpuactError, match="Did you mean 'sigmoid'"):
         gpuact_check("sigmod")

@@ -20,11 +20,13 @@ def rounded_truth(case, near):
         return x, case.value(x).astype(np.float32)
 
 
+@pytest.mark.no_adapter
 def test_the_blocks_are_every_bit_pattern_once():
     assert sorted(BLOCKS) == list(range(2**32 // BLOCK_SIZE))
     assert (block_inputs(1023).view(np.uint32) == np.arange(2**32 - BLOCK_SIZE, 2**32)).all()
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize(
     ("name", "near", "wrong"),
     [
@@ -49,6 +51,7 @@ def test_one_wrong_result_between_the_probes_is_found(name, near, wrong):
     np.testing.assert_equal(worst.at, x[100_001])
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("name", ["leaky_relu", "sigmoid", "gelu", "tanhshrink", "softsign"])
 @pytest.mark.parametrize("near", [-1e-9, -0.001, -3, -1e9])
 def test_the_worst_error_is_that_of_the_plain_comparison(name, near):

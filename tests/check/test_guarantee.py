@@ -6,6 +6,8 @@ import pytest
 from gpuact._check.cases import Case
 from gpuact._check.guarantee import FLOAT16, FLOAT32, SLOPE
 
+pytestmark = pytest.mark.no_adapter
+
 INF, NAN = np.inf, np.nan
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -8,6 +8,8 @@ from gpuact._check.cases import Case, cases_for
 from gpuact._check.references import REFERENCES
 from gpuact._ops.catalogue import CATALOGUE
 
+pytestmark = pytest.mark.no_adapter
+
 
 def sigmoid(x):
     return 1 / (1 + mp.exp(-x))
@@ -70,6 +72,7 @@ TEXTBOOK = {
     "sqrt": lambda x: mp.sqrt(x) if x > 0 else mp.nan,
     "erf": mp.erf,
     "sign": mp.sign,
+    "atan": mp.atan,
 }
 
 # None of these is a kink. 0.07 and 0.071 lie either side of tanhshrink's change of formula.

@@ -28,6 +28,7 @@ def test_all_that_a_whole_run_measures_can_be_chosen(capsys):
     assert names == ["copy", "threshold", "chain of eight"]
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("arguments", [["--size", "3"], ["relux"]])
 def test_bad_arguments_are_refused_before_any_output(arguments, capsys):
     with pytest.raises(ga.GpuactError):

@@ -8,6 +8,8 @@ import pytest
 
 from gpuact._cli.files import FileError, load_array, load_arrays, replacing
 
+pytestmark = pytest.mark.no_adapter
+
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links, pipes and signals")
 
 

@@ -30,6 +30,7 @@ def mutated(rng, sample, words):
     return sample
 
 
+@pytest.mark.no_adapter
 def test_mutated_chains_parse_to_what_they_print_as_or_are_refused():
     rng, accepted = random.Random(0), 0
     samples = ["leaky_relu:0.2,tanh", "clip(min=0, max=3),Elu:alpha=1", "gelu:tanh,threshold:1:2"]
@@ -79,6 +80,7 @@ def test_mutated_npy_files_give_what_numpy_reads_or_one_line(gpuact):
     assert 10 < accepted < 490
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_mutated_archives_give_their_own_array_or_are_refused(tmp_path, save):
     rng, file, accepted = random.Random(3), io.BytesIO(), 0

@@ -11,6 +11,7 @@ import gpuact as ga
 COMMANDS = ["devices", "apply", "run", "explain", "check", "bench", "wgsl"]
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help_with_an_example(gpuact, command):
     done = gpuact(command, "--help")
@@ -18,6 +19,7 @@ def test_each_command_has_help_with_an_example(gpuact, command):
     assert re.search(rf"examples?:.*gpuact {command}", done.out, re.DOTALL)
 
 
+@pytest.mark.no_adapter
 def test_no_command_is_one_line(gpuact):
     assert gpuact().refused_in_one_line
 
@@ -50,6 +52,7 @@ def test_exported_functions_stand_together_in_a_users_shader(gpuact, monkeypatch
     np.testing.assert_allclose(np.asarray(y).T, expected, rtol=5e-7)
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize(
     "args", [("elu:1", "elu:2"), ("elu", "relu", "--name", "f"), ("elu", "--name", "f(){}")]
 )

@@ -4,6 +4,8 @@ import gpuact as ga
 from gpuact._cli.steps import parse_chain
 from gpuact._ops.catalogue import CATALOGUE
 
+pytestmark = pytest.mark.no_adapter
+
 
 @pytest.mark.parametrize(
     ("text", "name", "params"),

@@ -5,6 +5,8 @@ import pytest
 
 from gpuact._core.cache import BoundedCache
 
+pytestmark = pytest.mark.no_adapter
+
 
 def test_the_value_unused_for_longest_goes_first():
     cache = BoundedCache(2)

@@ -2,7 +2,11 @@ import re
 from collections import Counter
 from importlib.resources import files
 
+import pytest
+
 from gpuact._core.linker import link, with_prefix
+
+pytestmark = pytest.mark.no_adapter
 
 DECLARED = re.compile(r"^(?:fn|struct|const|alias) (\w+)", re.MULTILINE)
 

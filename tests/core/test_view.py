@@ -9,6 +9,8 @@ from gpuact._core.view import View
 from gpuact._ops.indexing import subscript
 from tests.core.random_views import places, random_key, random_shape
 
+pytestmark = pytest.mark.no_adapter
+
 
 def random_pair(pick, size):
     """A view of `size` stored elements, and the same view of NumPy's `arange`."""

@@ -7,6 +7,8 @@ from gpuact._engine.explain import Explanation
 from gpuact._graph.group import operations
 from tests.graph.planning import plan_of
 
+pytestmark = pytest.mark.no_adapter
+
 WIDTH = 1024
 
 

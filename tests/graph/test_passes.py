@@ -6,6 +6,8 @@ import gpuact as ga
 from gpuact._engine.explain import Explanation
 from tests.graph.planning import plan_of
 
+pytestmark = pytest.mark.no_adapter
+
 SQUARE, IMAGES, KERNEL = (64, 64), (2, 8, 16, 16), (8, 8, 3, 3)
 SQUARE_BYTES = 64 * 64 * 4
 EIGHT = ["leaky_relu", "elu", "tanh", "gelu", "hardswish", "softplus", "sigmoid", "relu"]

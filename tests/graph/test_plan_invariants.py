@@ -14,6 +14,8 @@ from tests.core.random_views import places
 from tests.graph.planning import plan_of
 from tests.graph.random_programs import MOSTLY_WRITES, RandomProgram
 
+pytestmark = pytest.mark.no_adapter
+
 
 def assert_reads_precede_the_overwrite(group, source, target):
     """An element of `source` that `target` replaces may go into that one element alone."""

@@ -113,6 +113,7 @@ def test_a_variant_agrees_with_numpy(name, variant):
     assert_allclose(ga.Tensor(*result).numpy(), expected, 2e-6, 1e-6)
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("name", CASES)
 def test_both_families_offer_the_same_variants_and_differ_in_the_default(name):
     group = last_group(name)
@@ -132,6 +133,7 @@ def test_an_unknown_family_names_the_two():
         open_device(family="cuda")
 
 
+@pytest.mark.no_adapter
 def test_at_most_a_third_of_the_kernels_lines_hold_jinja():
     texts = [path.read_text("utf-8") for path in (files("gpuact._wgsl") / "kernels").iterdir()]
     lines = [line for text in texts for line in text.splitlines() if line.strip()]

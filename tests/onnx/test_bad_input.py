@@ -15,6 +15,7 @@ def refusal(pattern):
     return pytest.raises(ga.GpuactError, match=pattern)
 
 
+@pytest.mark.no_adapter
 def test_all_that_is_unsupported_is_named_at_load_in_one_message():
     nodes = """[first] a = Det(x)  [second] b = Det(a)  [third] c = com.vendor.Fused(b)
                [fourth] d = Cast<to=11>(c)
@@ -36,6 +37,7 @@ def test_all_that_is_unsupported_is_named_at_load_in_one_message():
         assert word in str(raised.value)
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
@@ -89,6 +91,7 @@ def test_an_index_out_of_range_is_an_error_wherever_it_comes_from(indices):
     assert_agree(session.run(None, {"k": good}), [W[good * (2 if "Add" in indices else 1)]])
 
 
+@pytest.mark.no_adapter
 def test_a_file_that_is_no_model_is_told_apart(tmp_path):
     data = make_model("y = MatMul(x, w)", FEEDS, w=W).SerializeToString()
     for length in range(len(data) - 16):
@@ -151,6 +154,7 @@ def test_a_download_cache_may_link_both_the_model_and_its_data(split_model, tmp_
     assert_agree(session.run(None, FEEDS), [X @ W])
 
 
+@pytest.mark.no_adapter
 def test_short_or_missing_external_data_is_named(split_model):
     split_model.with_name("w.bin").write_bytes(W.tobytes()[:-1])
     with refusal(r"'w\.bin', which lacks"):
@@ -160,6 +164,7 @@ def test_short_or_missing_external_data_is_named(split_model):
         ga.onnx.InferenceSession(split_model)
 
 
+@pytest.mark.no_adapter
 @pytest.mark.parametrize("location", ["../outside.bin", "{folder}/outside.bin", "link.bin"])
 def test_external_data_must_lie_in_the_models_folder(split_model, tmp_path, location):
     (tmp_path / "outside.bin").write_bytes(W.tobytes())

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.onnx.operator_table import PAGE, table
+
+pytestmark = pytest.mark.no_adapter
 
 
 def test_the_table_in_the_docs_is_current():

@@ -197,6 +197,7 @@ assert not {{"onnxruntime", "onnx.reference"}} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
+@pytest.mark.no_adapter
 def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     for name in ("gpuact.onnx", "gpuact._onnx.backend"):
