@@ -13,7 +13,7 @@ from gpuact._core.numbers import Variable
 from gpuact._core.view import View
 from gpuact._engine.program import Handle, Program, input_node, layout_from, start_of
 from gpuact._ops.node import Node, Value, copy
-from gpuact._ops.pointwise import Call, clone
+from gpuact._ops.pointwise import Activate, clone
 from gpuact._runtime.device import Device
 from gpuact._runtime.index_report import download_checked
 from gpuact._runtime.storage import Storage
@@ -109,8 +109,8 @@ def _run(
         if type(option) is float:
             key.append(Variable)
             numbers.append(option)
-        elif isinstance(option, Call) and option.arguments:
-            key.append(option.without_arguments)
+        elif isinstance(option, Activate):
+            key.append((option.name, option.function, option.from_output))
             numbers += option.arguments
         else:
             key.append(option)
@@ -141,7 +141,7 @@ def _plan_call(
     for option in options:
         if type(option) is float:
             option = Variable(next(positions), float)
-        elif isinstance(option, Call):
+        elif isinstance(option, Activate):
             variables = tuple(Variable(next(positions), float) for _ in option.arguments)
             option = replace(option, arguments=variables)
         arguments.append(option)

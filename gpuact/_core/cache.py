@@ -1,10 +1,11 @@
 """A bounded cache that threads may share."""
 
 import itertools
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from gpuact._core.lock import Lock
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class BoundedCache(Generic[T]):
         self._capacity = capacity
         self._entries: dict[Hashable, _Entry[T]] = {}
         self._clock = itertools.count()
-        self._changing = threading.RLock()
+        self._changing = Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -37,22 +38,17 @@ class BoundedCache(Generic[T]):
 
     def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
         value = self.get(key)
-        if value is not None:
-            return value
-        with self._changing:
-            value = self.get(key)
-            if value is None:
-                value = make()
-                self._entries[key] = _Entry(value, next(self._clock))
-                if len(self._entries) > self._capacity:
-                    oldest, _ = min(self._entries.items(), key=lambda item: item[1].last_used)
-                    del self._entries[oldest]
-            return value
+        return self._changing.hold(self._make, key, make) if value is None else value
+
+    def _make(self, key: Hashable, make: Callable[[], T]) -> T:
+        value = self.get(key)
+        if value is None:
+            value = make()
+            self._entries[key] = _Entry(value, next(self._clock))
+            if len(self._entries) > self._capacity:
+                oldest, _ = min(self._entries.items(), key=lambda item: item[1].last_used)
+                del self._entries[oldest]
+        return value
 
     def discard(self, key: Hashable) -> None:
-        with self._changing:
-            self._entries.pop(key, None)
-
-    def clear(self) -> None:
-        with self._changing:
-            self._entries.clear()
+        self._changing.hold(self._entries.pop, key, None)

@@ -5,8 +5,13 @@ WGSL has no includes.
 
 import re
 from functools import cache, lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
+
+_PACKAGE = Path(__file__).parents[1]
+# An installed package holds the shaders. In a clone they lie beside it, and Python imports the
+# clone whenever it starts in the clone's root.
+WGSL = _PACKAGE / "_wgsl" if (_PACKAGE / "_wgsl").is_dir() else _PACKAGE.parent / "wgsl"
 
 _COMMENT = re.compile(r"//.*")
 _IDENTIFIER = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
@@ -28,7 +33,7 @@ def _declarations(source: str) -> dict[str, str]:
 def _library() -> dict[str, str]:
     declarations: dict[str, str] = {}
     for folder in ("lib", "activations"):
-        for path in files("gpuact._wgsl").joinpath(folder).iterdir():
+        for path in (WGSL / folder).iterdir():
             if path.name.endswith(".wgsl"):
                 declarations.update(_declarations(path.read_text(encoding="utf-8")))
     return declarations

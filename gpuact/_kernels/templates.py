@@ -3,22 +3,23 @@
 import re
 from collections.abc import Hashable
 from functools import cache, lru_cache
-from importlib.resources import files
 
 import jinja2
 
-from gpuact._core.linker import link
+from gpuact._core.linker import WGSL, link
 
 
 @cache
 def _environment() -> jinja2.Environment:
-    folder = files("gpuact._wgsl") / "kernels"
+    folder = WGSL / "kernels"
     return jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
         undefined=jinja2.StrictUndefined,
         line_statement_prefix="$",
         keep_trailing_newline=True,
         auto_reload=False,
+        # A plain dict. Jinja's bounded cache takes a lock, which a fork or an interrupt could leak.
+        cache_size=-1,
     )
 
 

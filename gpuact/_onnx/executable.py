@@ -1,12 +1,12 @@
 """A model made ready for one input signature, and the cache of those."""
 
-import threading
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from gpuact._core.cache import BoundedCache
 from gpuact._core.dtypes import Array
+from gpuact._core.lock import Lock
 from gpuact._engine.program import Program
 from gpuact._engine.weights import Weights
 from gpuact._graph.operands import absorb_operands
@@ -83,20 +83,20 @@ class Executables:
         self._cache: BoundedCache[Executable] = BoundedCache(MAX_PLANS)
         # Only grows, so that no key made before it grew equals one made after.
         self._deciding: tuple[int, ...] = ()
-        self._building = threading.Lock()
+        self._building = Lock()
 
     def get(self, wanted: tuple[str, ...], arrays: Sequence[Array]) -> Executable:
-        return self._cache.get(self._key(wanted, arrays)) or self._build(wanted, arrays)
+        built = self._cache.get(self._key(wanted, arrays))
+        return built or self._building.hold_once(self._build, wanted, arrays)
 
     def _key(self, wanted: tuple[str, ...], arrays: Sequence[Array]) -> Hashable:
         values = [arrays[position].tobytes() for position in self._deciding]
         return wanted, *[(array.shape, array.dtype) for array in arrays], *values
 
     def _build(self, wanted: tuple[str, ...], arrays: Sequence[Array]) -> Executable:
-        with self._building:
-            if built := self._cache.get(self._key(wanted, arrays)):
-                return built
-            self._weights = self._weights or Weights(self._device or default_device())
-            fresh = Executable(self.model, wanted, arrays, self._weights)
-            self._deciding += tuple(fresh.deciding.difference(self._deciding))
-            return self._cache.get_or_make(self._key(wanted, arrays), lambda: fresh)
+        if built := self._cache.get(self._key(wanted, arrays)):
+            return built
+        self._weights = self._weights or Weights(self._device or default_device())
+        fresh = Executable(self.model, wanted, arrays, self._weights)
+        self._deciding += tuple(fresh.deciding.difference(self._deciding))
+        return self._cache.get_or_make(self._key(wanted, arrays), lambda: fresh)

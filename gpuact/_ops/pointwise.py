@@ -1,8 +1,8 @@
 """Applies the elementwise functions of the catalogue: their type rules, layout and gradients."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from gpuact._core.dtypes import (
@@ -49,11 +49,6 @@ class Call(Op):
     @property
     def size(self) -> Size:
         return size_of(self.function, self.source)
-
-    @cached_property
-    def without_arguments(self) -> "Call":
-        """All that a plan depends on, if each run supplies the arguments."""
-        return replace(self, arguments=())
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         if not (self.row and self.row.derivatives):

@@ -1,7 +1,6 @@
 """Work in the form in which it waits for a submit, and how it is encoded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from gpuact._core.launch import Launch, round_up
 from gpuact._core.limits import MAX_SUBMIT_COST, OFFSET_ALIGNMENT, PARAMS_BYTES
 from gpuact._core.numbers import Variable
 from gpuact._runtime import native
+from gpuact._runtime.pass_counter import PassCounter
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
 from gpuact._runtime.pool import Block, Ticket
 
@@ -48,11 +48,12 @@ class Stretch(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A stretch, bound to buffers. `params_start` is its place in the submit's uniform buffer."""
+    """A stretch, bound to buffers. `params_start` is its offset in the submit's uniform buffer."""
 
     dispatches: tuple[Dispatch, ...]
     blocks: Sequence[Block]
     params_start: int
+    cost: int
 
 
 class Transfer(NamedTuple):
@@ -69,6 +70,8 @@ class Work:
     """All that waits for the next submit."""
 
     dispatches = cost = touched_bytes = staged_bytes = 0
+    # How many times an upload has come after a dispatch, and so ended a pass.
+    interruptions = 0
 
     def __init__(self) -> None:
         self.ticket = Ticket()
@@ -125,19 +128,36 @@ class Encoder:
         self._device = device
         self._binding_bytes = binding_bytes
         self._calls = native.Encoding(device)
+        self.submit = self._calls.submit
         self._fill: Any = None
+        self._counter: PassCounter | None = None
+        self._passes = 0
+        self._one_buffer: Any = None
         self.bind_groups: dict[tuple[Any, ...], Any] = {}
 
-    def encode(self, commands: Sequence[Run | Transfer], fill: Transfer) -> Any:
-        """`fill` copies the parameters to the uniform buffer. Its source holds inline bytes too."""
+    def passes_in(self, work: Work) -> int:
+        """An upper bound. Any two neighbouring passes that were cut for cost exceed the limit."""
+        return work.interruptions + 2 * work.cost // MAX_SUBMIT_COST + 1
+
+    def pieces(self, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
+        """`stretches`, cut so that none takes many passes."""
+        return stretches
+
+    def encode(
+        self, commands: Sequence[Run | Transfer], fill: Transfer, counter: PassCounter | None
+    ) -> tuple[Any, int]:
+        """A command buffer, and how many of its passes count themselves on `counter`.
+
+        `fill` copies the parameters to the uniform buffer. Its source holds inline bytes too.
+        """
         if self._fill is not None and fill.target is not self._fill.target:
             self.bind_groups = {}
-        self._fill = fill
+        self._fill, self._counter, self._passes = fill, counter, 0
         encoder = self._calls.start()
         if fill.size:
             self._copy(encoder, fill)
         self.record(encoder, commands)
-        return self._calls.finish(encoder)
+        return self._calls.finish(encoder), self._passes
 
     def _copy(self, encoder: Any, transfer: Transfer) -> None:
         source, source_offset, target, target_offset, size = transfer
@@ -148,15 +168,19 @@ class Encoder:
     def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
         bind_groups, calls = self.bind_groups, self._calls
         compute: Any = None
-        current = None
+        current, pass_cost = None, 0
         for command in commands:
             if isinstance(command, Transfer):
-                compute = compute and compute.end()
+                compute = compute and self._end_pass(compute)
                 self._copy(encoder, command)
                 continue
+            dispatches, blocks, params_start, cost = command
+            # On Metal a pass is a command buffer, which a watchdog stops if it runs for long.
+            if compute is not None and pass_cost + cost > MAX_SUBMIT_COST:
+                compute = self._end_pass(compute)
             if compute is None:
-                compute, current = calls.begin_pass(encoder, stamps), None
-            dispatches, blocks, params_start = command
+                compute, current, pass_cost = calls.begin_pass(encoder, stamps), None, 0
+            pass_cost += cost
             for _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
                 key = (pick(blocks), offsets, pipeline.layout, params_start + params_offset)
                 bind_group = bind_groups.get(key) or self._bind(key)
@@ -166,17 +190,24 @@ class Encoder:
                 calls.set_bind_group(compute, bind_group)
                 compute.dispatch_workgroups(workgroups)
         if compute is not None:
-            compute.end()
+            self._end_pass(compute)
+
+    def _end_pass(self, compute: Any) -> Any:
+        """Gives None, which stands for no open pass."""
+        if self._counter is not None:
+            self._calls.set_pipeline(compute, self._counter.pipeline.wgpu)
+            self._calls.set_bind_group(compute, self._counter.bind_group)
+            compute.dispatch_workgroups(1)
+            self._passes += 1
+        compute.end()
 
     def try_binding(self, block: Block) -> None:
         """Raises wgpu's error if the buffer is destroyed. Nothing else tells, short of a submit."""
+        if self._one_buffer is None:
+            slot = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
+            self._one_buffer = self._device.create_bind_group_layout(entries=[slot])
         entry = {"binding": 0, "resource": {"buffer": block.buffer, "offset": 0, "size": 4}}
         self._device.create_bind_group(layout=self._one_buffer, entries=[entry])
-
-    @cached_property
-    def _one_buffer(self) -> Any:
-        entry = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
-        return self._device.create_bind_group_layout(entries=[entry])
 
     def forget_dropped(self) -> None:
         """A bind group keeps its buffers alive."""

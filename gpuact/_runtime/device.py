@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import wgpu
@@ -15,6 +14,7 @@ import wgpu
 from gpuact._core.errors import DeviceError, DTypeError, ParameterError
 from gpuact._core.launch import Capabilities, Family
 from gpuact._core.limits import OFFSET_ALIGNMENT
+from gpuact._core.lock import Lock, NoLock
 from gpuact._runtime import native
 from gpuact._runtime.health import Health, refuse_forks
 from gpuact._runtime.index_report import IndexReport
@@ -31,9 +31,9 @@ _INSTALL_ADVICE = {
     "win32": "Install your GPU's driver, or update Windows, which has a software DX12 adapter.",
 }
 
-_lock = threading.RLock()
+_lock = Lock()
 # An OpenGL adapter's devices share one context, and wgpu aborts if a thread waits long for it.
-_opengl_lock = threading.RLock()
+_opengl_lock = Lock()
 _listed: list[Device] | None = None
 _default: Device | None = None
 _opened: weakref.WeakSet[Device] = weakref.WeakSet()
@@ -57,12 +57,15 @@ class Device:
                 "Get one from adapter.request_device_sync()."
             )
         refuse_forks()
-        with _lock:
-            known = next((ours for ours in _opened if ours._wgpu is device), None)
-            shared = known or cls(device.adapter, device)
-            # Opening it enters it among those that the next call finds.
-            shared._stream.health.check()
-            return shared
+        return _lock.hold(cls._sharing, device)
+
+    @classmethod
+    def _sharing(cls, device: Any) -> Device:
+        known = next((ours for ours in _opened if ours._wgpu is device), None)
+        shared = known or cls(device.adapter, device)
+        # Opening it enters it among those that the next call finds.
+        shared._stream.health.check()
+        return shared
 
     @property
     def name(self) -> str:
@@ -98,21 +101,21 @@ class Device:
         def __getattr__(self, name: str) -> Stream:
             if name != "_stream":
                 raise AttributeError(f"'Device' object has no attribute {name!r}")
-            return self._start()
+            refuse_forks()
+            return _lock.hold(self._start)
 
     def _start(self) -> Stream:
-        refuse_forks()
-        with _lock:
-            if self not in _opened:
-                family = self._kernel_family()
-                exclusive = _opengl_lock if self.backend.startswith("OpenGL") else None
-                with exclusive or nullcontext():
-                    self._wgpu = self._wgpu or self._open()
-                self._stream = Stream(
-                    self._wgpu, self._capabilities(family), self.is_software, exclusive
-                )
-                _opened.add(self)
-            return self._stream
+        if "_stream" not in vars(self):
+            family = self._kernel_family()
+            exclusive = _opengl_lock if self.backend.startswith("OpenGL") else None
+            opened = self._wgpu or (exclusive or NoLock()).hold(self._open)
+            native.check_private_names(opened)
+            stream = Stream(opened, self._capabilities(opened, family), self.is_software, exclusive)
+            if self.backend == "Metal":
+                stream.count_passes()
+            _opened.add(self)
+            self._wgpu, self._stream = opened, stream
+        return self._stream
 
     @property
     def _is_lost(self) -> bool:
@@ -146,8 +149,8 @@ class Device:
             "kernels that suit the adapter."
         )
 
-    def _capabilities(self, family: Family) -> Capabilities:
-        limits = self._wgpu.limits
+    def _capabilities(self, opened: Any, family: Family) -> Capabilities:
+        limits = opened.limits
         # Shaders count a binding's bytes in 32 bits, and some drivers take them as signed.
         binding = min(limits["max-storage-buffer-binding-size"], 2**31 - 1)
         return Capabilities(
@@ -156,7 +159,7 @@ class Device:
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
             family=family,
             # Another program may have asked a discrete GPU for the feature.
-            mappable=self._shares_memory and _MAPPABLE in self._wgpu.features,
+            mappable=self._shares_memory and _MAPPABLE in opened.features,
         )
 
     def _rank(self) -> tuple[int, bool]:
@@ -179,14 +182,17 @@ def _runtime_directory() -> Iterator[None]:
 
 def devices() -> list[Device]:
     """Every adapter, best first: discrete, integrated, then software."""
-    global _listed
     refuse_forks()
-    with _lock:
-        if _listed is None:
-            with _opengl_lock, _runtime_directory():
-                _listed = sorted(map(Device, native.adapters()), key=Device._rank)
-        _listed = [Device(device._adapter) if device._is_lost else device for device in _listed]
-        return list(_listed)
+    return _lock.hold(_list_devices)
+
+
+def _list_devices() -> list[Device]:
+    global _listed
+    if _listed is None:
+        with _runtime_directory():
+            _listed = sorted(map(Device, _opengl_lock.hold(native.adapters)), key=Device._rank)
+    _listed = [Device(device._adapter) if device._is_lost else device for device in _listed]
+    return list(_listed)
 
 
 def default_device() -> Device:
@@ -217,5 +223,4 @@ def pick(found: list[Device], choice: str) -> Device:
 def open_streams() -> list[Stream]:
     if Health.failure:
         raise DeviceError(Health.failure)
-    with _lock:
-        return [device._stream for device in _opened if not device._is_lost]
+    return _lock.hold(lambda: [device._stream for device in _opened if not device._is_lost])

@@ -5,15 +5,12 @@ from functools import cache
 from typing import Any
 
 from gpuact._core.errors import DeviceError
-from gpuact._runtime import native
+from gpuact._core.lock import FORKED
+from gpuact._runtime import fork, native
 
 _LOST = (
     "The device was lost or destroyed, and its tensors with it. Make them, and any "
     "InferenceSession, again: ga.default_device() and ga.devices() now give a new device."
-)
-_FORKED = (
-    "This process was forked from one that had used the GPU, and drivers do not survive a fork. "
-    "Start processes with multiprocessing.get_context('spawn'), or fork before the first use."
 )
 
 
@@ -50,9 +47,10 @@ def refuse_forks() -> None:
 @cache
 def _watch_for_forks() -> None:
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+        os.register_at_fork(before=fork.count_threads, after_in_child=_after_fork)
 
 
 def _after_fork() -> None:
-    Health.failure = _FORKED
+    Health.failure = FORKED
     native.disarm_finalizers()
+    fork.stand_in_for_threads()

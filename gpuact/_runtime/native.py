@@ -4,12 +4,13 @@ wgpu-py waits by handing over to a polling thread. That costs more than a small 
 if the device is destroyed meanwhile, so we map and poll in the calling thread.
 """
 
-import ctypes
 import errno
-import traceback
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypeVar
+from itertools import starmap
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeVar
 
 import wgpu
 
@@ -22,11 +23,60 @@ T = TypeVar("T")
 _abandoned: list[Any] = []
 
 
+# The private names of wgpu-py that this module uses. A new release may change any of them.
+_C_FUNCTIONS = """BindGroupLayoutRelease BufferGetMappedRange BufferMapAsync BufferUnmap
+    CommandEncoderBeginComputePass CommandEncoderFinish ComputePassEncoderSetBindGroup
+    ComputePassEncoderSetPipeline DeviceCreateBindGroupLayout DeviceCreateCommandEncoder DevicePoll
+    QueueGetTimestampPeriod QueueOnSubmittedWorkDone QueueSubmitForIndex"""
+_MODULE_NAMES = (
+    *(f"{library}.wgpu{name}" for name in _C_FUNCTIONS.split() for library in ("lib", "libf")),
+    "lib.WGPUCallbackMode_AllowSpontaneous",
+    "lib.WGPUMapAsyncStatus_Success",
+    "GPUObjectBase._release",
+    "GPUAdapter._release",
+    "GPUCommandBuffer",
+    "GPUCommandEncoder",
+    "GPUComputePassEncoder",
+)
+_DEVICE_NAMES = ("_internal", "_poller", "queue._internal", "queue._device")
+
+
+def _require(label: str, owner: Any, names: Iterable[str]) -> None:
+    for name in names:
+        try:
+            attrgetter(name)(owner)
+        except AttributeError:
+            raise _unsupported(f"{label} has no {name}") from None
+
+
+def _unsupported(difference: str) -> DeviceError:
+    return DeviceError(
+        f"gpuact does not work with wgpu {wgpu.__version__}: {difference}. "
+        "Install the version that it was tested with: pip install 'wgpu>=0.33,<0.34'"
+    )
+
+
+def check_private_names(device: Any) -> None:
+    """So that a new wgpu gives one clear error when a device opens, and not many later."""
+    _require("wgpu.backends.wgpu_native._api", _backend(), _MODULE_NAMES)
+    _require("GPUDevice", device, _DEVICE_NAMES)
+    # Every object's handle and owner are set in one base class, for which the queue stood above.
+    # What is left is the way in which `Encoding` wraps a handle.
+    api = _backend()
+    for wrapper in (api.GPUCommandBuffer, api.GPUCommandEncoder, api.GPUComputePassEncoder):
+        if list(inspect.signature(wrapper).parameters) != ["label", "internal", "device"]:
+            raise _unsupported(f"{wrapper.__name__} takes other arguments")
+
+
 @cache
 def _backend() -> Any:
     # Loading it takes a while, and settles wgpu-py's choice of backend.
-    from wgpu.backends.wgpu_native import _api
+    try:
+        from wgpu.backends.wgpu_native import _api
+    except ImportError as error:
+        raise _unsupported(f"its native backend does not load ({error})") from error
 
+    _require("wgpu.backends.wgpu_native._api", _api, ("ffi", "GPUDevice"))
     parse_only_what_is_named(_api.ffi)
     return _api
 
@@ -86,6 +136,15 @@ class Encoding:
         handle = self._api.libf.wgpuCommandEncoderFinish(encoder._internal, self._null)
         return self._api.GPUCommandBuffer("", handle, self._device)
 
+    def submit(self, command_buffer: Any, receipts: list[int]) -> None:
+        """Appends to `receipts` if and only if the work was submitted, even if this is interrupted.
+
+        Python raises a KeyboardInterrupt only between two of its own instructions, and here the
+        call and the append are one.
+        """
+        arguments = (self._device.queue._internal, 1, [command_buffer._internal])
+        receipts.extend(starmap(self._lib.wgpuQueueSubmitForIndex, [arguments]))
+
 
 def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any:
     """A software adapter's buffer, or None unless it fits with `spare` bytes left over.
@@ -104,46 +163,45 @@ def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any
     return buffer
 
 
-def came_after_the_call(interrupt: BaseException) -> bool:
-    """Whether wgpu-native had done its part when this came out of one of wgpu-py's methods."""
-    frames = (frame for frame, _ in traceback.walk_tb(interrupt.__traceback__))
-    return any(
-        "error_type_msg" in frame.f_locals or frame.f_code.co_qualname == "ErrorHandler.release"
-        for frame in frames
-    )
-
-
 def disarm_finalizers() -> None:
     """In a forked child, freeing a wgpu object would wait for threads that are not there."""
     backend = _backend()
     backend.GPUObjectBase._release = backend.GPUAdapter._release = lambda _: None
-    # Mesa's own exit handlers crash there. Those of C run last first, and after all of Python's.
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):
-        libc.on_exit(libc._exit, None)
 
 
 class _Request:
     """What wgpu calls back during a poll. Making one costs as much as using it."""
 
     def __init__(self, ffi: Any, lib: Any, kind: str) -> None:
-        self.statuses: list[int] = []
-        # A built-in, as a KeyboardInterrupt would be swallowed in a callback written in Python.
-        # It takes the first argument, and C lets it ignore the others.
-        self._callback = ffi.callback("void(*)(int)", self.statuses.append)
+        # A callback written in Python would swallow a KeyboardInterrupt. An exception's `__init__`
+        # is built in, takes any arguments, and keeps them in `args`.
+        self._arguments = BaseException()
+        self._callback = ffi.callback(kind, self._arguments.__init__)  # type: ignore[misc]
         self.info = ffi.new(f"{kind}Info *")[0]
         self.info.mode = lib.WGPUCallbackMode_AllowSpontaneous
-        self.info.callback = ffi.cast(kind, self._callback)
+        self.info.callback = self._callback
+
+    def is_done(self) -> bool:
+        return bool(self._arguments.args)
+
+    def take_status(self) -> int:
+        """The request can then be used again."""
+        status: int = self._arguments.args[0]
+        self._arguments.args = ()
+        return status
+
+
+# Polls until the function that it is given returns True.
+Wait: TypeAlias = Callable[[Callable[[], bool]], None]
 
 
 class Mapper:
-    """A `wait` polls until the list that it is given is no longer empty."""
-
     def __init__(self, device: Any) -> None:
         backend = _backend()
         self._device = device
         self._ffi, self._lib, self._calls = backend.ffi, backend.lib, backend.libf
         self._idle: list[_Request] = []
+        self._no_bindings = self._ffi.new("WGPUBindGroupLayoutDescriptor *")
 
     def poll(self, wait: bool) -> None:
         """Run the callbacks that are due. Ctrl-C takes effect only once a wait is over.
@@ -152,11 +210,11 @@ class Mapper:
         """
         self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL)
 
-    def await_submitted(self, wait: Callable[[list[int]], None]) -> None:
+    def await_submitted(self, wait: Wait) -> None:
         request = _Request(self._ffi, self._lib, "WGPUQueueWorkDoneCallback")
         try:
             self._calls.wgpuQueueOnSubmittedWorkDone(self._device.queue._internal, request.info)
-            wait(request.statuses)
+            wait(request.is_done)
         except BaseException:
             _abandoned.append(request)
             raise
@@ -166,7 +224,7 @@ class Mapper:
         buffer: Any,
         mode: int,
         size: int,
-        wait: Callable[[list[int]], None],
+        wait: Wait,
         use: Callable[[Any], T],
     ) -> T:
         """Give `use` the buffer's first bytes. If this raises, the buffer must be dropped."""
@@ -177,14 +235,18 @@ class Mapper:
             request = _Request(ffi, self._lib, "WGPUBufferMapCallback")
         try:
             calls.wgpuBufferMapAsync(handle, mode, 0, size, request.info)
-            wait(request.statuses)
+            wait(request.is_done)
         except BaseException:
             _abandoned.append(request)
             raise
-        status = request.statuses.pop()
+        status = request.take_status()
         self._idle.append(request)
         if status != self._lib.WGPUMapAsyncStatus_Success or is_destroyed(self._device):
             raise DeviceError("The device failed while we waited for it.")
+        # The poll that maps a buffer may also find the device lost, and destroy that buffer. Asking
+        # for its bytes would then abort the process, whereas this call raises.
+        layout = calls.wgpuDeviceCreateBindGroupLayout(self._device._internal, self._no_bindings)
+        self._lib.wgpuBindGroupLayoutRelease(layout)
         result = use(ffi.buffer(calls.wgpuBufferGetMappedRange(handle, 0, size), size))
         calls.wgpuBufferUnmap(handle)
         return result

@@ -2,13 +2,13 @@
 
 import logging
 from collections import deque
-from contextlib import AbstractContextManager
 from typing import Any
 
 import wgpu
 
 from gpuact._core.cache import BoundedCache
 from gpuact._core.errors import ShaderError
+from gpuact._core.lock import Lock
 from gpuact._runtime.health import Health
 from gpuact._runtime.stats import counts
 
@@ -30,7 +30,7 @@ class Pipeline:
 
 
 class PipelineCache:
-    def __init__(self, device: Any, health: Health, turn: AbstractContextManager[Any]) -> None:
+    def __init__(self, device: Any, health: Health, turn: Lock) -> None:
         self._device = device
         self._health = health
         self._retired: deque[Any] = deque()
@@ -39,13 +39,12 @@ class PipelineCache:
 
     def get(self, source: str) -> Pipeline:
         self._health.check()
-        return self._pipelines.get_or_make(source, lambda: self._compile(source))
+        return self._pipelines.get_or_make(source, lambda: self._turn.hold(self._compile, source))
 
     def validate(self, source: str) -> None:
         """Raise a ShaderError, with the compiler's own report, unless `source` is valid WGSL."""
         self._health.check()
-        with self._turn:
-            self._module(source)
+        self._turn.hold(self._module, source)
 
     def _module(self, source: str) -> Any:
         try:
@@ -56,14 +55,13 @@ class PipelineCache:
 
     def _compile(self, source: str) -> Pipeline:
         _log.debug("Compiling:\n%s", source)
-        with self._turn:
-            self._retired.clear()
-            stage = {"module": self._module(source), "entry_point": "main"}
-            try:
-                pipeline = self._device.create_compute_pipeline(layout="auto", compute=stage)
-                layout = pipeline.get_bind_group_layout(0)
-            except wgpu.GPUError as error:
-                self._health.examine(error)
-                raise ShaderError(f"The driver refused a kernel: {error}") from None
+        self._retired.clear()
+        stage = {"module": self._module(source), "entry_point": "main"}
+        try:
+            pipeline = self._device.create_compute_pipeline(layout="auto", compute=stage)
+            layout = pipeline.get_bind_group_layout(0)
+        except wgpu.GPUError as error:
+            self._health.examine(error)
+            raise ShaderError(f"The driver refused a kernel: {error}") from None
         counts.pipelines_compiled += 1
         return Pipeline(pipeline, layout, self._retired)

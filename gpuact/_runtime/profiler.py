@@ -16,7 +16,7 @@ import wgpu
 
 from gpuact._core.errors import DeviceError
 from gpuact._runtime import native
-from gpuact._runtime.commands import Encoder, Run, Transfer
+from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.device import Device
 from gpuact._runtime.pool import DOWNLOAD, Block
 from gpuact._runtime.stream import Stream
@@ -24,6 +24,8 @@ from gpuact._runtime.stream import Stream
 DISPATCH, TRANSFER = "dispatch", "transfer"
 # WebGPU's largest query set holds 4,096 timestamps, and a step takes two.
 _STEPS_IN_A_SET = 2048
+# Each dispatch is a pass here, and this many may come on top of a submit's bound on passes.
+_MAX_STRETCH = 100
 _RESOLVED: int = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
 
 
@@ -37,10 +39,14 @@ class Event(NamedTuple):
 
 
 class Profile:
-    """`events` is filled, in the order in which they ran, when the `with` block ends."""
+    """`events` is filled, in the order in which they ran, when the `with` block ends.
+
+    `untimed` counts those whose timestamps were zero or ran backwards. They are given no time.
+    """
 
     def __init__(self, device: Device) -> None:
         self.events: list[Event] = []
+        self.untimed = 0
         self._device = str(device)
 
     def table(self) -> str:
@@ -59,7 +65,16 @@ class Profile:
                 f"{sum(each) * 1e3 / max(len(each), 1):10.3f}  {label}"
                 for label, each in [*ranked, ("all", every)]
             ]
+        if self.untimed:
+            rows += ["", self._warning]
         return "\n".join([f"Time on {self._device}", *rows])
+
+    @property
+    def _warning(self) -> str:
+        return (
+            f"{self.untimed} steps count as 0 ms, because the driver's timestamps for them were "
+            "zero or ran backwards."
+        )
 
     def chrome_trace(self) -> dict[str, Any]:
         """Save it as JSON for Perfetto or chrome://tracing. Each kind of event has a track."""
@@ -73,7 +88,8 @@ class Profile:
             | {"ts": start * 1e6, "dur": seconds * 1e6}
             for label, kind, start, seconds in self.events
         ]
-        return {"traceEvents": names + spans, "otherData": {"device": self._device}}
+        about = {"device": self._device} | ({"warning": self._warning} if self.untimed else {})
+        return {"traceEvents": names + spans, "otherData": about}
 
 
 class _TimingEncoder(Encoder):
@@ -87,8 +103,21 @@ class _TimingEncoder(Encoder):
         # For each query set: its steps' labels and kinds, and the buffer that their times go to.
         self.sets: list[tuple[list[tuple[str, str]], Block]] = []
 
+    def passes_in(self, work: Work) -> int:
+        return work.dispatches + 2 * sum(isinstance(x, Transfer) for x in work.commands)
+
+    def pieces(self, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
+        return [
+            stretch._replace(
+                dispatches=stretch.dispatches[first : first + _MAX_STRETCH],
+                cost=0 if first else stretch.cost,
+            )
+            for stretch in stretches
+            for first in range(0, len(stretch.dispatches), _MAX_STRETCH)
+        ]
+
     def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
-        steps = [step for command in commands for step in _steps(command)]
+        steps = _steps(commands)
         for first in range(0, len(steps), _STEPS_IN_A_SET):
             some = steps[first : first + _STEPS_IN_A_SET]
             queries = self._device.create_query_set(type="timestamp", count=2 * len(some))
@@ -98,22 +127,35 @@ class _TimingEncoder(Encoder):
             self.sets.append((names, times))
         self.began = self.began or time.perf_counter()
 
-    def _time(self, encoder: Any, step: Run | Transfer, queries: Any, at: int) -> tuple[str, str]:
+    def _time(
+        self, encoder: Any, step: list[Run | Transfer], queries: Any, at: int
+    ) -> tuple[str, str]:
         begin = {"query_set": queries, "beginning_of_pass_write_index": at}
         end = {"query_set": queries, "end_of_pass_write_index": at + 1}
-        if isinstance(step, Run):
-            super().record(encoder, [step], begin | end)
-            return step.dispatches[0].label, DISPATCH
+        if isinstance(step[0], Run):
+            super().record(encoder, step, begin | end)
+            return step[0].dispatches[0].label, DISPATCH
         encoder.begin_compute_pass(timestamp_writes=begin).end()
-        super().record(encoder, [step])
+        super().record(encoder, step)
         encoder.begin_compute_pass(timestamp_writes=end).end()
-        return "readback" if step.target.usage == DOWNLOAD else "upload", TRANSFER
+        return "readback" if _is_readback(step[0]) else "upload", TRANSFER
 
 
-def _steps(command: Run | Transfer) -> list[Run | Transfer]:
-    if isinstance(command, Transfer):
-        return [command]
-    return [command._replace(dispatches=(dispatch,)) for dispatch in command.dispatches]
+def _is_readback(command: Run | Transfer) -> bool:
+    return isinstance(command, Transfer) and command.target.usage == DOWNLOAD
+
+
+def _steps(commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
+    """What is timed as one: a dispatch, an upload, or all the copies of a readback."""
+    steps: list[list[Run | Transfer]] = []
+    for command in commands:
+        if isinstance(command, Run):
+            steps += [[command._replace(dispatches=(each,))] for each in command.dispatches]
+        elif steps and _is_readback(steps[-1][0]):
+            steps[-1].append(command)
+        else:
+            steps.append([command])
+    return steps
 
 
 def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -127,17 +169,24 @@ def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Call
     return use_and_time
 
 
-def _device_events(stream: Stream, timing: _TimingEncoder) -> Iterator[Event]:
+def _timestamps(stream: Stream, times: Block) -> list[int]:
+    return stream.read([(times, 0, times.size)], lambda m: list(np.frombuffer(m, "u8").tolist()))
+
+
+def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> Iterator[Event]:
     """With their starts on the host's clock."""
-    tick, origin = native.seconds_per_tick(stream.wgpu), None
+    tick, origin, latest = native.seconds_per_tick(stream.wgpu), 0, 0
     for names, times in timing.sets:
-        ticks = stream.read([(times, 0, times.size)], lambda m: np.frombuffer(m, "u8").tolist())
+        ticks = _timestamps(stream, times)
         for (label, kind), begin, end in zip(names, ticks[::2], ticks[1::2]):
-            # Work that was encoded but never submitted leaves zeros.
-            if begin or end:
-                origin = begin if origin is None else origin
-                start = (timing.began or 0) + (begin - origin) * tick
-                yield Event(label, kind, start, max(end - begin, 0) * tick)
+            # Metal gives zeros for an empty pass, and some versions of macOS for any pass.
+            if begin and latest <= begin <= end:
+                origin, latest = origin or begin, begin
+            else:
+                profile.untimed += 1
+                begin = end = latest
+            start = (timing.began or 0) + (begin - origin) * tick
+            yield Event(label, kind, start, (end - begin) * tick)
 
 
 @contextmanager
@@ -159,5 +208,5 @@ def profiling(device: Device) -> Iterator[Profile]:
             yield profile
     finally:
         stream.queue.watch = None
-    events = sorted([*events, *_device_events(stream, timing)], key=attrgetter("start"))
+    events = sorted([*events, *_device_events(stream, timing, profile)], key=attrgetter("start"))
     profile.events += [event._replace(start=event.start - events[0].start) for event in events]

@@ -7,7 +7,6 @@ loses the device if it runs out of memory. Bytes go through staging buffers of o
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from operator import setitem
 from typing import Any, TypeVar
 
@@ -15,9 +14,11 @@ import wgpu
 
 from gpuact._core.errors import DeviceError
 from gpuact._core.limits import PARAMS_BYTES
+from gpuact._core.lock import Lock
 from gpuact._runtime.commands import MAX_BIND_GROUPS, Encoder, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.native import Mapper
+from gpuact._runtime.pass_counter import PassCounter
 from gpuact._runtime.pool import PARAMS, UPLOAD, Block, Pool
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Queue:
         binding_bytes: int,
         pool: Pool,
         health: Health,
-        turn: AbstractContextManager[Any],
+        turn: Lock,
     ) -> None:
         self.encoder = Encoder(device, binding_bytes)
         # Running totals, so that threads which wait for the same work count it once.
@@ -66,15 +67,18 @@ class Queue:
         """Of the work that is submitted, and not known to be done."""
         return self._submitted_cost - self._done_cost
 
-    def encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
-        """A command buffer. If this is interrupted, it can be done again."""
+    def encode(
+        self, work: Work, readback: Sequence[Transfer], counter: PassCounter | None
+    ) -> tuple[Any, int]:
+        """A command buffer, and its passes. If this is interrupted, it can be done again."""
         for block in work.shared:
             self.require_intact(block)
         if len(self.encoder.bind_groups) > MAX_BIND_GROUPS:
             # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
             self.wait()
             self.encoder.bind_groups = {}
-        # A loop repeats its parameters. Unless it waits, it needs the ring to hold it back.
+        # Skip uploading unchanged parameters only if the device is idle. Otherwise, mapping a
+        # staging buffer is what keeps Python from running far ahead.
         if self.cost or work.params != self._params:
             self._params = None
         size = len(work.params) if self._params is None else 0
@@ -84,7 +88,7 @@ class Queue:
         data = work.inline + work.params if size else work.inline
         staging = self._stage(work, data) if data else None
         fill = Transfer(staging, len(work.inline), self._uniforms, 0, size)
-        return self.encoder.encode([*work.commands, *readback], fill)
+        return self.encoder.encode([*work.commands, *readback], fill, counter)
 
     def note_submitted(self, work: Work) -> None:
         self._submitted_cost += work.cost
@@ -119,31 +123,31 @@ class Queue:
 
     def _use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
         mode = _WRITE if block.usage & wgpu.BufferUsage.MAP_WRITE else _READ
-        with self._turn:
-            submitted = self._submitted_cost
-            try:
-                result = self._mapper.use_mapped(block.buffer, mode, size, self._poll_until, use)
-            except (wgpu.GPUError, DeviceError) as error:
-                self._health.examine(error)
-                raise DeviceError(f"Could not map a buffer: {error}") from error
+        submitted = self._submitted_cost
+        try:
+            result = self._turn.hold(
+                self._mapper.use_mapped, block.buffer, mode, size, self._poll_until, use
+            )
+        except (wgpu.GPUError, DeviceError) as error:
+            self._health.examine(error)
+            raise DeviceError(f"Could not map a buffer: {error}") from error
         if mode == _READ:
             self._done_cost = max(self._done_cost, submitted)
         return result
 
     def wait(self) -> None:
         """Until all that is submitted by now is done."""
-        with self._turn:
-            submitted = self._submitted_cost
-            if self.cost > _LONG_COST:
-                self._mapper.await_submitted(self._poll_until)
-            else:
-                self._mapper.poll(wait=True)
-            self._done_cost = max(self._done_cost, submitted)
+        submitted = self._submitted_cost
+        if self.cost > _LONG_COST:
+            self._turn.hold(self._mapper.await_submitted, self._poll_until)
+        else:
+            self._turn.hold(self._mapper.poll, True)
+        self._done_cost = max(self._done_cost, submitted)
 
-    def _poll_until(self, called_back: list[int]) -> None:
+    def _poll_until(self, is_done: Callable[[], bool]) -> None:
         cost, started = self.cost, time.perf_counter()
         self._mapper.poll(wait=False)
-        while not called_back:
+        while not is_done():
             waited = time.perf_counter() - started
             if cost > _LONG_COST:
                 time.sleep(min(waited / 64, 0.01))

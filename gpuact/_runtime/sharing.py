@@ -49,7 +49,8 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
     if size == 0:
         return Storage(owner, dtype, 0, None)
     block = Block(buffer, ours=False)
-    with owner._stream.locked():
+
+    def register() -> Storage:
         owner._stream.queue.require_intact(block)
         storage = _storages.setdefault(buffer.uid, Storage(owner, dtype, size, block))
         if storage.dtype != dtype:
@@ -59,6 +60,8 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
             )
         storage.layout = (dtype, max(size, storage.layout[1]), storage.layout[2])
         return storage
+
+    return owner._stream.holding(register)
 
 
 def hand_out(storage: Storage, view: View) -> Any:

@@ -7,22 +7,25 @@ handed out again at once, while work that uses it is still pending.
 import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from functools import partial, wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import wgpu
 
 from gpuact._core.errors import DeviceError, OutOfMemoryError
 from gpuact._core.launch import Capabilities, round_up
 from gpuact._core.limits import MAX_SUBMIT_COST
-from gpuact._runtime import native
+from gpuact._core.lock import Lock, NoLock
 from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.health import Health
+from gpuact._runtime.pass_counter import DROPPED, PassCounter
 from gpuact._runtime.pipelines import PipelineCache
-from gpuact._runtime.pool import DOWNLOAD, UPLOAD, Block, Pool
+from gpuact._runtime.pool import DOWNLOAD, UPLOAD, Block, Pool, Ticket
 from gpuact._runtime.queue import RING_BYTES, Queue
 from gpuact._runtime.stats import counts
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # Outside a batch, work goes out once this much has gathered.
@@ -34,6 +37,9 @@ INLINE_BYTES = 64 * 2**10
 # Even a batch goes out at this many dispatches, or bytes of parameters and small uploads.
 MAX_BATCH_DISPATCHES = 2**15
 MAX_BATCH_BYTES = 2**26
+# Any work goes out at this many passes. Metal loses the device at 4,096 command buffers that are
+# not yet submitted, and a pass takes up to three.
+MAX_PASSES = 1000
 
 
 class _Batching(threading.local):
@@ -45,31 +51,49 @@ class _Batching(threading.local):
 batching = _Batching()
 
 
+def _locked(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatenate["Stream", P], T]:
+    @wraps(method)
+    def under_the_lock(stream: "Stream", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        stream.health.check()
+        return stream._lock.hold_once(method, stream, *args, **kwargs)
+
+    return under_the_lock
+
+
+class _Count(NamedTuple):
+    """The pass counter's value on its way back, and the submits that it will vouch for."""
+
+    counter: PassCounter
+    staging: Block
+    expected: int
+    tickets: list[Ticket]
+
+
 class Stream:
     """With an `exclusive` lock, no thread calls the driver without holding it."""
 
     def __init__(
-        self, device: Any, capabilities: Capabilities, is_software: bool, exclusive: Any
+        self, device: Any, capabilities: Capabilities, is_software: bool, exclusive: Lock | None
     ) -> None:
         self.wgpu = device
         self.capabilities = capabilities
         self.health = Health(device)
-        self._lock: Any = exclusive or threading.RLock()
-        turn: AbstractContextManager[Any] = exclusive or nullcontext()
+        self._lock, turn = exclusive or Lock(), exclusive or NoLock()
         self.pool = Pool(device, capabilities.buffer_bytes, self.health, is_software)
         self.pipelines = PipelineCache(device, self.health, turn)
         self.queue = Queue(device, capabilities.binding_bytes, self.pool, self.health, turn)
         self._work = Work()
+        self._counter: PassCounter | None = None
 
-    def locked(self) -> Any:
-        self.health.check()
-        if self._lock._is_owned():
-            raise DeviceError(
-                "gpuact was called from a finalizer or a signal handler, in the middle of another "
-                "of its calls. Leave the work for that thread's own code to do."
-            )
-        return self._lock
+    def count_passes(self) -> None:
+        """From now on, each readback checks that the device has run every pass."""
+        self._counter = PassCounter(self.wgpu, self.pipelines, self.pool)
 
+    @_locked
+    def holding(self, work: Callable[[], T]) -> T:
+        return work()
+
+    @_locked
     def run(
         self,
         stretches: Sequence[Stretch],
@@ -83,143 +107,191 @@ class Stream:
         Those at `scratch` go straight back, and those at `written` are inputs that are stored into.
         An input with no elements is None.
         """
-        with self.locked():
-            given, shared = len(blocks), []
-            for block in blocks:
-                if block is not None and (block.shared or block.ticket.error):
-                    self._require_usable(block)
-                    shared.append(block)
-            try:
-                for size, usage in needs:
-                    blocks.append(self._acquire(size, usage))
-                work = self._work
-                for dispatches, params, cost, _, _ in stretches:
-                    work = self._with_room(cost)
-                    place = work.places.get(params)
-                    if place is None:
-                        place = len(work.params)
-                        work.params += params
-                        work.places[params] = place
-                    if shared:
-                        work.shared.update(shared)
-                    work.dispatches += len(dispatches)
-                    work.cost += cost
-                    work.commands.append(Run(dispatches, blocks, place))
-                for block in blocks[given:]:
-                    block.ticket = work.ticket
-                    work.touched_bytes += block.size
-                for slot in written:
-                    blocks[slot].ticket = work.ticket
-                # So that it is in program order with what the buffer's other owner submits.
-                if shared and batching.streams is None:
-                    self._flush()
-            except BaseException:
-                scratch = range(given, len(blocks))
-                raise
-            finally:
-                for slot in scratch:
-                    self.pool.release(blocks[slot])
+        given, shared = len(blocks), []
+        for block in blocks:
+            if block is not None and (block.shared or block.ticket.error):
+                self._require_usable(block)
+                shared.append(block)
+        try:
+            for size, usage in needs:
+                blocks.append(self._acquire(size, usage))
+            work = self._work
+            for dispatches, params, cost, _, _ in self.queue.encoder.pieces(stretches):
+                work = self._with_room(cost)
+                place = work.places.get(params)
+                if place is None:
+                    place = len(work.params)
+                    work.params += params
+                    work.places[params] = place
+                if shared:
+                    work.shared.update(shared)
+                work.dispatches += len(dispatches)
+                work.cost += cost
+                work.commands.append(Run(dispatches, blocks, place, cost))
+            for block in blocks[given:]:
+                block.ticket = work.ticket
+                work.touched_bytes += block.size
+            for slot in written:
+                blocks[slot].ticket = work.ticket
+            # So that it is in program order with what the buffer's other owner submits.
+            if shared and batching.streams is None:
+                self._flush()
+        except BaseException:
+            scratch = range(given, len(blocks))
+            raise
+        finally:
+            for slot in scratch:
+                self.pool.release(blocks[slot])
 
+    @_locked
     def allocate(self, size: int, usage: int) -> Block:
         """A block for an upload."""
-        with self.locked():
-            block = self._acquire(self.pool.size_class(size), usage)
-            counts.uploads += 1
-            return block
+        block = self._acquire(self.pool.size_class(size), usage)
+        counts.uploads += 1
+        return block
 
+    @_locked
     def write_inline(self, target: Block, offset: int, data: bytes) -> None:
-        with self.locked():
-            work = self._with_room()
-            start, size = len(work.inline), round_up(len(data), 4)
-            work.inline += data.ljust(size, b"\0")
-            self._add_upload(work, Transfer(None, start, target, offset, size))
+        work = self._with_room()
+        start, size = len(work.inline), round_up(len(data), 4)
+        work.inline += data.ljust(size, b"\0")
+        self._add_upload(work, Transfer(None, start, target, offset, size))
 
     def write_staged(
         self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
     ) -> None:
         """`fill` writes into mapped memory, outside the lock, so that other threads go on."""
-        with self.locked():
-            if batching.streams is None and self._work.staged_bytes + size > FLUSH_STAGED_BYTES:
-                self._flush()
-            staging = self._acquire(self.pool.size_class(size), UPLOAD)
+        staging = self._staging_for_upload(size)
         self.queue.use_mapped(staging, size, fill)
-        with self.locked():
-            work = self._with_room()
-            self._add_upload(work, Transfer(staging, 0, target, offset, size))
-            work.staging.append(staging)
-            work.staged_bytes += size
+        self._add_staged(Transfer(staging, 0, target, offset, size))
+
+    @_locked
+    def _staging_for_upload(self, size: int) -> Block:
+        if batching.streams is None and self._work.staged_bytes + size > FLUSH_STAGED_BYTES:
+            self._flush()
+        return self._acquire(self.pool.size_class(size), UPLOAD)
+
+    @_locked
+    def _add_staged(self, transfer: Transfer) -> None:
+        assert transfer.source is not None
+        work = self._with_room()
+        self._add_upload(work, transfer)
+        work.staging.append(transfer.source)
+        work.staged_bytes += transfer.size
 
     def _add_upload(self, work: Work, transfer: Transfer) -> None:
         if transfer.target_offset:
             # An earlier part may have been in work that was refused.
             self._require_usable(transfer.target)
+        if work.commands and isinstance(work.commands[-1], Run):
+            work.interruptions += 1
         work.commands.append(transfer)
         work.touched_bytes += transfer.size
         transfer.target.ticket = work.ticket
 
     def read(self, regions: Sequence[tuple[Block, int, int]], consume: Callable[[Any], T]) -> T:
         """Submit, and give `consume` the bytes of each (block, offset, size), end to end."""
-        total = 0
-        with self.locked():
-            for block, _, size in regions:
-                self._require_usable(block)
-                total += size
-            staging, start, copies = self._acquire(self.pool.size_class(total), DOWNLOAD), 0, []
-            for block, offset, size in regions:
-                copies.append(Transfer(block, offset, staging, start, size))
-                start += size
-            self._submit(copies)
-            counts.readbacks += 1
+        total = sum(size for _, _, size in regions)
+        staging, count = self._submit_readback([block for block, _, _ in regions], regions, total)
+        assert staging is not None
+        if count:
+            self._check(count)
         result = self.queue.use_mapped(staging, total, consume)
         self.pool.release(staging)
         return result
 
     def submit_for_mapping(self, blocks: Sequence[Block]) -> None:
         """The readback of blocks that the host maps where they are."""
-        with self.locked():
-            for block in blocks:
-                self._require_usable(block)
-            self._flush()
-            counts.readbacks += 1
+        _, count = self._submit_readback(blocks, (), 0)
+        if count:
+            self._check(count)
 
+    @_locked
+    def _submit_readback(
+        self, blocks: Sequence[Block], regions: Sequence[tuple[Block, int, int]], total: int
+    ) -> tuple[Block | None, _Count | None]:
+        for block in blocks:
+            self._require_usable(block)
+        staging, start, copies = None, 0, []
+        for block, offset, size in regions:
+            staging = staging or self._acquire(self.pool.size_class(total), DOWNLOAD)
+            copies.append(Transfer(block, offset, staging, start, size))
+            start += size
+        if counter := self._counter:
+            tally = self._acquire(self.pool.size_class(4), DOWNLOAD)
+            copies.append(Transfer(counter.block, 0, tally, 0, 4))
+        if copies or self._work.commands:
+            self._submit(copies)
+        counts.readbacks += 1
+        if counter is None:
+            return staging, None
+        return staging, _Count(counter, tally, counter.submitted, [*counter.unchecked])
+
+    def _check(self, count: _Count) -> None:
+        found = self.queue.use_mapped(count.staging, 4, partial(int.from_bytes, byteorder="little"))
+        self.pool.release(count.staging)
+        self._settle(count, found == count.expected % 2**32)
+
+    @_locked
+    def _settle(self, count: _Count, is_right: bool) -> None:
+        counter = count.counter
+        if is_right:
+            counter.unchecked.difference_update(count.tickets)
+            return
+        # Another thread's readback may have found the same loss first.
+        if counter is self._counter:
+            # There is no telling which work was dropped, or what has been computed from it since.
+            self._flush()
+            for ticket in counter.unchecked:
+                ticket.error = DROPPED
+            self.count_passes()
+        raise DeviceError(DROPPED)
+
+    @_locked
     def share(self, block: Block) -> None:
         """From now on another program uses the block too, so bring it up to date."""
-        with self.locked():
-            block.shared = True
-            self._require_usable(block)
-            self._flush()
+        block.shared = True
+        self._require_usable(block)
+        self._flush()
 
+    @_locked
     def flush(self) -> None:
-        with self.locked():
-            self._flush()
+        self._flush()
 
     def synchronize(self) -> None:
         self.flush()
         self.queue.wait()
         self.health.check()
 
+    @_locked
     def collect(self) -> None:
-        with self.locked():
-            self._collect()
+        self._collect()
 
     def empty_cache(self) -> None:
-        with self.locked():
-            if batching.streams is None:
-                self._flush()
-            self._collect(keep=0)
+        self._drop_pooled()
         self.queue.wait()
+
+    @_locked
+    def _drop_pooled(self) -> None:
+        if batching.streams is None:
+            self._flush()
+        self._collect(keep=0)
 
     @contextmanager
     def encoding_with(self, encoder: Encoder) -> Iterator[None]:
-        with self.locked():
-            self._flush()
-            usual, self.queue.encoder = self.queue.encoder, encoder
+        usual = self.queue.encoder
         try:
+            self._switch_to(encoder)
             yield
             self.flush()
         finally:
             self.queue.encoder = usual
             self.pool.has_dropped = True
+
+    @_locked
+    def _switch_to(self, encoder: Encoder) -> None:
+        self._flush()
+        self.queue.encoder = encoder
 
     def _require_usable(self, block: Block) -> None:
         if block.ticket.error:
@@ -258,7 +330,11 @@ class Stream:
         carried = len(work.params) + len(work.inline)
         if batching.streams is not None:
             batching.streams.add(self)
-            if work.dispatches >= MAX_BATCH_DISPATCHES or carried >= MAX_BATCH_BYTES:
+            if (
+                work.dispatches >= MAX_BATCH_DISPATCHES
+                or carried >= MAX_BATCH_BYTES
+                or self.queue.encoder.passes_in(work) >= MAX_PASSES
+            ):
                 self._flush()
         elif (
             work.dispatches >= FLUSH_COMMANDS
@@ -277,23 +353,25 @@ class Stream:
 
     def _submit(self, readback: Sequence[Transfer] = ()) -> None:
         """Work that is interrupted, or finds no memory, before the submit is still pending."""
-        work, fresh, submit = self._work, Work(), self.wgpu.queue.submit
+        work, fresh, counter = self._work, Work(), self._counter
         try:
-            command_buffer = self._encode(work, readback)
+            command_buffer, passes = self._encode(work, readback)
         except (wgpu.GPUError, DeviceError) as error:
             work.ticket.error = f"The work that computes this tensor was refused: {error}"
             self._work = fresh
             self.health.examine(error)
             raise DeviceError(f"The pending work was refused, and is dropped: {error}") from error
+        if counter:
+            counter.unchecked.add(work.ticket)
+        receipts: list[int] = []
         try:
-            submit([command_buffer])
-            self._work = fresh
-        except BaseException as interrupt:
-            if native.came_after_the_call(interrupt):
-                self._work = fresh
-            raise
+            self.queue.encoder.submit(command_buffer, receipts)
         finally:
-            if self._work is fresh:
+            # No call comes before the last line, so no interrupt can either.
+            if receipts:
+                self._work = fresh
+                if counter is not None:
+                    counter.submitted += passes
                 counts.submits += 1
                 counts.dispatches += work.dispatches
                 self.queue.note_submitted(work)
@@ -302,10 +380,10 @@ class Stream:
         if self.pool.has_dropped:
             self._collect()
 
-    def _encode(self, work: Work, readback: Sequence[Transfer]) -> Any:
+    def _encode(self, work: Work, readback: Sequence[Transfer]) -> tuple[Any, int]:
         try:
-            return self.queue.encode(work, readback)
+            return self.queue.encode(work, readback, self._counter)
         except OutOfMemoryError:
             pass
         self._free_memory()
-        return self.queue.encode(work, readback)
+        return self.queue.encode(work, readback, self._counter)

@@ -1,10 +1,9 @@
 import re
 from collections import Counter
-from importlib.resources import files
 
 import pytest
 
-from gpuact._core.linker import link, with_prefix
+from gpuact._core.linker import WGSL, link, with_prefix
 
 pytestmark = pytest.mark.no_adapter
 
@@ -12,7 +11,7 @@ DECLARED = re.compile(r"^(?:fn|struct|const|alias) (\w+)", re.MULTILINE)
 
 
 def declared_in(*folders):
-    paths = [path for folder in folders for path in (files("gpuact._wgsl") / folder).iterdir()]
+    paths = [path for folder in folders for path in (WGSL / folder).iterdir()]
     return [name for path in paths for name in DECLARED.findall(path.read_text(encoding="utf-8"))]
 
 
@@ -42,6 +41,6 @@ def test_a_prefix_spares_members_and_the_kept_name():
 
 def test_library_functions_do_not_branch():
     """Fusion repeats them many times, and SwiftShader can then take minutes to compile."""
-    for path in (files("gpuact._wgsl") / "lib").iterdir():
+    for path in (WGSL / "lib").iterdir():
         code = re.sub(r"//.*", "", path.read_text(encoding="utf-8"))
         assert re.findall(r"&&|\|\||\bif\b", code) == [], path.name

@@ -1,7 +1,6 @@
 """Every variant of every kernel, on ragged sizes, through the planner's `choose`."""
 
 import re
-from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import gpuact as ga
 from gpuact._core.launch import Capabilities
+from gpuact._core.linker import WGSL
 from gpuact._engine.plan import make_plan
 from gpuact._engine.program import Program, input_node
 from gpuact._kernels.families import variants
@@ -135,6 +135,6 @@ def test_an_unknown_family_names_the_two():
 
 @pytest.mark.no_adapter
 def test_at_most_a_third_of_the_kernels_lines_hold_jinja():
-    texts = [path.read_text("utf-8") for path in (files("gpuact._wgsl") / "kernels").iterdir()]
+    texts = [path.read_text("utf-8") for path in (WGSL / "kernels").iterdir()]
     lines = [line for text in texts for line in text.splitlines() if line.strip()]
     assert sum(bool(re.search(r"^\$|{{|{%|{#", line)) for line in lines) <= len(lines) / 3

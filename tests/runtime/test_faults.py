@@ -1,10 +1,12 @@
 """Each fault is the real one, in a process of its own."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -106,6 +108,16 @@ def test_a_tensor_past_the_limits_is_refused_at_once(counted):
     assert used.buffers_created == 0
 
 
+def relu_session():
+    # Not from `small_models`, which imports ONNX Runtime: that hangs a forked child as it exits.
+    import onnx.parser
+
+    from gpuact.onnx import InferenceSession
+
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
+    return InferenceSession(onnx.parser.parse_model(text))
+
+
 def lose(device):
     """Behind wgpu-py's back, so that, as when a driver resets, only later errors tell."""
     from wgpu.backends.wgpu_native import lib
@@ -114,11 +126,9 @@ def lose(device):
 
 
 @isolated(quiet=False)
-@pytest.mark.parametrize(
-    ("how", "wait"), [("destroyed", "numpy"), ("destroyed", "synchronize"), ("lost", "synchronize")]
-)
+@pytest.mark.parametrize("how", ["destroyed", "lost"])
+@pytest.mark.parametrize("wait", ["numpy", "synchronize"])
 def test_a_device_lost_during_a_long_wait_does_not_hang_it(how, wait):
-    """A loss that wgpu-py does not see can abort a readback inside wgpu: see docs/limits.md."""
     queue._LONG_COST = 0
     x = slow_work(times=2)
     x.device._stream.flush()
@@ -129,6 +139,18 @@ def test_a_device_lost_during_a_long_wait_does_not_hang_it(how, wait):
     with suppress(ga.GpuactError):
         ga.synchronize() if wait == "synchronize" else assert_array_equal(x.numpy(), 3)
     timer.join()
+
+
+@isolated(quiet=False)
+def test_a_device_lost_in_the_poll_that_ends_a_readback_is_an_error():
+    x = slow_work(256)
+    x.device._stream.flush()
+    mapper = x.device._stream.queue._mapper
+    poll = mapper.poll
+    mapper.poll = lambda wait: lose(x.device) or poll(wait)
+    with pytest.raises(ga.GpuactError, match="lost or destroyed"):
+        x.numpy()
+    assert_usable()
 
 
 @isolated(quiet=False)
@@ -191,9 +213,7 @@ def test_a_forked_child_is_told_to_spawn_and_can_exit():
     held, leave = threading.Event(), threading.Event()
 
     def hold_the_locks():
-        held.set()
-        with tensors[0].device._stream.locked():
-            leave.wait()
+        tensors[0].device._stream.holding(lambda: held.set() or leave.wait())
 
     assert forked(lambda: None) == 7
     with ThreadPoolExecutor(1) as threads:
@@ -206,6 +226,70 @@ def test_a_forked_child_is_told_to_spawn_and_can_exit():
     assert_array_equal(tensors[2].numpy(), VALUES + 2)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(assert_usable)
+
+
+@on_linux
+@isolated
+def test_a_forked_child_runs_the_exit_handlers_of_other_libraries():
+    folders, libc = [tempfile.mkdtemp() for _ in range(2)], ctypes.CDLL(None)
+    libc.strdup.restype = ctypes.c_void_p
+
+    def remove_at_exit(folder):
+        libc.__cxa_atexit(libc.rmdir, ctypes.c_void_p(libc.strdup(folder.encode())), None)
+
+    # One handler is older than the driver's own, and one is newer.
+    remove_at_exit(folders[0])
+    slow_work(256).numpy()
+    remove_at_exit(folders[1])
+    assert forked(lambda: None) == 7
+    assert not any(map(os.path.exists, folders))
+
+
+@on_linux
+@isolated
+@pytest.mark.parametrize("has_opened_a_device", [False, True])
+def test_a_fork_while_a_session_builds_its_plan_is_an_error_in_the_child(has_opened_a_device):
+    from gpuact._onnx import executable
+
+    feeds, building, leave = {"x": VALUES}, threading.Event(), threading.Event()
+    session, find_device = relu_session(), executable.default_device
+    if has_opened_a_device:
+        assert_usable()
+
+    def find_device_slowly():
+        building.set()
+        leave.wait()
+        return find_device()
+
+    def run_in_the_child():
+        with pytest.raises(ga.GpuactError, match="spawn"):
+            session.run(None, feeds)
+
+    executable.default_device = find_device_slowly
+    with ThreadPoolExecutor(1) as threads:
+        result = threads.submit(session.run, None, feeds)
+        building.wait()
+        try:
+            assert forked(run_in_the_child) == 7
+        finally:
+            leave.set()
+    assert_array_equal(result.result(), [np.maximum(VALUES, 0)])
+
+
+@isolated(timeout=60)
+def test_a_run_in_the_middle_of_building_that_session_s_plan_is_an_error():
+    from gpuact._onnx import executable
+
+    feeds, find_device = {"x": VALUES}, executable.default_device
+    session = relu_session()
+
+    def as_a_signal_handler_might():
+        with pytest.raises(ga.GpuactError, match="signal handler"):
+            session.run(None, feeds)
+        return find_device()
+
+    executable.default_device = as_a_signal_handler_might
+    assert_array_equal(session.run(None, feeds), [np.maximum(VALUES, 0)])
 
 
 @on_linux
@@ -309,6 +393,37 @@ def test_interrupts_at_random_moments_never_give_a_wrong_value():
     assert interrupted > 50
     ga.empty_cache()
     assert ga.stats().bytes_pooled == 0
+
+
+@on_linux
+@isolated(quiet=False, timeout=300)
+def test_three_thousand_interrupts_leave_the_device_working():
+    """From Python 3.13 on, an interrupt can leak a lock that a `with` statement has taken."""
+
+    armed = False
+
+    def interrupt(*_):
+        if armed:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGALRM, interrupt)
+    x, session = ga.tensor(VALUES), relu_session()
+    fast, expected = ga.compile(lambda t: ga.relu(ga.relu(t))), np.maximum(VALUES, 0)
+    calls = [lambda: ga.relu(x), lambda: fast(x), lambda: session.run(None, {"x": VALUES})[0]]
+    results, random = [call() for call in calls], np.random.default_rng(0)
+    for step in range(3000):
+        try:
+            armed = True
+            # It repeats, because Python drops an interrupt that lands in a finalizer.
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 4e-4), 0.05)
+            while True:
+                results[step % 3] = calls[step % 3]()
+        except KeyboardInterrupt:
+            armed = False
+        assert_array_equal(results[step % 3], expected)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(assert_usable).result(timeout=30)
 
 
 def test_an_exception_in_a_batch_leaves_its_work_intact(counted):

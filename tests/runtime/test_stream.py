@@ -2,13 +2,13 @@ import gc
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gpuact as ga
+from gpuact._core.lock import NoLock
 from gpuact._runtime import commands, storage, stream
 from tests.conftest import open_device
 
@@ -146,11 +146,11 @@ def test_sixteen_racing_threads_compile_once(monkeypatch, fresh_device):
 
 
 def test_stats_agree_with_the_calls_to_wgpu(monkeypatch, fresh_device, counted):
-    from wgpu.backends.wgpu_native import GPUComputePassEncoder, GPUDevice, GPUQueue
+    from wgpu.backends.wgpu_native import GPUComputePassEncoder, GPUDevice
 
     calls = Counter()
     with counted() as used:
-        spy(monkeypatch, GPUQueue, "submit", calls)
+        spy(monkeypatch, fresh_device._stream.queue.encoder, "submit", calls)
         spy(monkeypatch, GPUComputePassEncoder, "dispatch_workgroups", calls)
         spy(monkeypatch, GPUDevice, "_create_buffer", calls)
         spy(monkeypatch, GPUDevice, "create_compute_pipeline", calls)
@@ -255,7 +255,7 @@ def test_work_sent_during_two_waits_still_counts_as_running(fresh_device, monkey
     stream, x = fresh_device._stream, ga.tensor([1.0])
     queue, poll = stream.queue, stream.queue._mapper.poll
     # One thread plays both parts, so it must not hold OpenGL's lock while it waits.
-    monkeypatch.setattr(queue, "_turn", nullcontext())
+    monkeypatch.setattr(queue, "_turn", NoLock())
     ga.relu(x)
     stream.flush()
     one_op = queue.cost
