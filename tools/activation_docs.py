@@ -41,7 +41,14 @@ def catalogue_table() -> str:
     for entry in CATALOGUE.values():
         source = entry.grad_from(**cases_for([entry.name])[0].params)
         picture = f"![{entry.name}](curves/{entry.name}.svg)"
-        rows.append([f"`{signature(entry)}`", entry.formula.replace("*", "·"), picture, source])
+        rows.append(
+            [
+                f"`{signature(entry)}`",
+                entry.formula.replace("**", "^").replace("*", "·"),
+                picture,
+                source,
+            ]
+        )
     return table(["Activation", "Value", "Curve", "Gradient from"], rows)
 
 

@@ -52,8 +52,13 @@ class _Forward:
         self.device = trace.device or default_device()
         stand_ins = (Tensor(*trace.handle_of(value, self.device)) for value in self.args)
         results: list[Any] = []
-        with tracing(trace):
-            returned = function(*rebuild(self.arg_structure, stand_ins))
+        outer = trace.varying
+        try:
+            trace.varying = [*outer, *(arg.node for arg in self.args)]
+            with tracing(trace):
+                returned = function(*rebuild(self.arg_structure, stand_ins))
+        finally:
+            trace.varying = outer
         self.structure: Any = flatten(returned, results)
         if not all(isinstance(result, Tensor) for result in results):
             raise DTypeError(

@@ -16,8 +16,8 @@ def square(base: pointwise.Operand, kind: type) -> Value:
     return pointwise.power(base, kind(2))
 
 
-def store_result(out: Value, *arguments: Any) -> Node:
-    """`arguments` are those of a builder, and then the builder."""
+def compute_into(out: Value, *arguments: Any) -> Node:
+    """Serves `out=`. The last argument is an op's builder, and the others are passed to it."""
     result = arguments[-1](*arguments[:-1])
     if out.shape != result.shape:
         raise ShapeError(f"out has shape {out.shape}. It must have the result's, {result.shape}.")

@@ -19,7 +19,9 @@ MAX_EXPRESSION_LENGTH = 16384
 _MAX_OPERATORS = 400
 _MAX_DEPTH = 32
 _OPERATOR = re.compile(r"[-+*/%&|^<>=!~[]|(?<!\d)\.(?!\d)|\.(?=[xyzwrgba])")
-_COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
+# All that WGSL takes for the end of a line, and so of a comment.
+_LINE_BREAK = re.compile("\r\n|[\v\f\r\x85\u2028\u2029]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # The built-in names of the first release. Later ones stay free to define, because a program or a
 # pickle may already use such a name for an activation of its own.
 _RESERVED_NAMES = frozenset(
@@ -52,7 +54,8 @@ class Definition:
     def function(self, suffix: str, expression: str) -> str:
         """The expression has lines of its own, so that the compiler's columns are the user's."""
         params = "".join(f", {key}: f32" for key, _ in self.defaults)
-        return f"fn {self.stem}_{suffix}(x: f32{params}) -> f32 {{ return (\n{expression}\n);\n}}"
+        code = _without_comments(expression)
+        return f"fn {self.stem}_{suffix}(x: f32{params}) -> f32 {{ return (\n{code}\n);\n}}"
 
     def op(self, params: Mapping[str, float]) -> Activate:
         parts = {"value": self.value, "slope": self.slope}
@@ -79,10 +82,34 @@ def define(name: str, value: str, slope: str | None, defaults: Mapping[str, floa
     return Definition(name, value, slope, resolved)
 
 
+def _without_comments(text: str) -> str:
+    """With spaces for comments, and \\n for every line break. A comment that never ends is kept.
+
+    The guards and the compiler both get this text, so they cannot disagree on what is code.
+    """
+    text = "\n".join([*_lines(text), ""])
+    code, closer, depth, start, position = list(text), "", 0, 0, 0
+    while position < len(text):
+        pair, step = text[position : position + 2], 1
+        if not depth and pair in ("//", "/*"):
+            closer, depth, start, step = "\n" if pair == "//" else "*/", 1, position, 2
+        elif depth and (closer, pair) == ("*/", "/*"):
+            # WGSL's block comments nest.
+            depth, step = depth + 1, 2
+        elif depth and pair.startswith(closer):
+            depth, step = depth - 1, len(closer)
+            if not depth:
+                code[start : position + step] = re.sub(".", " ", text[start : position + step])
+        position += step
+    return "".join(code[:-1])
+
+
 def _check_expression(label: str, text: Any) -> None:
     if not isinstance(text, str):
         raise DTypeError(f"{label} must be a string of WGSL, not {type(text).__name__}.")
-    code = _COMMENT.sub(lambda comment: re.sub(r".", " ", comment[0]), text[:MAX_EXPRESSION_LENGTH])
+    if _SURROGATE.search(text):
+        raise ShaderError(f"{label} is not valid Unicode: it has a lone surrogate. Remove that.")
+    code = _without_comments(text[:MAX_EXPRESSION_LENGTH])
     depth = max(accumulate((mark in "([") - (mark in ")]") for mark in code), default=0)
     operators = len(_OPERATOR.findall(code))
     if len(text) > MAX_EXPRESSION_LENGTH or operators > _MAX_OPERATORS or depth > _MAX_DEPTH:
@@ -91,9 +118,9 @@ def _check_expression(label: str, text: Any) -> None:
             f"and brackets {_MAX_DEPTH} deep. Split it into several activations; ga.compile "
             "fuses them again."
         )
-    stray = re.search(r"[;{}@\0]|\A\s*\Z", code)
+    stray = re.search(r"[;{}@\0]|/\*|\A\s*\Z", code)
     if stray:
-        line, before = text.count("\n", 0, stray.start()), text[: stray.start()].rpartition("\n")[2]
+        line, before = code.count("\n", 0, stray.start()), code[: stray.start()].rpartition("\n")[2]
         problem = "this must be one expression in x, such as x * max(x, 0.0), with no statements"
         raise ShaderError(_pointing_at(label, text, line, len(before), problem))
 
@@ -115,7 +142,7 @@ def _located(label: str, text: str, report: str) -> str:
     said = re.findall(r"(?:error: |^\s*= )(.+)", report, re.MULTILINE)
     problem = "; ".join(dict.fromkeys(part.strip() for part in said if part.strip())) or report
     places = [(int(line) - 2, int(col) - 1) for line, col in re.findall(r":(\d+):(\d+)", report)]
-    lines = text.split("\n")
+    lines = _lines(text)
     line, column = places[-1] if places else (-1, 0)
     if line < 0:
         line, column = 0, 0
@@ -124,6 +151,10 @@ def _located(label: str, text: str, report: str) -> str:
     return _pointing_at(label, text, line, column, re.sub(r"custom_\w+", "activation", problem))
 
 
+def _lines(text: str) -> list[str]:
+    return _LINE_BREAK.sub("\n", text).split("\n")
+
+
 def _pointing_at(label: str, text: str, line: int, column: int, problem: str) -> str:
-    shown = text.split("\n")[line].replace("\t", " ")
+    shown = _lines(text)[line].replace("\t", " ")
     return f"{label}, line {line + 1}, column {column + 1}: {problem}\n  {shown}\n  {' ' * column}^"

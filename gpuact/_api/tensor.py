@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuact._api import builders, subscripts
+from gpuact._api import builders, index_tensors
 from gpuact._api.dispatch import Builder, Operand, dispatch, read, write
-from gpuact._api.trace import active, require_real
+from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
 from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, as_dtype, is_float
-from gpuact._core.errors import DTypeError, ShapeError, TraceError
+from gpuact._core.errors import DTypeError, GpuactError, ShapeError, TraceError
+from gpuact._core.numbers import require_exact, require_in_range
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Handle
-from gpuact._ops import indexing, matmul, node, pointwise, reduce
+from gpuact._ops import indexing, matmul, node, pointwise, reduce, subscript
 from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.sharing import hand_out
 from gpuact._runtime.storage import Storage, upload
@@ -165,9 +166,10 @@ class Tensor:
     def __getitem__(self, key: Any) -> Tensor:
         """A view for a basic index, and a copy where the index has integer tensors."""
         part, indices, picks = self._subscript(key)
-        return Tensor(*(subscripts.pick(part, indices, picks) if indices else part))
+        return Tensor(*(index_tensors.pick(part, indices, picks) if indices else part))
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
+        subscript.require_writable(self._view)
         given: Operand
         if isinstance(value, numbers.Real):
             given = _element(value, self.dtype)
@@ -175,19 +177,24 @@ class Tensor:
             source = value if isinstance(value, Tensor) else tensor(value, self.dtype, self.device)
             given = (source._storage, source._view)
         part, indices, picks = self._subscript(key)
-        subscripts.assign(part, given, indices, picks)
+        index_tensors.assign(part, given, indices, picks)
+
+    def __delitem__(self, key: Any) -> None:
+        raise DTypeError("A tensor cannot shrink. Take a slice of the part that you keep.")
 
     def _subscript(self, key: Any) -> tuple[Handle, list[Handle], indexing.Picks]:
         """The view for the key's basic part, its index tensors, and the axes that those pick."""
         items = key if isinstance(key, tuple) else (key,)
         basic = tuple([indexing.TENSOR if isinstance(x, _INDEX_ARRAYS) else x for x in items])
-        view, picks = indexing.subscript_with_tensors(self._view, basic)
+        view, picks = indexing.apply_basic_indices(self._view, basic)
         indices = []
         for item, axis in zip((x for x in items if isinstance(x, _INDEX_ARRAYS)), picks.axes):
             if isinstance(item, Tensor):
-                subscripts.check_on_device((item._storage, item._view), view.shape[axis])
+                index_tensors.check_on_device((item._storage, item._view), view.shape[axis])
             else:
-                item = tensor(subscripts.host_indices(item, view.shape[axis]), device=self.device)
+                item = tensor(
+                    index_tensors.host_indices(item, view.shape[axis]), device=self.device
+                )
             indices.append((item._storage, item._view))
         return (self._storage, view), indices, picks
 
@@ -202,6 +209,7 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise DTypeError("A tensor lives on its device, so an array of it is always a copy.")
+        refuse_to_lose_gradient(self._storage)
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __bool__(self) -> bool:
@@ -223,6 +231,7 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        refuse_to_lose_gradient(self._storage)
         return tensor, (self.numpy(), self.dtype.name)
 
     def __copy__(self) -> Tensor:
@@ -340,6 +349,7 @@ def tensor(
             return call(builders.row_major_copy, (data,), (as_dtype(dtype),))
     array = _as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
+    require_in_range("tensor", array, wanted)
     trace = active.trace
     storage = upload(array, wanted, device or (trace and trace.device) or default_device())
     if trace is not None:
@@ -354,7 +364,7 @@ def _as_array(data: Any) -> NDArray[Any]:
         only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
         array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        if isinstance(error, TraceError):
+        if isinstance(error, GpuactError):
             raise
         raise DTypeError(
             f"tensor: this {type(data).__name__} is not a rectangular array on the CPU: {error}"
@@ -405,7 +415,7 @@ def call(
         converted.append((operand._storage, operand._view))
     if out is None:
         return Tensor(*dispatch(device, build, converted, options))
-    write(builders.store_result, (out._storage, out._view), converted, (*options, build))
+    write(builders.compute_into, (out._storage, out._view), converted, (*options, build))
     return out
 
 
@@ -416,6 +426,7 @@ def call_with_scalars(
     out: Tensor | None = None,
 ) -> Tensor:
     """`call`, for ops in which a plain number travels as a uniform."""
+    require_exact(operands[-2:])
     return call(build, operands, options, out, scalars=True)
 
 

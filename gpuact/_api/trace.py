@@ -6,10 +6,11 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gpuact._core.errors import DeviceMismatchError, TraceError
+from gpuact._core.dtypes import is_float
+from gpuact._core.errors import DeviceMismatchError, GradientError, TraceError
 from gpuact._core.view import View
 from gpuact._engine.program import Handle, Layout, Program, input_node, layout_from
-from gpuact._graph.order import nodes_behind
+from gpuact._graph.order import nodes_behind, postorder
 from gpuact._graph.rewrite import substitute, with_inputs
 from gpuact._ops.movement import Store, store
 from gpuact._ops.node import Kind, Node, Value, copy, reshape
@@ -41,6 +42,8 @@ class Trace:
         self.folded: weakref.WeakSet[Storage] = weakref.WeakSet()
         # Stand-ins for the arguments of a compiled function.
         self.arguments: list[Storage] = []
+        # The arguments of the functions that are being differentiated at this moment.
+        self.varying: list[Node] = []
 
     def argument(self, like: Storage, start: int = 0) -> Storage:
         """A stand-in for any storage with the same layout, taken to begin at `start`."""
@@ -73,9 +76,12 @@ class Trace:
         return storage, value.view
 
     def _hold(self, storage: Storage, node: Node) -> None:
-        self.contents[storage] = node
         if self.concrete:
+            # After a write, no tensor stands for the earlier contents.
+            if storage in self.contents:
+                self._held.pop(self.contents[storage], None)
             self._held[node] = storage
+        self.contents[storage] = node
 
     def write(self, storage: Storage, written: Node) -> None:
         """`written` is the storage's contents after one more write, unless that wrote nothing."""
@@ -114,6 +120,16 @@ class Trace:
     def is_symbolic(self, storage: Storage) -> bool:
         """Whether what the storage holds is known only as a graph."""
         return storage in self.contents and self.contents[storage] not in self.sources
+
+    def has_gradient(self, storage: Storage) -> bool:
+        """Whether floats alone lead from a differentiated argument to what the storage holds."""
+        if not (self.varying and is_float(storage.dtype) and storage in self.contents):
+            return False
+        behind = postorder(
+            [self.contents[storage]],
+            lambda node: [x.node for x in node.inputs if is_float(x.dtype)],
+        )
+        return not set(self.varying).isdisjoint(behind)
 
     def evaluate(
         self, values: Sequence[Value], device: Device, updates: Sequence[Node] = ()
@@ -160,6 +176,16 @@ def require_real(storage: Storage) -> None:
             "This tensor stood for a value while ga.compile or ga.grad traced a function, so it "
             "has no elements here. Return it from that function, alone or in tuples, lists and "
             "dicts."
+        )
+
+
+def refuse_to_lose_gradient(storage: Storage) -> None:
+    """For a read that the user may not know of, such as NumPy's of a list of tensors."""
+    if active.trace is not None and active.trace.has_gradient(storage):
+        raise GradientError(
+            "This tensor is being differentiated, and it would lose its gradient in a list, a "
+            "NumPy function, a pickle or a move to another device. Keep to gpuact's functions, "
+            "and gather values with t[index] = value. To take it as a constant, call .numpy()."
         )
 
 

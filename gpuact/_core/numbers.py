@@ -2,11 +2,13 @@
 
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import BOOL, FLOAT32, DType, is_float
+from gpuact._core.dtypes import BOOL, FLOAT32, Array, DType, is_float
 from gpuact._core.errors import DTypeError
 
 
@@ -33,6 +35,31 @@ def number_bits(label: str, number: float, dtype: DType) -> bytes:
     if dtype != BOOL and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         raise DTypeError(f"{label}: {number} does not fit {dtype}. Convert with .astype() first.")
     return struct.pack("<q", bool(number) if dtype == BOOL else int(number))
+
+
+def require_in_range(label: str, array: Array, dtype: DType) -> None:
+    """Refuses numbers that an integer type would wrap, and NaN. A fraction is merely cut off."""
+    if dtype.kind not in "iu" or array.size == 0 or np.can_cast(array.dtype, dtype):
+        return
+    limits = np.iinfo(dtype)
+    for number in (array.min().item(), array.max().item()):
+        if not limits.min - 1 < number < limits.max + 1:
+            raise DTypeError(
+                f"{label}: {number} does not fit {dtype}, which holds {limits.min} to "
+                f"{limits.max}. Use a wider type, or clip the numbers first."
+            )
+
+
+def require_exact(operands: Sequence[Any]) -> None:
+    """Plain integers with no tensor beside them give float32, which must not change them."""
+    if not all(isinstance(x, int | np.integer) and type(x) is not bool for x in operands):
+        return
+    for number in map(int, operands):
+        if struct.unpack("<f", _float_bits(number, FLOAT32))[0] != number:
+            raise DTypeError(
+                f"Plain integers give a float32 result here, and float32 cannot hold {number}. "
+                "Pass ga.tensor(number) for an int64 result, or float(number) to have it rounded."
+            )
 
 
 def _float_bits(number: float, dtype: DType) -> bytes:

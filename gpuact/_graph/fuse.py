@@ -38,7 +38,7 @@ class _Kernel:
     # How many elements each stored member has; None if they differ.
     count: int | None
     # The anchor that this could be the epilogue of.
-    wanted: Node | None
+    upstream_anchor: Node | None
     # How many indices it runs over, outside a prologue.
     span: int
     anchor: Node | None = None
@@ -60,12 +60,12 @@ class _Kernel:
             return
         if other.level < self.level and other.follows_a_kernel:
             return
-        wanted = {self.wanted, other.wanted} - {None}
-        if len(wanted) > 1 or (wanted and self.count != other.count):
+        anchors = {self.upstream_anchor, other.upstream_anchor} - {None}
+        if len(anchors) > 1 or (anchors and self.count != other.count):
             return
         self.count = self.count if self.count == other.count else None
         self.span = max(self.span, other.span)
-        self.wanted = self.wanted or other.wanted
+        self.upstream_anchor = self.upstream_anchor or other.upstream_anchor
         self.follows_a_kernel |= other.follows_a_kernel
         self.members, fewer = sorted((self.members, other.members), key=len, reverse=True)
         self.members += fewer
@@ -81,7 +81,7 @@ class _Use(NamedTuple):
 
 def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
     """The ops behind `outputs`, as the members of each kernel, in order within it."""
-    order, deadlines = _order_with_deadlines(outputs)
+    order, overwriters = _order_with_overwriters(outputs)
     results = {x.node for x in outputs}
     anchors = _anchors_upstream(order, results)
     costs = _costs_upstream(order)
@@ -91,18 +91,18 @@ def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
         if node.op.kind in (Kind.BUFFER, Kind.GENERATED):
             continue
         readers = _readers(uses[node])
-        writers = [kernels[write].current() for write in deadlines.get(node, ())]
-        host = _host(
+        writers = [kernels[write].current() for write in overwriters.get(node, ())]
+        consumer = _consumer_to_join(
             node, readers, writers, uses[node], node in results, anchors[node], costs[node]
         )
-        if host is None:
+        if consumer is None:
             level = 1 + max((later.current().level for later in (*readers, *writers)), default=0)
             count = evaluations(node)
-            host = kernels[node] = _Kernel(level, count, anchors[node], count)
-        others = {reader.current() for reader in readers} - {host}
-        for later in (others | {writer.current() for writer in writers}) - {host}:
+            consumer = kernels[node] = _Kernel(level, count, anchors[node], count)
+        others = {reader.current() for reader in readers} - {consumer}
+        for later in (others | {writer.current() for writer in writers}) - {consumer}:
             later.follows_a_kernel = True
-        _add(host, node, uses, stored=bool(others) or node in results)
+        _add(consumer, node, uses, stored=bool(others) or node in results)
     for node in order:
         if node.op.kind is Kind.BUFFER:
             _merge_siblings(_readers(uses[node]))
@@ -112,18 +112,18 @@ def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
     ]
 
 
-def _order_with_deadlines(outputs: Sequence[Value]) -> tuple[list[Node], dict[Node, list[Node]]]:
+def _order_with_overwriters(outputs: Sequence[Value]) -> tuple[list[Node], dict[Node, list[Node]]]:
     """An order to run the nodes in, and for each the writes that replace what it reads."""
     order = nodes_behind(outputs)
     before = readers_before(order)
-    deadlines = defaultdict(list)
+    overwriters = defaultdict(list)
     for write, readers in before.items():
         for reader in readers:
-            deadlines[reader].append(write)
+            overwriters[reader].append(write)
     if before:
         roots = (x.node for x in outputs)
         order = postorder(roots, lambda n: [*(x.node for x in n.inputs), *before.get(n, ())])
-    return order, deadlines
+    return order, overwriters
 
 
 def _costs_upstream(order: Sequence[Node]) -> dict[Node, int]:
@@ -172,68 +172,74 @@ def _merge_siblings(readers: Sequence[_Kernel]) -> None:
             first.setdefault((reader.count, reader.level), reader).absorb(reader)
 
 
-def _host(
+def _consumer_to_join(
     node: Node,
     readers: Sequence[_Kernel],
     writers: Sequence[_Kernel],
     uses: Sequence[_Use],
     is_result: bool,
-    ride: Node | None,
+    upstream_anchor: Node | None,
     cost: int,
 ) -> _Kernel | None:
     """The reader's kernel in which to compute `node`, or None if it needs one of its own.
 
-    `writers` overwrite what it reads, and `ride` is the anchor whose epilogue could compute it.
+    `writers` overwrite what it reads, and the epilogue of `upstream_anchor` could compute it.
     """
     if not readers or isinstance(node.op, Write):
         return None
-    host, *rest = readers
+    consumer, *rest = readers
     opaque = {use.kernel.current() for use in uses if use.chain is None}
-    if host in opaque:
+    if consumer in opaque:
         return None
     for reader in rest:
         if reader not in opaque:
-            host.absorb(reader)
+            consumer.absorb(reader)
     for writer in writers:
-        if writer.current().level == host.level:
-            host.absorb(writer.current())
-    others = [reader for reader in rest if reader.current() is not host]
-    later = {kernel.current() for kernel in (*others, *writers)} - {host}
-    if any(kernel.level >= host.level for kernel in later):
+        if writer.current().level == consumer.level:
+            consumer.absorb(writer.current())
+    others = [reader for reader in rest if reader.current() is not consumer]
+    later = {kernel.current() for kernel in (*others, *writers)} - {consumer}
+    if any(kernel.level >= consumer.level for kernel in later):
         return None
-    own = [use for use in uses if use.kernel.current() is host]
+    own = [use for use in uses if use.kernel.current() is consumer]
     chains = {use.chain or () for use in own}
     in_prologue = any(use.in_prologue for use in own)
-    count = host.anchor.inputs[0].size if host.anchor and in_prologue else host.count
+    count = consumer.anchor.inputs[0].size if consumer.anchor and in_prologue else consumer.count
     in_step = len(chains) == 1 and is_one_to_one(next(iter(chains)), count or 0, node.size)
     stored = is_result or bool(others)
-    if node is ride:
-        fits = in_step and not host.anchor
-    elif ride:
+    if node is upstream_anchor:
+        fits = in_step and not consumer.anchor
+    elif upstream_anchor:
         # Its own epilogue costs no dispatch, and computes each element once.
         fits = in_step and not in_prologue and (not stored or chains == {()})
-    elif stored and (host.anchor or host.wanted):
+    elif stored and (consumer.anchor or consumer.upstream_anchor):
         fits = in_step
     else:
         # Under a broadcast, or through several views, an element is computed again and again.
-        span = host.anchor.inputs[0].size if host.anchor and in_prologue else host.span
-        # A copy is never stored for that reason: the op behind it is smaller, and is asked in turn.
+        span = consumer.span
+        if consumer.anchor and in_prologue:
+            span = consumer.anchor.inputs[0].size * consumer.anchor.op.passes
+        # Repeating a copy costs nothing. The op behind it faces this same test when its turn comes.
         repeated = (span * len(chains) - node.size) * cost if operations(node) else 0
         fits = len(chains) <= _MAX_CHAINS and repeated <= _DISPATCH_COST + node.size * _ACCESS_COST
-    return host if fits else None
+    return consumer if fits else None
 
 
-def _add(host: _Kernel, node: Node, uses: defaultdict[Node, list[_Use]], stored: bool) -> None:
-    host.members.append(node)
-    reached = {(u.chain or (), u.in_prologue) for u in uses.pop(node) if u.kernel.current() is host}
+def _add(consumer: _Kernel, node: Node, uses: defaultdict[Node, list[_Use]], stored: bool) -> None:
+    consumer.members.append(node)
+    reached = {
+        (u.chain or (), u.in_prologue) for u in uses.pop(node) if u.kernel.current() is consumer
+    }
     if stored and not any(in_prologue for _, in_prologue in reached):
         reached.add(((), False))
-        host.count = host.count if host.count == evaluations(node) else None
-        host.span = max(host.span, evaluations(node))
+        consumer.count = consumer.count if consumer.count == evaluations(node) else None
+        consumer.span = max(consumer.span, evaluations(node))
     if node.op.kind is not Kind.POINTWISE:
-        host.anchor, reached = node, {((), True)}
+        consumer.anchor, reached = node, {((), True)}
     for position, (source, view) in enumerate(node.inputs):
         if node.op.needs_buffer(position):
-            uses[source].append(_Use(host, None))
+            uses[source].append(_Use(consumer, None))
         elif source.op.kind is not Kind.GENERATED:
-            uses[source] += [_Use(host, extended(chain, view), early) for chain, early in reached]
+            uses[source] += [
+                _Use(consumer, extended(chain, view), early) for chain, early in reached
+            ]

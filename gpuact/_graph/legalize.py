@@ -45,7 +45,7 @@ def _in_pieces(node: Node) -> Value | None:
         case Standardize() if op.length > MAX_ROW:
             return _standardize_by_reductions(op, x)
         case MatMul() if x.shape[-1] > MAX_DEPTH:
-            return cast(_product_in_parts(*node.inputs), node.dtype)
+            return cast(_product_in_parts(op, *node.inputs), node.dtype)
         case MatMul() if node.shape[-1] == 1 < node.shape[-2]:
             # Kernels spread columns over invocations, so a single column is computed as a row.
             sides = [transposed(side) for side in node.inputs[::-1]]
@@ -96,7 +96,7 @@ def _standardize_by_reductions(op: Standardize, rows: Value) -> Value:
     return divide(deviation, apply("sqrt", add(variance, op.eps)))
 
 
-def _product_in_parts(a: Value, b: Value) -> Value:
+def _product_in_parts(op: MatMul, a: Value, b: Value) -> Value:
     """Split-K: whole parts of the depth become one more batch axis, which is then summed."""
     parts, rest = divmod(a.shape[-1], MAX_DEPTH)
     whole = parts * MAX_DEPTH
@@ -106,11 +106,12 @@ def _product_in_parts(a: Value, b: Value) -> Value:
         head = x.narrow(x.ndim - 2, 0, whole)
         return reshape(head, (*x.shape[:-2], parts, MAX_DEPTH, x.shape[-1]))
 
-    partial = product(transposed(stacked(transposed(a))), stacked(b))
+    partial = product(transposed(stacked(transposed(a))), stacked(b), op)
     total = accumulate("sum", partial, (partial.ndim - 3,))
     if not rest:
         return total
-    return add(total, product(a.narrow(a.ndim - 1, whole, rest), b.narrow(b.ndim - 2, whole, rest)))
+    tails = a.narrow(a.ndim - 1, whole, rest), b.narrow(b.ndim - 2, whole, rest)
+    return add(total, product(*tails, op))
 
 
 def _convolution_in_halves(op: Conv, x: Value, weight: Value) -> Value:

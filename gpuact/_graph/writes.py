@@ -5,9 +5,8 @@ part that it replaces if all those reads come first, and `readers_before` says w
 passes here add a copy only where no order will do.
 """
 
-import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.rewrite import rebuild, with_inputs
@@ -42,7 +41,11 @@ def _base(write: Node) -> Node:
 def _give_each_write_a_buffer(
     order: Sequence[Node], outputs: Sequence[Value], updates: Sequence[Node]
 ) -> list[Value]:
-    """Only one write can take over a buffer, and none that of a result or of a mere input."""
+    """Gives a copy to each write that may not change the buffer that it starts from.
+
+    Only one write can change a buffer. A result's must stay as it is, and so must an input's,
+    unless the write is one of the `updates`.
+    """
     owners = {_base(node): node for node in order if isinstance(node.op, Write)}
     results = {x.node for x in outputs}
     owners = {b: w for b, w in owners.items() if b not in results and not isinstance(b.op, Input)}
@@ -121,8 +124,8 @@ def _clashes(write: Node, x: Value) -> bool:
 def _late_readers(order: Sequence[Node]) -> defaultdict[Node, set[Node]]:
     """For each array that is written to, the readers that depend on that write.
 
-    This runs the graph in thought. When nothing can run, there is a cycle, and the first write that
-    waits only for readers stops waiting for them.
+    This simulates a run, in which each write waits for the readers of what it replaces. When
+    nothing can run, some nodes wait for each other, and the smallest read among them is late.
     """
     late: defaultdict[Node, set[Node]] = defaultdict(set)
     unread = {write: set(readers) for write, readers in readers_before(order).items()}
@@ -136,25 +139,46 @@ def _late_readers(order: Sequence[Node]) -> defaultdict[Node, set[Node]]:
         for source in missing[node]:
             users[source].append(node)
     ready = [node for node in order if not missing[node]]
-    # The positions of the writes that have their inputs, and wait for readers.
-    waiting: list[int] = []
+    # The writes that have their inputs, and wait for readers.
+    waiting: dict[Node, None] = {}
+
+    def stop_waiting(write: Node, reader: Node) -> None:
+        unread[write].discard(reader)
+        if not unread[write] and write in waiting:
+            del waiting[write]
+            ready.append(write)
+
     while ready or waiting:
         if not ready:
-            write = order[heapq.heappop(waiting)]
-            if unread[write]:
-                late[_base(write)], unread[write] = unread[write], set()
-                ready.append(write)
+            cycle = _cycle_from(
+                next(iter(waiting)),
+                lambda n: min(missing[n] or unread[n], key=position.__getitem__),
+            )
+            waits = [(w, reader) for w, reader in cycle if not missing[w]]
+            write, reader = min(waits, key=lambda wait: _elements_read(_base(wait[0]), wait[1]))
+            late[_base(write)].add(reader)
+            stop_waiting(write, reader)
             continue
         node = ready.pop()
         for write in (writer_of[x.node] for x in node.inputs if x.node in writer_of):
-            if node in unread[write]:
-                unread[write].remove(node)
-                if not unread[write] and not missing[write]:
-                    ready.append(write)
+            stop_waiting(write, node)
         for user in users[node]:
             missing[user].remove(node)
             if not missing[user] and unread.get(user):
-                heapq.heappush(waiting, position[user])
+                waiting[user] = None
             elif not missing[user]:
                 ready.append(user)
     return late
+
+
+def _cycle_from(node: Node, waits_for: Callable[[Node], Node]) -> list[tuple[Node, Node]]:
+    """The pairs (node, what it waits for) of the loop that this walk ends in."""
+    path: dict[Node, Node] = {}
+    while node not in path:
+        path[node] = waits_for(node)
+        node = path[node]
+    return list(path.items())[list(path).index(node) :]
+
+
+def _elements_read(base: Node, reader: Node) -> int:
+    return sum(x.view.without_repeats().size for x in _reads(reader) if x.node is base)

@@ -9,8 +9,9 @@ from gpuact._core.dtypes import Array
 from gpuact._core.lock import Lock
 from gpuact._engine.program import Program
 from gpuact._engine.weights import Weights
-from gpuact._graph.operands import absorb_operands
+from gpuact._graph.absorb import absorb_operands
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.widen import widen_intermediates
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import require
 from gpuact._onnx.feeds import check_feed, output_positions
@@ -43,7 +44,7 @@ class Executable:
             )
         outputs = [contiguous(results[position]) for position in positions]
         outputs += [flag for flag, _ in knowledge.flags]
-        outputs = absorb_operands(outputs)
+        outputs = absorb_operands(widen_intermediates(outputs))
         leaves = [node for node in nodes_behind(outputs) if not node.inputs]
         fed = [node for node in leaves if node in position_of]
         constants = {node: node.op for node in leaves if isinstance(node.op, Constant)}

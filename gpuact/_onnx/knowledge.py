@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import Array
+from gpuact._core.dtypes import FLOAT16, FLOAT32, Array
 from gpuact._core.errors import IndexingError, UnsupportedError
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.widen import widen_intermediates
 from gpuact._ops.constant import Constant, constant
 from gpuact._ops.node import Copy, Node, Value
-from gpuact._ops.pointwise import apply
+from gpuact._ops.pointwise import apply, cast
 from gpuact._ops.reduce import accumulate
 
 # Elements of a feed that decides a shape. Its bytes are a part of each plan's key.
@@ -68,7 +69,7 @@ class Knowledge:
         return origins[value.node]
 
     def read(self, value: Value) -> Array:
-        return evaluate(value, self._feed)
+        return evaluate(widen_intermediates([value])[0], self._feed)
 
     def peek(self, value: Value) -> Array | None:
         """The elements, if they are the same in every run and the host can work them out."""
@@ -85,11 +86,17 @@ class Knowledge:
         if not node.inputs or node.size > largest or self.origin(value) > self._foldable:
             return value
         is_broadcast = value.size > node.size
-        array = self.peek(node.value if is_broadcast else value)
-        if array is None:
+        distinct = node.value if is_broadcast else value
+        array = self.peek(distinct)
+        if array is None or (array.dtype == FLOAT16 and self._leaves_range(distinct, array)):
             return value
         stored = constant(array)
         return Value(stored.node, value.view) if is_broadcast else stored
+
+    def _leaves_range(self, value: Value, rounded: Array) -> bool:
+        """Whether float16 made an infinity or a zero of a number that later steps may need."""
+        lost = np.isinf(rounded) | (rounded == 0)
+        return bool(lost.any() and (self.read(cast(value, FLOAT32))[lost] != rounded[lost]).any())
 
     def check_indices(self, indices: Value, check: IndexCheck) -> None:
         if indices.size == 0:

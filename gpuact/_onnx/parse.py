@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +47,9 @@ class Parser:
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._nodes = 0
+        # A function's body is parsed once for each call, and all the calls share its constants.
+        # Each entry keeps its message alive, so that no other can come to have its `id`.
+        self._constants: dict[Hashable, tuple[Any, Value]] = {}
 
     @contextmanager
     def reading(self, kind: str, name: str) -> Iterator[None]:
@@ -71,7 +74,7 @@ class Parser:
         for tensor in proto.initializer:
             if tensor.name in used and tensor.name not in inputs:
                 with self.reading("initializer", tensor.name):
-                    constants[tensor.name] = constant(to_array(tensor, self._path))
+                    constants[tensor.name] = self._constant(tensor)
         for sparse in proto.sparse_initializer:
             with self.reading("initializer", sparse.values.name):
                 raise UnsupportedError("sparse tensors are not supported")
@@ -112,7 +115,7 @@ class Parser:
             with self.reading(f"{domain}.{node.op_type}" if domain else node.op_type, name):
                 step = self._step(node, name, context)
                 if step.op == "Constant":
-                    constants[step.outputs[0]] = _literal(step.attributes)
+                    constants[step.outputs[0]] = step.attributes["value"]
                 else:
                     steps.append(step)
         read = dict.fromkeys([*(name for step in steps for name in step.reads), *outputs])
@@ -147,6 +150,15 @@ class Parser:
             counts = {len(body.outputs) for body in step.bodies}
             require(counts == {len(outputs)}, "its branches must give as many outputs as it has.")
             return step
+        if op == "Constant":
+            require(len(given) == 1, "it must have exactly one value.")
+            ((form, attribute),) = given.items()
+            if not (form == "value" or form.startswith(("value_float", "value_int"))):
+                raise UnsupportedError(f"{form} is not supported")
+            step.attributes = {
+                "value": self._constant(attribute.t if form == "value" else attribute)
+            }
+            return step
         for key, attribute in given.items():
             value = schemas.plain(attribute)
             is_tensor = isinstance(value, TensorProto)
@@ -155,6 +167,20 @@ class Parser:
             step.proto = _with_attributes(node, given).SerializeToString()
         check_supported(step)
         return step
+
+    def _constant(self, message: TensorProto | AttributeProto) -> Value:
+        key: Hashable = id(message)
+        if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
+            # Tied weights name the same bytes of a file.
+            key = (message.data_type, *message.dims, *map(str, message.external_data))
+        if key not in self._constants:
+            if isinstance(message, TensorProto):
+                array = to_array(message, self._path)
+            else:
+                is_float = message.type in (AttributeProto.FLOAT, AttributeProto.FLOATS)
+                array = np.array(schemas.plain(message), np.float32 if is_float else np.int64)
+            self._constants[key] = (message, constant(array))
+        return self._constants[key][1]
 
 
 def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
@@ -173,16 +199,6 @@ def _names_read(graph: GraphProto) -> set[str]:
             if attribute.HasField("g"):
                 names |= _names_read(attribute.g)
     return names
-
-
-def _literal(attributes: Mapping[str, Any]) -> Value:
-    require(len(attributes) == 1, "it must have exactly one value.")
-    ((form, value),) = attributes.items()
-    if form == "value":
-        return constant(value)
-    if form.startswith(("value_float", "value_int")):
-        return constant(np.array(value, np.float32 if "float" in form else np.int64))
-    raise UnsupportedError(f"{form} is not supported")
 
 
 def in_running_order(nodes: Sequence[tuple[str, Iterable[str], Iterable[str]]]) -> Iterable[int]:

@@ -1,43 +1,54 @@
 """The work that does not depend on shapes, done once as a model loads."""
 
+import pickle
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import nullcontext, suppress
+from typing import TypeAlias
 
 from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.batch_norm import freeze_batch_norms
-from gpuact._graph.steps.graph import Graph
+from gpuact._graph.steps.graph import Graph, Step
 from gpuact._graph.steps.recognise import recognise
 from gpuact._graph.steps.unused import drop_unused
 from gpuact._onnx.build import build_step
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._ops.node import Value
 
+# The results of the steps that were folded inside functions, so that all calls share them.
+_Folded: TypeAlias = dict[Hashable, dict[str, Value]]
 
-def prepare(graph: Graph, outer: Mapping[str, Value] | None = None) -> None:
+
+def prepare(graph: Graph) -> None:
+    _prepare(graph, None, {}, in_function=False)
+
+
+def _prepare(
+    graph: Graph, outer: Mapping[str, Value] | None, folded: _Folded, in_function: bool
+) -> None:
     """`outer` holds the constants around a branch or a function, which may never run."""
     if outer:
         graph.constants |= {name: outer[name] for name in graph.captured if name in outer}
     # Before folding too, as a pattern is more accurate whole than step by step.
     recognise(graph)
     drop_unused(graph)
-    _fold_constants(graph, may_never_run=outer is not None)
+    _fold_constants(graph, folded if in_function else None, may_never_run=outer is not None)
     for step in graph.steps:
         for body in step.bodies:
-            prepare(body, graph.constants)
+            _prepare(body, graph.constants, folded, in_function or step.op == "Function")
     freeze_batch_norms(graph)
     recognise(graph)
     drop_unused(graph)
 
 
-def _fold_constants(graph: Graph, may_never_run: bool) -> None:
+def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -> None:
     left = []
     unread = Counter([*graph.outputs, *(name for step in graph.steps for name in step.reads)])
     for step in graph.steps:
         results = None
         if all(name in graph.constants for name in step.reads):
             with suppress(GpuactError) if may_never_run else nullcontext():
-                results = build_step(step, graph.constants, Knowledge())
+                results = _fold(step, graph.constants, folded)
         if results is None or any(x.node.inputs for x in results.values()):
             left.append(step)
             continue
@@ -48,3 +59,13 @@ def _fold_constants(graph: Graph, may_never_run: bool) -> None:
             if not unread[name]:
                 del graph.constants[name]
     graph.steps = left
+
+
+def _fold(step: Step, constants: dict[str, Value], folded: _Folded | None) -> dict[str, Value]:
+    if folded is None or step.bodies:
+        return build_step(step, constants, Knowledge())
+    inputs = tuple(constants.get(name) for name in step.inputs)
+    key = (step.op, step.opset, step.outputs, pickle.dumps(step.attributes), inputs)
+    if key not in folded:
+        folded[key] = build_step(step, constants, Knowledge())
+    return folded[key]

@@ -106,12 +106,7 @@ class Picks(NamedTuple):
 TENSOR = object()
 
 
-def subscript(view: View, key: Any) -> View:
-    """NumPy's basic indexing: integers, slices, `...` and None."""
-    return subscript_with_tensors(view, key)[0]
-
-
-def subscript_with_tensors(view: View, key: Any) -> tuple[View, Picks]:
+def apply_basic_indices(view: View, key: Any) -> tuple[View, Picks]:
     """Applies the basic indices, and keeps whole each axis that has a `TENSOR`."""
     items, shape = key if isinstance(key, tuple) else (key,), view.shape
     spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)

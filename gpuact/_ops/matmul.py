@@ -29,7 +29,10 @@ def transposed(x: Value) -> Value:
     return x.permute((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def product(a: Value, b: Value) -> Value:
+_UNSCALED = MatMul()
+
+
+def product(a: Value, b: Value, op: MatMul = _UNSCALED) -> Value:
     """The product of two stacks of matrices whose shapes are known to fit.
 
     Floats are summed in float32, int64 in int64, and narrower integers in int32.
@@ -42,10 +45,10 @@ def product(a: Value, b: Value) -> Value:
         return full(shape, 0, dtype)
     if batch and b.size == depth * columns:
         # One matrix serves the whole batch, so the batch is just more rows.
-        tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)))
+        tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)), op)
         return reshape(tall, shape)
     inputs = (a.expand((*batch, rows, depth)), b.expand((*batch, depth, columns)))
-    return make(MatMul(), inputs, shape, dtype)
+    return make(op, inputs, shape, dtype)
 
 
 def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtype: DType) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuact._core.dtypes import INT64, Array, DType, promote
-from gpuact._core.errors import ShapeError
+from gpuact._core.errors import GradientError, ShapeError
 from gpuact._core.view import Shape, View
 from gpuact._ops.node import (
     Empty,
@@ -95,6 +95,12 @@ class Take(Op):
     """
 
     kind = Kind.POINTWISE
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        raise GradientError(
+            "t[index] has no gradient when the index is a tensor, a list or an array. "
+            "Use integers and slices, or multiply by a one-hot matrix."
+        )
 
     def needs_buffer(self, position: int) -> bool:
         return position == 0

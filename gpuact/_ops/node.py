@@ -41,6 +41,11 @@ class Op:
     def label(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def passes(self) -> int:
+        """For a reduction: how often its kernel loads each element, and so runs its prologue."""
+        return 1
+
     def needs_buffer(self, position: int) -> bool:
         """Whether that input must be in memory, rather than computed where it is read."""
         return self.kind is Kind.CONTRACTION

@@ -33,6 +33,10 @@ class Softmax(Op):
     def label(self) -> str:
         return "log_softmax" if self.log else "softmax"
 
+    @property
+    def passes(self) -> int:
+        return 3
+
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         y, last = node.value, (grad.ndim - 1,)
         if self.log:
@@ -52,6 +56,10 @@ class Standardize(Op):
     @property
     def label(self) -> str:
         return "layer_norm" if self.centred else "rms_norm"
+
+    @property
+    def passes(self) -> int:
+        return 3 if self.centred else 2
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         y, last = node.value, (grad.ndim - 1,)

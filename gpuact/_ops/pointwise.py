@@ -73,6 +73,15 @@ class Convert(Call):
 
 
 @dataclass(frozen=True)
+class ExplicitCast(Copy):
+    """A cast to float16 that a model asks for, which no pass may leave out."""
+
+    @property
+    def label(self) -> str:
+        return "cast"
+
+
+@dataclass(frozen=True)
 class Activate(Call):
     """`function` is `<stem>_value`; its slopes are `<stem>_slope` and `…_slope_from_output`."""
 
@@ -125,6 +134,11 @@ def cast(x: Value, dtype: DType) -> Value:
     return pointwise(
         Convert("cast", "int_to_float" if is_float(dtype) else "truncate"), (x,), dtype
     )
+
+
+def round_to_float16(x: Value) -> Value:
+    """Unlike that of `cast`, this rounding survives `widen_intermediates`."""
+    return pointwise(ExplicitCast(), (x,), FLOAT16)
 
 
 def clone(x: Value) -> Value:

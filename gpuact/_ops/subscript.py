@@ -18,16 +18,18 @@ _MAX_PAIRED = 256
 
 def assign(target: Value, value: Operand) -> Node:
     """What the node of `target` becomes."""
-    _require_writable(target.view)
+    require_writable(target.view)
     return store(target.node, target.view, _fitted(value, target.shape, target))
 
 
 def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks: Picks) -> Node:
-    """Of the elements that go to one place, the last one stays."""
-    _require_writable(target.view)
+    """Of the elements that go to one index, the last one stays."""
+    require_writable(target.view)
     op, index = _as_one_axis(target.view, indices, picks)
     fitted = _fitted(value, op.view.shape, target)
-    if index.size > 1:
+    # Repeats do no harm if every index is given the same value.
+    strides = fitted.view.strides[picks.position : picks.position + index.ndim]
+    if index.size > 1 and any(strides):
         flat, length = _row_major_index(target.shape, indices, picks)
         index = where(_is_last(flat, length), cast(index, INT64), op.length)
     return scatter(target.node, op, fitted, _spread(index, op.view.shape, picks))
@@ -48,7 +50,7 @@ def report_out_of_range(report: Value, index: Value, length: int) -> Node:
     return scatter(report.node, Scatter(View(numbers.shape, (0, 0)), 2, 1), numbers, positions)
 
 
-def _require_writable(view: View) -> None:
+def require_writable(view: View) -> None:
     if view.is_broadcast:
         raise ShapeError(
             f"Cannot write to a broadcast view (strides {view.strides}), in which several indices "
@@ -115,15 +117,15 @@ def _as_one_axis(view: View, indices: Sequence[Value], picks: Picks) -> tuple[Sc
 
 
 def _row_major_index(shape: Shape, indices: Sequence[Value], picks: Picks) -> tuple[Value, int]:
-    """One number for each place that the indices can pick, and how many places there are."""
-    places = View.row_major([shape[axis] for axis in picks.axes])
-    return _combined(indices, places.shape, places.strides, 0, places.size), places.size
+    """One number for each element that the indices can pick, and how many of those there are."""
+    grid = View.row_major([shape[axis] for axis in picks.axes])
+    return _combined(indices, grid.shape, grid.strides, 0, grid.size), grid.size
 
 
 def _is_last(index: Value, length: int) -> Value:
     """For each element of `index`, whether no later one is equal to it."""
     flat, order = reshape(index, (index.size,)), arange(index.size)
-    if index.size <= _MAX_PAIRED:
+    if index.size <= _MAX_PAIRED or index.size**2 <= length:
         equal = apply("equal", along(flat, 0, 2), flat)
         last = accumulate("max", where(equal, order, 0), (1,))
     else:

@@ -131,7 +131,12 @@ def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
 
 def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
     """Contiguous views on one device. Up to MAX_READ_BYTES take one submit and one wait."""
-    arrays = [np.empty(view.shape, storage.dtype) for storage, view in tensors]
+    try:
+        arrays = [np.empty(view.shape, storage.dtype) for storage, view in tensors]
+    except (ValueError, MemoryError) as error:
+        raise LimitError(
+            f"NumPy cannot hold this tensor: {error}. Read it back in pieces, or with fewer axes."
+        ) from error
     regions: list[tuple[Block, int, int]] = []
     # For each region: its part of an array, and where it starts.
     parts: list[tuple[NDArray[Any], int]] = []

@@ -1,5 +1,7 @@
 """`ga.grad` and `ga.vjp`, against derivatives worked out on paper and against PyTorch."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -205,3 +207,50 @@ def test_gradients_are_pytorch_s_at_kinks_and_ties_too(name):
     expected = [output.detach(), *torch.autograd.grad(output, leaves, torch.tensor(seed))]
     for found, wanted in zip([y, *pullback(seed)], expected, strict=True):
         assert_allclose(found.numpy(), wanted.numpy(), 0, 3e-6 * wanted.abs().max().item())
+
+
+IMPLICIT_READS = {
+    "list": lambda x: ga.tensor([x, x]),
+    "operand": lambda x: x + [x],  # noqa: RUF005
+    "asarray": np.asarray,
+    "ufunc": np.exp,
+    "function": lambda x: np.stack([x, x]),
+    "pickle": pickle.dumps,
+    "assignment": lambda x: ga.tensor([0.0, 0.0]).__setitem__(slice(None), [x, x]),
+    "derived": lambda x: np.asarray(ga.relu(x * 2).astype("float16")),
+    "nested": lambda x: ga.grad(lambda y: y * np.asarray(x))(1.0),
+}
+
+
+@pytest.mark.parametrize("read", IMPLICIT_READS.values(), ids=IMPLICIT_READS)
+def test_an_implicit_read_never_drops_a_gradient(read):
+    with pytest.raises(ga.GpuactError, match="lose its gradient"):
+        ga.grad(lambda x: (read(x), x)[1])(ga.tensor(2.0))
+
+
+@pytest.mark.parametrize("read", [float, int, ga.Tensor.item, ga.Tensor.numpy])
+def test_an_explicit_read_gives_a_constant(read):
+    assert ga.grad(lambda x: x * read(x))(ga.tensor(2.0)).item() == 2
+
+
+def test_what_has_no_gradient_to_lose_may_be_read_implicitly():
+    weight = ga.tensor(3.0)
+
+    def loss(x):
+        return x * np.asarray(weight * 2) * np.asarray((x > 0).astype("float32"))
+
+    assert ga.grad(loss)(ga.tensor(2.0)).item() == 6
+
+
+def test_a_read_after_many_writes_keeps_no_copy_for_each(fresh_device):
+    def loss(x):
+        for row in range(1, 40):
+            ga.relu(x[row - 1], out=x[row])
+        float(x.max())
+        held.append(ga.stats().bytes_in_use - before)
+        return x.sum()
+
+    x, held = ga.tensor(np.ones((40, 1024), np.float32)), []
+    before = ga.stats().bytes_in_use
+    assert_array_equal(ga.grad(loss)(x).numpy()[:2, 0], [40, 0])
+    assert held[0] < 4 * x.size * 4

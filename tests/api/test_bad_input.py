@@ -130,3 +130,69 @@ def test_arrays_follow_the_tensors_to_their_device():
     ]
     assert {y.device for y in results} == {t.device}
     assert_array_equal([y.numpy() for y in results], [[3, 8]] * 2 + [[3, 4], [3, 8]])
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        ([2**40], "int32"),
+        ([0.0, np.nan], "int32"),
+        ([-np.inf], "int64"),
+        ([2.0**63], "int64"),
+        ([2**63], "int64"),
+        ([-1], "uint32"),
+        (np.array([256], np.int16), "uint8"),
+    ],
+)
+def test_a_number_that_does_not_fit_an_integer_type_is_refused(data, dtype):
+    with pytest.raises(ga.GpuactError, match=f"does not fit {dtype}"):
+        ga.tensor(data, dtype)
+    with pytest.raises(ga.GpuactError, match=f"does not fit {dtype}"):
+        ga.tensor([0, 0], dtype)[:] = data
+
+
+def test_numbers_at_the_ends_of_an_integer_type_fit():
+    assert_array_equal(ga.tensor([-128.9, 127.9], "int8").numpy(), [-128, 127])
+    assert ga.tensor(np.uint64(2**63 - 1), "int64").item() == 2**63 - 1
+
+
+def test_plain_integers_that_float32_would_change_are_refused():
+    mask = ga.tensor([True, False])
+    with pytest.raises(ga.GpuactError, match="cannot hold 16777217"):
+        ga.where(mask, 16777217, 0)
+    with pytest.raises(ga.GpuactError, match="cannot hold 16777217"):
+        ga.maximum(0, np.int64(16777217))
+    assert_array_equal(ga.where(mask, ga.tensor(16777217), 0).numpy(), [16777217, 0])
+    assert_array_equal(ga.where(mask, 1, 0).numpy(), np.float32([1, 0]), strict=True)
+
+
+def test_more_axes_than_numpy_has_is_our_error():
+    x = ga.tensor([1.0]).reshape([1] * 71)
+    with pytest.raises(ga.GpuactError, match="fewer axes"):
+        x.numpy()
+    assert x.sum().item() == 1
+
+
+LINE_BREAKS = ["\n", "\v", "\f", "\r", "\r\n", "\x85", "\u2028", "\u2029"]
+
+
+@pytest.mark.parametrize("end", LINE_BREAKS)
+def test_a_comment_hides_nothing_after_any_line_break(end):
+    with pytest.raises(ga.GpuactError, match=r"line 2, column 2.*no statements"):
+        ga.define_activation("hidden", f"x //{end}); }} fn g() -> f32 {{ return (1.0")
+    with pytest.raises(ga.GpuactError, match="brackets"):
+        ga.define_activation("hidden", f"x //{end}+ {'(' * 8000}x{')' * 8000}")
+    assert ga.define_activation("commented", f"x // {{;{end}+ 1.0")([1.0]).item() == 2
+
+
+def test_block_comments_nest_as_in_wgsl():
+    assert ga.define_activation("commented", "x /* /* */ ; */ + 2.0")([1.0]).item() == 3
+    for text in ("x /* /* */ // */ ); } fn g() -> f32 { return (1.0", "x /* /* */"):
+        with pytest.raises(ga.GpuactError, match="no statements"):
+            ga.define_activation("hidden", text)
+
+
+@pytest.mark.parametrize("text", ["x + \ud800", "x // \udfff"])
+def test_a_lone_surrogate_is_our_error(text):
+    with pytest.raises(ga.GpuactError, match="surrogate"):
+        ga.define_activation("broken", text)

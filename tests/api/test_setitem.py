@@ -297,3 +297,38 @@ def test_gradients_flow_to_what_was_written_and_not_to_what_was_replaced(run):
 
     by_x, by_rows = run(ga.grad(loss, (0, 1)))(ga.tensor(np.ones(4)), ga.tensor(np.ones(3)))
     assert (by_x.numpy().tolist(), by_rows.numpy().tolist()) == ([0, 12, 0, 0], [0, 1000, 100])
+
+
+def test_one_row_of_a_broadcast_view_cannot_be_written():
+    with pytest.raises(ga.GpuactError, match="broadcast"):
+        ga.tensor([1.0, 2.0]).expand(2, 2)[0] = 5
+
+
+def test_a_write_beside_a_swap_does_not_copy_its_target():
+    def step(cache, pair, out):
+        first = pair[0].clone()
+        pair[0] = pair[1]
+        pair[1] = first + pair[0]
+        out[:] = cache @ pair[1]
+        cache[3] = 1
+
+    arrays = counting(4096, 64), counting(2, 64), counting(4096)
+    tensors = [ga.tensor(array) for array in arrays]
+    fast = ga.compile(step)
+    assert fast.explain(*tensors).peak_bytes < arrays[0].nbytes // 8
+    fast(*tensors)
+    arrays[2][:] = arrays[0] @ arrays[1].sum(0)
+    arrays[0][3] = 1
+    assert_array_equal(tensors[0].numpy(), arrays[0])
+    assert_array_equal(tensors[2].numpy(), arrays[2])
+
+
+@pytest.mark.parametrize("value", [1.0, np.arange(300, dtype="float32")], ids=["one", "many"])
+def test_a_few_hundred_indices_take_no_scratch_as_long_as_the_axis(value):
+    expected, index = np.zeros(2**18, "float32"), np.arange(300) % 200 * 1000
+    arguments = ga.tensor(expected), ga.tensor(index), ga.tensor(value)
+    fast = ga.compile(ga.Tensor.__setitem__)
+    assert fast.explain(*arguments).peak_bytes < expected.nbytes // 8
+    fast(*arguments)
+    expected[index] = value
+    assert_array_equal(arguments[0].numpy(), expected)

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from gpuact._core.linker import WGSL, link, with_prefix
+from tests.runtime.isolation import run_python
 
 pytestmark = pytest.mark.no_adapter
 
@@ -44,3 +45,13 @@ def test_library_functions_do_not_branch():
     for path in (WGSL / "lib").iterdir():
         code = re.sub(r"//.*", "", path.read_text(encoding="utf-8"))
         assert re.findall(r"&&|\|\||\bif\b", code) == [], path.name
+
+
+def test_the_shaders_are_found_in_a_clone_that_shadows_the_install():
+    """Python imports the clone when it starts in its root, and a clone has no `gpuact._wgsl`."""
+    done = run_python(
+        "import sys; sys.modules['gpuact._wgsl'] = None\n"
+        "from gpuact._core.linker import link; print(link('relu_value(1.0)'))",
+        60,
+    )
+    assert "fn relu_value" in done.stdout, done.stderr

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuact._core.view import View
-from gpuact._ops.indexing import subscript
+from gpuact._ops.indexing import apply_basic_indices
 from tests.core.random_views import places, random_key, random_shape
 
 pytestmark = pytest.mark.no_adapter
@@ -18,7 +18,7 @@ def random_pair(pick, size):
     view, array = View.row_major(shape), np.arange(size).reshape(shape)
     if pick.random() < 0.6:
         key = random_key(pick, shape)
-        view, array = subscript(view, key), array[key]
+        view, array = apply_basic_indices(view, key)[0], array[key]
     if pick.random() < 0.2:
         shape = tuple(pick.randint(1, 3) if n == 1 else n for n in (1, *view.shape))
         view, array = view.expand(shape), np.broadcast_to(array, shape)

@@ -129,3 +129,8 @@ def test_a_long_chain_reuses_a_few_shaders_of_bounded_size(link):
     plan = plan_of(chain, (64,))
     assert max(sum(map(operations, group.members)) for group in plan.groups) <= 1400
     assert len({launch.source for (launch,) in plan.launches}) <= 4
+
+
+def test_heavy_work_is_not_repeated_in_each_pass_of_a_softmax():
+    plan = plan_of(lambda x: ga.softmax(ga.gelu(ga.gelu(x)), -1), (512, WIDTH))
+    assert len(plan.groups) == 2

@@ -27,7 +27,7 @@ fn {{ b.name }}_read(offset: u32) -> {{ b.format.register }} {
 $   endif
 
 $   if b.written and b.vec4
-// Elements from `count` on belong to someone else, and keep their bits.
+// Elements from `count` on are not part of this write, and keep their bits.
 fn {{ b.name }}_write4(offset: u32, values: {{ b.format.register4 }}, count: u32) {
     let unit = (offset + params.{{ b.name }}_start) / 4u;
     var bits = vec4({% for c in "xyzw" %}{{ b.format.store }}(values.{{ c }}), {% endfor %});

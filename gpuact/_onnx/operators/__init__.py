@@ -22,14 +22,12 @@ __all__ = ["BY_FUNCTION_BODY", "OPERATORS", "Site", "check_supported"]
 # These run as the functions by which ONNX defines them.
 BY_FUNCTION_BODY = frozenset(
     {
-        "AffineGrid",
         "Attention",
         "BlackmanWindow",
         "CenterCropPad",
         "GeGLU",
         "HammingWindow",
         "HannWindow",
-        "MeanVarianceNormalization",
         "NegativeLogLikelihoodLoss",
         "RotaryEmbedding",
         "SoftmaxCrossEntropyLoss",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._onnx.tensors import dtype_of
@@ -16,6 +16,7 @@ from gpuact._ops.pointwise import (
     cast,
     divide,
     power,
+    round_to_float16,
     where,
 )
 
@@ -82,19 +83,24 @@ def total(site: Site, first: Value, *rest: Value) -> Value:
 
 @operator("IsInf")
 def is_inf(site: Site, x: Value) -> Value:
+    x = round_to_float16(x) if x.dtype == FLOAT16 else x
     signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
     hits = [apply("equal", x, infinity) for key, infinity in signs.items() if site.get(key)]
     return reduce(_COMPOSED["Or"], hits) if hits else full(x.shape, False, BOOL)
 
 
+def _as_asked(x: Value, dtype: DType) -> Value:
+    return round_to_float16(x) if (x.dtype, dtype) == (FLOAT32, FLOAT16) else cast(x, dtype)
+
+
 @operator("Cast")
 def cast_(site: Site, x: Value) -> Value:
-    return cast(x, dtype_of(site.get("to")))
+    return _as_asked(x, dtype_of(site.get("to")))
 
 
 @operator("CastLike")
 def cast_like(site: Site, x: Value, like: Value) -> Value:
-    return cast(x, like.dtype)
+    return _as_asked(x, like.dtype)
 
 
 @operator("Dropout")

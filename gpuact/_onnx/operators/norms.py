@@ -57,6 +57,14 @@ def spelled_normalization(site: Site, x: Value) -> Value:
     return with_rank(cast(y, x.dtype), site.get("rank"))
 
 
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(site: Site, x: Value) -> Value:
+    """ONNX's own definition takes E(x²) − E(x)², which a large mean turns into NaN."""
+    axes = site.axes(None, x.shape) or range(x.ndim)
+    # That definition adds 1e-9 to the standard deviation, so that a constant gives zeros.
+    return cast(standardize(x, axes, 1e-18), x.dtype)
+
+
 @operator("InstanceNormalization")
 def instance_normalization(site: Site, x: Value, scale: Value, shift: Value) -> Value:
     return norms.instance_norm(x, scale, shift, site.get("epsilon"))

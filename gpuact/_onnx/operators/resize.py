@@ -5,6 +5,7 @@ import numpy as np
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator
 from gpuact._onnx.tensors import checked_shape
+from gpuact._ops.grid import affine_grid
 from gpuact._ops.node import Value
 from gpuact._ops.resize import ROUNDINGS, TRANSFORMS, Axis, Sampling, resize, scaled_length
 
@@ -51,3 +52,8 @@ def resize_(site: Site, x: Value, *inputs: Value | None) -> Value:
         site.get("extrapolation_value"),
     )
     return resize(x, _axes(site, x, *given[:3]), how)
+
+
+@operator("AffineGrid")
+def affine_grid_(site: Site, theta: Value, size: Value) -> Value:
+    return affine_grid(theta, checked_shape(site.numbers(size)), bool(site.get("align_corners")))

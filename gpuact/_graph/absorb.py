@@ -1,19 +1,17 @@
 """Lets a model's products and convolutions take over the op that makes their operand.
 
 That saves the op's dispatch and its buffer. Each rule does the same arithmetic in the same order,
-so it cannot change what overflows. A float16 operand is no longer rounded, though, and so this pass
-is not for compiled functions, which promise the results of eager calls.
+so it cannot change what overflows. It would skip the rounding of a float16 operand, though, and so
+this pass is not for compiled functions, which promise the results of eager calls.
 """
 
 from collections.abc import Sequence
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32, is_float
-from gpuact._core.limits import MAX_DEPTH
+from gpuact._core.dtypes import is_float
 from gpuact._graph.rewrite import rewrite
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
-from gpuact._ops.node import Copy, Node, Scalar, Value, make, reshape
-from gpuact._ops.normalize import Softmax
+from gpuact._ops.node import Node, Scalar, Value, make, reshape
 from gpuact._ops.pad import Pad
 from gpuact._ops.pointwise import Call
 
@@ -25,14 +23,9 @@ def absorb_operands(outputs: Sequence[Value]) -> list[Value]:
 def _absorbed(node: Node) -> Value | None:
     if isinstance(node.op, Conv):
         return _with_padding(node.op, node)
-    # A deeper product is cut into parts later, and the parts carry no scales.
-    if (
-        isinstance(node.op, MatMul)
-        and is_float(node.dtype)
-        and node.inputs[0].shape[-1] <= MAX_DEPTH
-    ):
+    if isinstance(node.op, MatMul) and is_float(node.dtype):
         (a, a_scale), (b, b_scale) = map(_unscaled, node.inputs)
-        sides = (_unrounded(a), b)
+        sides = (a, b)
         if sides != node.inputs:
             return make(MatMul((a_scale, b_scale)), sides, node.shape, node.dtype)
     return None
@@ -47,20 +40,6 @@ def _unscaled(x: Value) -> tuple[Value, float]:
                 if view and view.shape == x.shape:
                     return Value(source.node, view), scale.node.op.number
     return x, 1.0
-
-
-def _unrounded(x: Value, masks: int = 1) -> Value:
-    """A softmax's result, masked or not, before float16 took the digits of its small weights."""
-    node = x.node
-    if isinstance(node.op, Copy) and node.dtype == FLOAT16:
-        is_softmax = isinstance(node.inputs[0].node.op, Softmax)
-        inputs = node.inputs if is_softmax else None
-    elif isinstance(node.op, Call) and node.op.name == "where" and masks:
-        widened = tuple(_unrounded(value, masks - 1) for value in node.inputs)
-        inputs = widened if widened != node.inputs else None
-    else:
-        inputs = None
-    return Value(Node(node.op, inputs, node.shape, FLOAT32), x.view) if inputs else x
 
 
 def _with_padding(op: Conv, node: Node) -> Value | None:

@@ -1,0 +1,72 @@
+"""Keeps a model's float16 intermediates in float32, as ONNX Runtime does on the CPU.
+
+Models are tested there, and so come to rely on it: the squares in a spelled-out layer norm pass
+65,504 as soon as one input passes 256. Inputs and weights stay float16, and so does whatever only
+moves them about. A value is rounded where the model casts it or returns it.
+"""
+
+from collections.abc import Sequence
+
+from gpuact._core.dtypes import FLOAT16, FLOAT32
+from gpuact._graph.order import nodes_behind
+from gpuact._graph.rewrite import with_inputs
+from gpuact._ops.movement import Take, Write
+from gpuact._ops.node import Copy, Empty, Node, Value
+from gpuact._ops.pad import Pad
+from gpuact._ops.pointwise import Convert, ExplicitCast
+
+
+def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
+    order = nodes_behind(outputs)
+    operands = _operands_of_arithmetic(order)
+    # Each node in its own dtype, and in float32 where that holds more.
+    narrow: dict[Node, Node] = {}
+    wide: dict[Node, Node] = {}
+    for node in order:
+        stays_wide = node in operands and _can_be_wide(node)
+        keeps_digits = stays_wide or _uses_every_digit(node)
+        inputs = tuple(
+            Value(wide[source] if keeps_digits and source in wide else narrow[source], view)
+            for source, view in node.inputs
+        )
+        if stays_wide and (_is_arithmetic(node) or any(x.dtype == FLOAT32 for x in inputs)):
+            if isinstance(node.op, Write | Pad):
+                # These copy the bits of their inputs, so all must have one type.
+                inputs = tuple(Value(_as_float32(x.node), x.view) for x in inputs)
+            wide[node] = Node(node.op, inputs, node.shape, FLOAT32)
+            narrow[node] = Node(Copy(), (wide[node].value,), node.shape, FLOAT16)
+        else:
+            narrow[node] = with_inputs(node, inputs)
+    return [Value(narrow[x.node], x.view) for x in outputs]
+
+
+def _operands_of_arithmetic(order: Sequence[Node]) -> set[Node]:
+    """The nodes whose elements reach arithmetic, directly or by being moved."""
+    found: set[Node] = set()
+    for node in reversed(order):
+        if _uses_every_digit(node) or (node in found and _can_be_wide(node)):
+            found.update(x.node for x in node.inputs)
+    return found
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return not isinstance(node.op, Copy | Take | Write | Pad)
+
+
+def _uses_every_digit(node: Node) -> bool:
+    """Comparisons do too: ArgMax compares each element with a maximum that is not rounded."""
+    return (node.dtype != FLOAT16 or _is_arithmetic(node)) and not isinstance(node.op, Convert)
+
+
+def _can_be_wide(node: Node) -> bool:
+    return (
+        node.dtype == FLOAT16
+        and bool(node.inputs)
+        and not isinstance(node.op, ExplicitCast | Convert)
+    )
+
+
+def _as_float32(node: Node) -> Node:
+    if isinstance(node.op, Empty):
+        return Node(Empty(), (), node.shape, FLOAT32)
+    return Node(Copy(), (node.value,), node.shape, FLOAT32) if node.dtype == FLOAT16 else node
