@@ -6,6 +6,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check
+RUN := VENV=$(VENV) $(PYTHON) tools/run.py
 PYTEST := $(BIN)/python -m pytest
 has = $(addprefix $(VENV)/has-,$(1))
 
@@ -16,13 +17,13 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 demo: $(call has,demo) adapter ## Filter a photo, then classify it with ResNet-18
-	@$(BIN)/python demos/photo.py $(ARGS)
+	@$(RUN) demo $(ARGS)
 
 demo-digits: $(call has,digits) adapter ## Train on handwritten digits, and plot the loss
 	@$(BIN)/python demos/digits.py $(ARGS)
 
 test: $(call has,test) adapter ## Run the tests that need neither PyTorch nor a download
-	$(PYTEST) $(ARGS)
+	$(RUN) test $(ARGS)
 
 test-slow: $(call has,test digits) adapter ## Run the long tests
 	$(PYTEST) -m "slow and not (torch or models)" $(ARGS)
@@ -58,14 +59,7 @@ adapter: $(call has,core)
 	@PYTHON=$(BIN)/python tools/with_driver.sh any
 
 $(VENV)/created:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-	    { echo "gpuact needs Python 3.11 or later. Name one: make PYTHON=python3.12 ..."; exit 1; }
-	$(PYTHON) -m venv $(VENV)
-	@touch $@
-
-$(call has,core): pyproject.toml | $(VENV)/created
-	$(PIP) -e .
-	@touch $@
+	@$(RUN) install
 
 # timm asks for torchvision, which would replace the pinned PyTorch. Its models do not need it.
 $(call has,reference): pyproject.toml | $(VENV)/created
@@ -79,5 +73,4 @@ $(call has,models): | $(VENV)/created
 	@touch $@
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/created
-	$(PIP) -e ".[$*]"
-	@touch $@ $(call has,core)
+	@$(RUN) install $*

@@ -6,6 +6,7 @@
 #   opengl       the system's Mesa, on OpenGL (llvmpipe)
 #   mesa26       Mesa 26 on Vulkan, from conda-forge, kept in .drivers/
 #   swiftshader  Chromium's SwiftShader
+#   wine         only installs Wine, for on_windows.sh
 #   any          whatever adapter there is; the system's Mesa if there is none
 #   fastest      a GPU if there is one, else Mesa 26
 set -euo pipefail
@@ -64,6 +65,9 @@ use() {
             "$conda" create -qy -p "$drivers/mesa26" -c conda-forge mesa-lavapipe=26 >/dev/null
         fi
         use_vulkan_driver "$drivers"/mesa26/share/vulkan/icd.d/lvp_icd*.json
+        ;;
+    wine)
+        apt_install wine wine64 xvfb xauth binutils
         ;;
     any)
         if ! has_adapter True; then

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Usage: tools/on_windows.sh install | PYTHON_ARGUMENTS...
+# Runs Windows Python under Wine, on D3D12 with Microsoft's FXC compiler.
+#
+#   tools/on_windows.sh install            builds the last commit's wheel, and installs it there
+#   tools/on_windows.sh -m gpuact check
+#   tools/on_windows.sh -m pytest -p tools.windows_sample
+#
+# A shader goes through naga, FXC and vkd3d to Mesa 26. That tests the compilers and wgpu's D3D12
+# backend, not a vendor's driver. It needs Debian 12, root, micromamba and npm, and 1.1 GB in .drivers/.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+python=${PYTHON:-python3}
+home=${GPUACT_DRIVERS:-$root/.drivers}/windows
+export WINEPREFIX=$home/wine WINEDEBUG=-all WINEPATH="Z:$home/py;Z:$home/py/Library/bin"
+# NumPy needs crealf, which Wine 8's ucrtbase lacks; conda's Python brings Microsoft's.
+export WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=;ucrtbase,d3dcompiler_47=n,b'
+# Without this, each D3D12 device takes 3 GB of descriptors.
+export VKD3D_CONFIG=virtual_heaps
+
+pip_for_windows() {
+    "$python" -m pip install -qq --no-warn-conflicts --no-compile --platform win_amd64 --python-version 3.12 \
+        --only-binary=:all: --target "$home/py/Lib/site-packages" --upgrade "$@"
+}
+
+install_python() {
+    rm -rf py wine
+    micromamba create -qy --platform win-64 -p "$home/py" -c conda-forge python=3.12 >/dev/null
+    # Dawn's Node binding redistributes Microsoft's compiler. It is for tests: never ship it.
+    npm pack -s webgpu@0.6.2 >/dev/null
+    tar xzf webgpu-0.6.2.tgz -C py --strip-components=3 package/dist/win32-x64/d3dcompiler_47.dll
+    # Rust's standard library imports ProcessPrng, which Wine 8 lacks.
+    printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >prng.def
+    ld -m i386pep --shared -e 0 -o py/bcryptprimitives.dll prng.def
+    # platform.uname() goes through WMI, which aborts in Wine 8.
+    rm -f py/DLLs/_wmi.pyd
+    wine winecfg -v win10
+    wineserver -w
+    # pip reads markers for this system, so it misses colorama, which pytest needs on Windows.
+    pip_for_windows 'wgpu==0.33.*' 'numpy<2.3' jinja2 onnx onnxruntime pytest colorama hypothesis mpmath
+    pip_for_windows --no-deps magika
+    touch ready
+}
+
+install() {
+    "$root/tools/with_driver.sh" wine
+    rm -rf "$home/tree" "$home"/gpuact-*.whl
+    mkdir -p "$home/tree"
+    git -C "$root" archive HEAD | tar -x -C "$home/tree"
+    cd "$home"
+    [ -e ready ] || install_python
+    "$python" -m pip wheel -qq --no-deps -w . ./tree
+    pip_for_windows --no-deps gpuact-*.whl
+    # The tests stay, but the package's source would shadow the wheel.
+    rm -rf tree/gpuact tree/build tree/*.egg-info
+}
+
+if [ "${1:-}" = install ]; then
+    install
+else
+    cd "$home/tree"
+    # Wine 8 has no Vulkan without a display, and its Python needs pipes for its output.
+    "$root/tools/with_driver.sh" mesa26 env GPUACT_ADAPTER=dx12 \
+        xvfb-run -a wine "$home/py/python.exe" "$@" </dev/null 2>&1 | cat
+fi

@@ -1,0 +1,53 @@
+"""Runs the demo or the tests in a virtual environment that it sets up. It needs only Python.
+
+The Makefile's targets call it, and Windows, which has no `make`, calls it directly.
+
+Run: python tools/run.py demo|test [ARGUMENTS...]
+     python tools/run.py install [EXTRA]
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = Path(os.environ.get("VENV", ROOT / ".venv")).resolve()
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+# Each is also the name of the extra that it needs.
+COMMANDS = {"demo": [str(ROOT / "demos" / "photo.py")], "test": ["-m", "pytest"]}
+
+
+def run(*command: str | Path) -> None:
+    if status := subprocess.call(command):
+        sys.exit(status)
+
+
+def install(extra: str = "") -> None:
+    """Leaves a stamp file for each step, which the Makefile reads too. "core" is no extra."""
+    if not (VENV / "created").exists():
+        run(sys.executable, "-m", "venv", VENV)
+        (VENV / "created").touch()
+    stamp, project = VENV / f"has-{extra}", ROOT / "pyproject.toml"
+    if extra and not (stamp.exists() and stamp.stat().st_mtime >= project.stat().st_mtime):
+        print(f"Installing what {extra!r} needs into {VENV}", flush=True)
+        package = ROOT if extra == "core" else f"{ROOT}[{extra}]"
+        run(PYTHON, "-m", "pip", "install", "-qq", "--disable-pip-version-check", "-e", package)
+        stamp.touch()
+        (VENV / "has-core").touch()
+
+
+def main(command: str = "", *arguments: str) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("gpuact needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 test")
+    if command == "install":
+        install(*arguments)
+    elif command in COMMANDS:
+        install(command)
+        run(PYTHON, *COMMANDS[command], *arguments)
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
