@@ -4,7 +4,7 @@
 #
 #   tools/on_windows.sh install            builds the last commit's wheel, and installs it there
 #   tools/on_windows.sh -m gpuact check
-#   tools/on_windows.sh -m pytest -p tools.windows_sample
+#   tools/on_windows.sh -m pytest -p tools.windows_sample -m "not (slow or torch)"
 #
 # A shader goes through naga, FXC and vkd3d to Mesa 26. That tests the compilers and wgpu's D3D12
 # backend, not a vendor's driver. It needs Debian 12, root, micromamba and npm, and 1.1 GB in .drivers/.

@@ -2,11 +2,12 @@
 
 The run fails unless the sample has used every kernel template.
 
-Run: python -m pytest -p tools.windows_sample
+Run: python -m pytest -p tools.windows_sample -m "not (slow or torch)"
 """
 
 import hashlib
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -26,18 +27,31 @@ QUOTAS = {
     "tests/runtime/test_passes_on_metal.py": 3,
     "tests/runtime/test_stream.py": 4,
 }
+# These run besides: a real model, whose package is installed there.
+ALWAYS = ("tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",)
 
 # Under Wine, listing adapters fails once ONNX Runtime has been imported.
 ga.default_device()
 
 
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """The other files import packages that are not installed there."""
+    name = collection_path.relative_to(config.rootpath).as_posix()
+    is_sampled = name.startswith(tuple(QUOTAS)) or any(test.startswith(name) for test in ALWAYS)
+    return True if collection_path.is_file() and not is_sampled else None
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    by_file = defaultdict(list)
+    by_file, always = defaultdict(list), [item for item in items if item.nodeid in ALWAYS]
+    if len(always) < len(ALWAYS):
+        raise pytest.UsageError(
+            f"Some of {ALWAYS} were not collected. Pass -m 'not (slow or torch)'."
+        )
     for item in items:
         if not item.get_closest_marker("no_adapter"):
             by_file[item.nodeid.partition("::")[0]].append(item)
-    items.clear()
+    items[:] = always
     for file, tests in by_file.items():
         quota = next((count for path, count in QUOTAS.items() if file.startswith(path)), 0)
         # By a hash of the name, so that a new test changes the sample by one test at most.

@@ -68,6 +68,7 @@ use() {
         ;;
     wine)
         apt_install wine wine64 xvfb xauth binutils
+        command -v npm >/dev/null || apt_install npm
         ;;
     any)
         if ! has_adapter True; then
