@@ -17,8 +17,8 @@ from gpuact._ops.reduce import RunningSum
 # Keeps a kernel's uniforms within the 1,023 members that one struct may have.
 _MAX_STEPS = 200
 # A driver's compile time grows faster than a shader does, so a long chain is cut into pieces.
-# This is about 28 tanhs. It holds a chain of eight activations together with its gradient.
-_MAX_OPERATIONS = 1400
+# This is about 16 tanhs. It holds a chain of eight activations together with its gradient.
+_MAX_OPERATIONS = 800
 _MAX_LOADS = 48
 
 

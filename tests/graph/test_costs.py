@@ -127,7 +127,7 @@ def test_a_long_chain_reuses_a_few_shaders_of_bounded_size(link):
         return x
 
     plan = plan_of(chain, (64,))
-    assert max(sum(map(operations, group.members)) for group in plan.groups) <= 1400
+    assert max(sum(map(operations, group.members)) for group in plan.groups) <= 800
     assert len({launch.source for (launch,) in plan.launches}) <= 4
 
 
