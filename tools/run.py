@@ -39,7 +39,9 @@ def install(extra: str = "") -> None:
 
 def main(command: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("gpuact needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 test")
+        sys.exit(
+            "gpuact needs Python 3.11 or later. Run this with one, or pass make PYTHON=python3.12"
+        )
     if command == "install":
         install(*arguments)
     elif command in COMMANDS:

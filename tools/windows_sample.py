@@ -17,7 +17,7 @@ from gpuact._kernels import templates
 
 # How many tests to take from each file under these paths.
 QUOTAS = {
-    "tests/kernels/test_variants.py": 12,
+    "tests/kernels/test_variants.py": 60,
     "tests/api/": 3,
     "tests/ops/": 3,
     "tests/onnx/test_float16.py": 2,

@@ -59,6 +59,8 @@ class _Forward:
                 returned = function(*rebuild(self.arg_structure, stand_ins))
         finally:
             trace.varying = outer
+        if trace.refused_read:
+            raise trace.refused_read
         self.structure: Any = flatten(returned, results)
         if not all(isinstance(result, Tensor) for result in results):
             raise DTypeError(

@@ -2,12 +2,15 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
+
+import numpy as np
 
 from gpuact._api import builders
 from gpuact._api.descriptor import Activation, as_op
 from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional, power
-from gpuact._core.errors import ParameterError
+from gpuact._core.errors import DTypeError, ParameterError
+from gpuact._core.numbers import fits_float32
 from gpuact._ops import activation as activations
 from gpuact._ops import conv, normalize, norms, pool
 from gpuact._ops import matmul as products
@@ -105,7 +108,7 @@ def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     >>> ga.maximum([1.0, 5.0], 2).numpy()
     array([2., 5.], dtype=float32)
     """
-    return call_with_scalars(builders.pairwise, (x, other), ("maximum",), out)
+    return call_with_scalars(builders.pairwise, _unrounded(x, other), ("maximum",), out)
 
 
 def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -114,7 +117,7 @@ def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     >>> ga.minimum([1.0, 5.0], 2).numpy()
     array([1., 2.], dtype=float32)
     """
-    return call_with_scalars(builders.pairwise, (x, other), ("minimum",), out)
+    return call_with_scalars(builders.pairwise, _unrounded(x, other), ("minimum",), out)
 
 
 def where(
@@ -127,7 +130,19 @@ def where(
     array([9., 2.], dtype=float32)
     """
     mask = [condition] if isinstance(condition, numbers.Real) else condition
-    return call_with_scalars(builders.choose, (mask, x, other), (mask is not condition,), out)
+    operands = (mask, *_unrounded(x, other))
+    return call_with_scalars(builders.choose, operands, (mask is not condition,), out)
+
+
+def _unrounded(x: Any, other: Any) -> tuple[Any, Any]:
+    """Two plain integers to choose from give float32, unless that would change one of them."""
+    are_integers = isinstance(x, numbers.Integral) and isinstance(other, numbers.Integral)
+    if not are_integers or (fits_float32(int(x)) and fits_float32(int(other))):
+        return x, other
+    if max(abs(int(x)), abs(int(other))) >= 2**63:
+        raise DTypeError("Neither float32 nor int64 holds this integer. Write it as a float.")
+    # An array is an int64 operand, where a number would take the type of the result.
+    return np.array(int(x), np.int64), other
 
 
 def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor:

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpuact._api import builders, index_tensors
 from gpuact._api.dispatch import Builder, Operand, dispatch, read, write
 from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, DType, as_dtype, is_float
+from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, DType, as_dtype, is_float
 from gpuact._core.errors import DTypeError, GpuactError, ShapeError, TraceError
-from gpuact._core.numbers import require_exact, require_in_range
+from gpuact._core.numbers import require_in_range
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Handle
 from gpuact._ops import indexing, matmul, node, pointwise, reduce, subscript
@@ -350,6 +350,9 @@ def tensor(
     array = _as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     require_in_range("tensor", array, wanted)
+    if wanted == INT64 and array.dtype.kind == "f" and isinstance(data, list | tuple):
+        # One float in a list makes all of it float64, which rounds integers past 2⁵³.
+        array = np.array(data, INT64)
     trace = active.trace
     storage = upload(array, wanted, device or (trace and trace.device) or default_device())
     if trace is not None:
@@ -426,7 +429,6 @@ def call_with_scalars(
     out: Tensor | None = None,
 ) -> Tensor:
     """`call`, for ops in which a plain number travels as a uniform."""
-    require_exact(operands[-2:])
     return call(build, operands, options, out, scalars=True)
 
 

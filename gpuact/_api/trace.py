@@ -44,6 +44,8 @@ class Trace:
         self.arguments: list[Storage] = []
         # The arguments of the functions that are being differentiated at this moment.
         self.varying: list[Node] = []
+        # Kept to be raised again, as `np.array_equal` takes any error for an answer of False.
+        self.refused_read: GradientError | None = None
 
     def argument(self, like: Storage, start: int = 0) -> Storage:
         """A stand-in for any storage with the same layout, taken to begin at `start`."""
@@ -182,11 +184,12 @@ def require_real(storage: Storage) -> None:
 def refuse_to_lose_gradient(storage: Storage) -> None:
     """For a read that the user may not know of, such as NumPy's of a list of tensors."""
     if active.trace is not None and active.trace.has_gradient(storage):
-        raise GradientError(
+        active.trace.refused_read = GradientError(
             "This tensor is being differentiated, and it would lose its gradient in a list, a "
             "NumPy function, a pickle or a move to another device. Keep to gpuact's functions, "
             "and gather values with t[index] = value. To take it as a constant, call .numpy()."
         )
+        raise active.trace.refused_read
 
 
 def same_device(first: Device, second: Device) -> Device:

@@ -44,7 +44,7 @@ class Lock:
 
     def hold(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Do `work` under the lock, which this thread may hold already."""
-        if self._lock._is_owned():
+        if self._lock._is_owned() and self._forks_when_taken == _forks:
             return work(*args, **kwargs)
         return self.hold_once(work, *args, **kwargs)
 
@@ -52,7 +52,8 @@ class Lock:
         """The same, for work that must not start in the middle of other work under this lock."""
         lock = self._lock
         if lock._is_owned():
-            raise DeviceError(_REENTERED)
+            # After a fork, a new thread can have the identity of the one that held the lock.
+            raise DeviceError(_REENTERED if self._forks_when_taken == _forks else FORKED)
         try:
             if not lock.acquire(False):
                 self._wait()

@@ -2,9 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -50,16 +48,8 @@ def require_in_range(label: str, array: Array, dtype: DType) -> None:
             )
 
 
-def require_exact(operands: Sequence[Any]) -> None:
-    """Plain integers with no tensor beside them give float32, which must not change them."""
-    if not all(isinstance(x, int | np.integer) and type(x) is not bool for x in operands):
-        return
-    for number in map(int, operands):
-        if struct.unpack("<f", _float_bits(number, FLOAT32))[0] != number:
-            raise DTypeError(
-                f"Plain integers give a float32 result here, and float32 cannot hold {number}. "
-                "Pass ga.tensor(number) for an int64 result, or float(number) to have it rounded."
-            )
+def fits_float32(number: int) -> bool:
+    return bool(struct.unpack("<f", _float_bits(number, FLOAT32))[0] == number)
 
 
 def _float_bits(number: float, dtype: DType) -> bytes:

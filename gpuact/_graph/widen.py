@@ -2,7 +2,7 @@
 
 Models are tested there, and so come to rely on it: the squares in a spelled-out layer norm pass
 65,504 as soon as one input passes 256. Inputs and weights stay float16, and so does whatever only
-moves them about. A value is rounded where the model casts it or returns it.
+moves them about. A value is rounded where the model returns it, or casts it there and back.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from gpuact._graph.rewrite import with_inputs
 from gpuact._ops.movement import Take, Write
 from gpuact._ops.node import Copy, Empty, Node, Value
 from gpuact._ops.pad import Pad
-from gpuact._ops.pointwise import Convert, ExplicitCast
+from gpuact._ops.pointwise import ExplicitCast
 
 
 def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
@@ -55,15 +55,12 @@ def _is_arithmetic(node: Node) -> bool:
 
 def _uses_every_digit(node: Node) -> bool:
     """Comparisons do too: ArgMax compares each element with a maximum that is not rounded."""
-    return (node.dtype != FLOAT16 or _is_arithmetic(node)) and not isinstance(node.op, Convert)
+    return node.dtype != FLOAT16 or _is_arithmetic(node)
 
 
 def _can_be_wide(node: Node) -> bool:
-    return (
-        node.dtype == FLOAT16
-        and bool(node.inputs)
-        and not isinstance(node.op, ExplicitCast | Convert)
-    )
+    must_round = isinstance(node.op, ExplicitCast) and not node.op.is_optional
+    return node.dtype == FLOAT16 and bool(node.inputs) and not must_round
 
 
 def _as_float32(node: Node) -> Node:

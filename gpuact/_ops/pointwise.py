@@ -74,7 +74,9 @@ class Convert(Call):
 
 @dataclass(frozen=True)
 class ExplicitCast(Copy):
-    """A cast to float16 that a model asks for, which no pass may leave out."""
+    """A model's own cast to float16. `widen_intermediates` may skip an optional one."""
+
+    is_optional: bool
 
     @property
     def label(self) -> str:
@@ -136,9 +138,8 @@ def cast(x: Value, dtype: DType) -> Value:
     )
 
 
-def round_to_float16(x: Value) -> Value:
-    """Unlike that of `cast`, this rounding survives `widen_intermediates`."""
-    return pointwise(ExplicitCast(), (x,), FLOAT16)
+def round_to_float16(x: Value, is_optional: bool = False) -> Value:
+    return pointwise(ExplicitCast(is_optional), (x,), FLOAT16)
 
 
 def clone(x: Value) -> Value:

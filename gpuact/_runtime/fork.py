@@ -15,7 +15,9 @@ _threads = 0
 def count_threads() -> None:
     """In the parent, just before it forks."""
     global _threads
-    _threads = len(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else 0
+    # A child that forks again has few threads, but Mesa still holds the first parent's handles.
+    if os.path.isdir("/proc/self/task"):
+        _threads = max(_threads, len(os.listdir("/proc/self/task")))
 
 
 def stand_in_for_threads() -> None:
@@ -24,5 +26,5 @@ def stand_in_for_threads() -> None:
         return
     libc = ctypes.CDLL(None)
     for _ in range(_threads - 1):
-        # Any C function of one pointer will do as the thread's work. Freeing NULL does nothing.
-        libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.free, None)
+        # A thread's work is any C function from a pointer to a pointer. This one accepts NULL.
+        libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.dirname, None)

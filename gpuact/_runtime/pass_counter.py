@@ -14,16 +14,17 @@ from gpuact._runtime.pool import STORAGE, Pool, Ticket
 
 DROPPED = (
     "The device dropped some of its work, most likely because the system's watchdog stopped a long "
-    "kernel. Tensors and sessions that were made or written since the last readback are lost. Make "
-    "them again, and work in smaller pieces."
+    "kernel. Tensors, sessions and compiled functions that were made or written since the last "
+    "readback are lost. Make them again, and work in smaller pieces."
 )
 
 
 class PassCounter:
     def __init__(self, device: Any, pipelines: PipelineCache, pool: Pool) -> None:
         self.pipeline = pipelines.get((WGSL / "kernels" / "count_pass.wgsl").read_text("utf-8"))
-        # A new buffer holds zeros.
         self.block = pool.create(4, STORAGE)
+        # WebGPU promises zeros in a new buffer, but not every driver under wgpu gives them.
+        device.queue.write_buffer(self.block.buffer, 0, bytes(4))
         entry = {"binding": 0, "resource": {"buffer": self.block.buffer, "offset": 0, "size": 4}}
         self.bind_group = device.create_bind_group(layout=self.pipeline.layout, entries=[entry])
         self.submitted = 0

@@ -178,9 +178,11 @@ def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> 
     tick, origin, latest = native.seconds_per_tick(stream.wgpu), 0, 0
     for names, times in timing.sets:
         ticks = _timestamps(stream, times)
+        # The device has worked for no longer than the host has waited, and no clock beats 10 GHz.
+        longest = (time.perf_counter() - (timing.began or 0)) * 1e10
         for (label, kind), begin, end in zip(names, ticks[::2], ticks[1::2]):
             # Metal gives zeros for an empty pass, and some versions of macOS for any pass.
-            if begin and latest <= begin <= end:
+            if begin and latest <= begin <= end <= (origin or begin) + longest:
                 origin, latest = origin or begin, begin
             else:
                 profile.untimed += 1

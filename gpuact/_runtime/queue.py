@@ -94,6 +94,10 @@ class Queue:
         self._submitted_cost += work.cost
         self._params = work.params
 
+    def forget_uniforms(self) -> None:
+        """The copy that was to fill them may not have run."""
+        self._params = None
+
     def _stage(self, work: Work, data: bytearray) -> Block:
         pool = self._pool
         while len(self._ring) < SUBMITS_AHEAD:

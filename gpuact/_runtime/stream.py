@@ -244,6 +244,7 @@ class Stream:
             self._flush()
             for ticket in counter.unchecked:
                 ticket.error = DROPPED
+            self.queue.forget_uniforms()
             self.count_passes()
         raise DeviceError(DROPPED)
 

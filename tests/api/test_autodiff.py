@@ -215,6 +215,7 @@ IMPLICIT_READS = {
     "asarray": np.asarray,
     "ufunc": np.exp,
     "function": lambda x: np.stack([x, x]),
+    "swallowed": lambda x: np.array_equal(x, 2.0),
     "pickle": pickle.dumps,
     "assignment": lambda x: ga.tensor([0.0, 0.0]).__setitem__(slice(None), [x, x]),
     "derived": lambda x: np.asarray(ga.relu(x * 2).astype("float16")),

@@ -156,14 +156,14 @@ def test_numbers_at_the_ends_of_an_integer_type_fit():
     assert ga.tensor(np.uint64(2**63 - 1), "int64").item() == 2**63 - 1
 
 
-def test_plain_integers_that_float32_would_change_are_refused():
+def test_plain_integers_are_never_rounded():
     mask = ga.tensor([True, False])
-    with pytest.raises(ga.GpuactError, match="cannot hold 16777217"):
-        ga.where(mask, 16777217, 0)
-    with pytest.raises(ga.GpuactError, match="cannot hold 16777217"):
-        ga.maximum(0, np.int64(16777217))
-    assert_array_equal(ga.where(mask, ga.tensor(16777217), 0).numpy(), [16777217, 0])
+    assert ga.where(mask, 16777217, 0).numpy().tolist() == [16777217, 0]
+    assert ga.maximum(0, np.int64(16777217)).item() == 16777217
+    assert ga.tensor([2**53 + 1, 1.0], "int64").numpy().tolist() == [2**53 + 1, 1]
     assert_array_equal(ga.where(mask, 1, 0).numpy(), np.float32([1, 0]), strict=True)
+    with pytest.raises(ga.GpuactError, match="as a float"):
+        ga.where(mask, 0, -(10**30))
 
 
 def test_more_axes_than_numpy_has_is_our_error():

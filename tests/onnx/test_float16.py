@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.onnx.small_models import check, ints, session_of
+from tests.onnx.small_models import check, ints, make_model, on_cpu, session_of
 
 half = np.float16
 OUTLIER = half([[0, 0, 0, 400]])
 MEAN = "mean = ReduceMean(x, last) centred = Sub(x, mean) "
 VARIANCES = {
     "centred": "squares = Mul(centred, centred) variance = ReduceMean(squares, last)",
+    "cast": """wide = Cast<to=1>(centred) big = Mul(wide, wide) squares = Cast<to=10>(big)
+        variance = ReduceMean(squares, last)""",
     "power": "squares = Pow(centred, two) variance = ReduceMean(squares, last)",
     "raw": """squares = Mul(x, x) second = ReduceMean(squares, last) first = Mul(mean, mean)
         variance = Sub(second, first)""",
@@ -54,10 +56,21 @@ def test_an_output_is_rounded_though_a_later_step_has_all_of_it():
     assert_array_equal(both.run(None, feeds), [[np.inf, 0], feeds["x"]])
 
 
-def test_a_cast_that_the_model_asks_for_rounds():
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "h = Cast<to=10>(x) y = Cast<to=1>(h)",
+        "h = Cast<to=10>(x) y = Div(h, four)",
+        "n = Cast<to=7>(x) h = Cast<to=10>(n) y = Div(h, four)",
+        "h = Cast<to=10>(x) twice = Add(h, h) y = Cast<to=7>(twice)",
+    ],
+)
+def test_casts_round_where_those_of_onnx_runtime_do(nodes):
     feeds = {"x": np.float32([1e5, 2049])}
-    nodes = "h = Cast<to=10>(x) less = Div(h, four) y = Cast<to=1>(less)"
-    assert_array_equal(session_of(nodes, feeds, **CONSTANTS).run(None, feeds), [[np.inf, 512]])
+    model = make_model(nodes, feeds, four=half(4))
+    assert_array_equal(
+        session_of(nodes, feeds, four=half(4)).run(None, feeds), on_cpu(model, feeds)
+    )
 
 
 def test_what_would_be_returned_as_infinite_is_infinite():

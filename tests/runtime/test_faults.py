@@ -230,6 +230,20 @@ def test_a_forked_child_is_told_to_spawn_and_can_exit():
 
 @on_linux
 @isolated
+def test_a_grandchild_can_exit_when_the_driver_has_many_threads():
+    os.environ["LP_NUM_THREADS"] = "32"
+    assert_usable()
+
+    def fork_again():
+        # By then the threads that stood in for the driver's have ended.
+        time.sleep(0.2)
+        assert forked(lambda: None) == 7
+
+    assert forked(fork_again) == 7
+
+
+@on_linux
+@isolated
 def test_a_forked_child_runs_the_exit_handlers_of_other_libraries():
     folders, libc = [tempfile.mkdtemp() for _ in range(2)], ctypes.CDLL(None)
     libc.strdup.restype = ctypes.c_void_p

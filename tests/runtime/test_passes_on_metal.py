@@ -73,6 +73,21 @@ def test_a_dropped_pass_is_an_error_for_all_that_may_depend_on_it(drop_a_pass):
     assert_array_equal((earlier + 1).numpy(), VALUES + 2)
 
 
+def test_a_call_is_right_again_after_its_uniforms_were_dropped_too(drop_a_pass, monkeypatch):
+    x, copy = ga.tensor(VALUES), commands.Encoder._copy
+    (x * 3.0).numpy()
+
+    def copy_all_but_uniforms(encoder, handle, transfer):
+        if transfer is not encoder._fill:
+            copy(encoder, handle, transfer)
+
+    drop_a_pass()
+    with monkeypatch.context() as patch, pytest.raises(ga.GpuactError, match="watchdog"):
+        patch.setattr(commands.Encoder, "_copy", copy_all_but_uniforms)
+        (x * 5.0).numpy()
+    assert_array_equal((x * 5.0).numpy(), VALUES * 5)
+
+
 def test_a_session_never_returns_an_earlier_run_s_result(drop_a_pass):
     session = session_of("y = Neg(x)", {"x": VALUES})
     assert_array_equal(session.run(None, {"x": VALUES}), [-VALUES])
@@ -132,7 +147,12 @@ def test_the_profiler_does_not_fill_an_encoder(device, passes, in_a_batch):
 
 @pytest.mark.parametrize(
     ("ticks", "untimed"),
-    [([0] * 6, 3), ([10, 20, 0, 40, 50, 0], 2), ([50, 60, 10, 20, 90, 80], 2)],
+    [
+        ([0] * 6, 3),
+        ([10, 20, 0, 40, 50, 0], 2),
+        ([50, 60, 10, 20, 90, 80], 2),
+        ([10, 20, 2**60, 2**61, 50, 60], 1),
+    ],
 )
 def test_the_profiler_says_when_timestamps_are_zero_or_run_backwards(
     device, monkeypatch, ticks, untimed

@@ -51,7 +51,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let tile = tile_of(workgroup.x);
     let vector = select(invocation % VECTORS, invocation / SPLIT_K, B_ALONG_DEPTH);
     let share = select(invocation / VECTORS, invocation % SPLIT_K, B_ALONG_DEPTH);
-    var sums = share_of_sums(tile, tile.column + vector * 4u, share);
+    var sums = rows_of(share_of_sums(tile, tile.column + vector * 4u, share));
 $ if SPLIT_K > 1
     for (var row = 0u; row < TILE_ROWS; row++) {
         partial_sums[(row * SPLIT_K + share) * VECTORS + vector] = sums[row];

@@ -137,7 +137,7 @@ $ if SPLIT_K > 1
     finish(tile, down * 4u + team, across * 4u, total);
 $ else
     // This is a loop, so that the epilogue is compiled once and not for each row.
-    var sums = array(top_left{% if BLOCKS == 2 %}, top_right, bottom_left, bottom_right{% endif %});
+    var sums = array(rows_of(top_left){% if BLOCKS == 2 %}, rows_of(top_right), rows_of(bottom_left), rows_of(bottom_right){% endif %});
     for (var n = 0u; n < 4u * BLOCKS * BLOCKS; n++) {
         let block = n / 4u;
         let row = (block / BLOCKS * SIDE + down) * 4u + n % 4u;

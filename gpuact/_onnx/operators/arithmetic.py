@@ -11,6 +11,7 @@ from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.catalogue import FUNCTIONS
 from gpuact._ops.node import Value, along, full
 from gpuact._ops.pointwise import (
+    ExplicitCast,
     add,
     apply,
     cast,
@@ -90,7 +91,12 @@ def is_inf(site: Site, x: Value) -> Value:
 
 
 def _as_asked(x: Value, dtype: DType) -> Value:
-    return round_to_float16(x) if (x.dtype, dtype) == (FLOAT32, FLOAT16) else cast(x, dtype)
+    """As in ONNX Runtime, a cast to float16 is sure to round only if another cast follows it."""
+    if x.dtype == dtype:
+        return x
+    if dtype == FLOAT16:
+        return round_to_float16(cast(x, FLOAT32), is_optional=True)
+    return cast(round_to_float16(x) if isinstance(x.node.op, ExplicitCast) else x, dtype)
 
 
 @operator("Cast")
