@@ -27,8 +27,11 @@ QUOTAS = {
     "tests/runtime/test_passes_on_metal.py": 3,
     "tests/runtime/test_stream.py": 4,
 }
-# These run besides: a real model, whose package is installed there.
-ALWAYS = ("tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",)
+# These run besides: a real model, and a convolution with as many filters as taps in a step.
+ALWAYS = (
+    "tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",
+    "tests/ops/test_windows.py::test_same_padding_puts_the_odd_pixel_last_and_takes_a_lone_image",
+)
 
 # Under Wine, listing adapters fails once ONNX Runtime has been imported.
 ga.default_device()

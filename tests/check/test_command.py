@@ -7,8 +7,8 @@ import pytest
 
 import gpuact as ga
 from gpuact._check import exhaustive
-from gpuact._check.references import REFERENCES
 from gpuact._cli import check
+from gpuact._ops.catalogue import CATALOGUE
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def gpuact_check(monkeypatch, capsys):
 
 @pytest.fixture
 def wrong_tanh(monkeypatch):
-    wrong = replace(REFERENCES["tanh"], value=lambda x: np.where(x > 44, np.nan, np.tanh(x)))
-    monkeypatch.setitem(REFERENCES, "tanh", wrong)
+    wrong = replace(CATALOGUE["tanh"], twin=lambda x: np.where(x > 44, np.nan, np.tanh(x)))
+    monkeypatch.setitem(CATALOGUE, "tanh", wrong)
 
 
 def test_the_table_names_the_adapter_and_each_case(gpuact_check):

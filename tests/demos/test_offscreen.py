@@ -4,8 +4,9 @@ import gpuact as ga
 from offscreen import HEIGHT, WIDTH, Renderer, before_and_after
 
 
-def test_the_render_pass_draws_what_gpuact_wrote_with_no_copy(counted):
-    renderer = Renderer(ga.default_device().wgpu)
+def test_the_render_pass_draws_what_gpuact_wrote_with_no_copy(fresh_device, counted):
+    # On OpenGL, wgpu draws nothing on a device once a newer one has been opened and dropped.
+    renderer = Renderer(fresh_device.wgpu)
     with counted() as used:
         before, after = before_and_after(renderer)
     assert (used.uploads, used.readbacks) == (0, 0)

@@ -62,10 +62,9 @@ fn advanced(at: Cursor) -> Cursor {
     return Cursor(at.channel + u32(ends_channel), select(tap_y, 0u, ends_channel), tap_x);
 }
 
-// For each tap of a step, the four outputs' pixels.
-alias Pixels = array<vec4<f32>, UNROLLED_TAPS>;
-
-fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> Pixels {
+// For each tap of a step, the four outputs' pixels. The array's type has no alias, because naga's
+// HLSL then defines its constructor twice if another array has the same length.
+fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> array<vec4<f32>, UNROLLED_TAPS> {
     let y = outputs.top + at.tap_y * params.dilation_y;
     let x = outputs.left + at.tap_x * params.dilation_x;
     let line = start + at.channel * params.image_channel + y * params.image_y;
@@ -73,5 +72,5 @@ fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> Pixels {
 $ for right in taps | sum(start=()) | unique
     let x{{ right }} = select(outside(), image_read(line + (x + {{ right }}u) * image_step()), x + {{ right }}u < width);
 $ endfor
-    return Pixels({% for rights in taps %}vec4(x{{ rights | join(", x") }}), {% endfor %});
+    return array({% for rights in taps %}vec4(x{{ rights | join(", x") }}), {% endfor %});
 }

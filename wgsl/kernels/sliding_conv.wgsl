@@ -4,7 +4,7 @@ $ include "sliding.wgsl"
 //
 // Generated: `weights_start(matrix)`, `weights_read(offset)` and `weights_step()`.
 
-fn add_taps(before: vec4<f32>, pixels: Pixels, weights: u32) -> vec4<f32> {
+fn add_taps(before: vec4<f32>, pixels: array<vec4<f32>, UNROLLED_TAPS>, weights: u32) -> vec4<f32> {
     var sums = before;
 $ for tap in range(UNROLLED_TAPS)
     sums = fma(pixels[{{ tap }}], vec4(weights_read(weights + {{ tap }}u * weights_step())), sums);
