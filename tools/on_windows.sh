@@ -35,6 +35,8 @@ install_python() {
     ld -m i386pep --shared -e 0 -o py/bcryptprimitives.dll prng.def
     # platform.uname() goes through WMI, which aborts in Wine 8.
     rm -f py/DLLs/_wmi.pyd
+    # Wine 8 lacks CopyFile2 too, without which pip cannot build a package there.
+    sed -i 's/hasattr(_winapi, "CopyFile2")/False/' py/Lib/shutil.py
     wine winecfg -v win10
     wineserver -w
     # pip reads markers for this system, so it misses colorama, which pytest needs on Windows.
