@@ -128,6 +128,13 @@ OVERLAPS = [
 ]
 
 
+class ReadsFirst(np.ndarray):
+    """NumPy 1 does not copy an overlapping value when the index is a list, as NumPy 2 does."""
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, np.array(value))
+
+
 @in_both_modes
 @pytest.mark.parametrize("function", OVERLAPS)
 def test_where_the_two_sides_overlap_the_right_is_read_first(run, function):
@@ -135,7 +142,7 @@ def test_where_the_two_sides_overlap_the_right_is_read_first(run, function):
     t, fast = ga.tensor(expected), run(function)
     for _ in range(2):
         fast(t)
-        function(expected)
+        function(expected.view(ReadsFirst))
     assert_array_equal(t.numpy(), expected)
 
 
