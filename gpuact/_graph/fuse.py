@@ -30,6 +30,8 @@ _MAX_CHAINS = 4
 # In operations: the price of one more dispatch, and of storing or loading one element.
 _DISPATCH_COST = 2**20
 _ACCESS_COST = 8
+# Work up to this cost is mostly loads, which a reduction's later passes find in the cache.
+_LIGHT_COST = 64
 
 
 @dataclass(eq=False)
@@ -218,7 +220,8 @@ def _consumer_to_join(
         # Under a broadcast, or through several views, an element is computed again and again.
         span = consumer.span
         if consumer.anchor and in_prologue:
-            span = consumer.anchor.inputs[0].size * consumer.anchor.op.passes
+            passes = consumer.anchor.op.passes if cost > _LIGHT_COST else 1
+            span = consumer.anchor.inputs[0].size * passes
         # Repeating a copy costs nothing. The op behind it faces this same test when its turn comes.
         repeated = (span * len(chains) - node.size) * cost if operations(node) else 0
         fits = len(chains) <= _MAX_CHAINS and repeated <= _DISPATCH_COST + node.size * _ACCESS_COST

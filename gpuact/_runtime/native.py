@@ -6,6 +6,7 @@ if the device is destroyed meanwhile, so we map and poll in the calling thread.
 
 import errno
 import inspect
+import time
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import starmap
@@ -21,6 +22,8 @@ T = TypeVar("T")
 
 # wgpu will yet call back into a wait that was interrupted, so the callback must live on.
 _abandoned: list[Any] = []
+# After a shorter wait we do not ask if the device is lost, as that adds a sixth to a small run.
+_LONG_WAIT_SECONDS = 1e-3
 
 
 # The private names of wgpu-py that this module uses. A new release may change any of them.
@@ -233,6 +236,7 @@ class Mapper:
             request = self._idle.pop()
         except IndexError:
             request = _Request(ffi, self._lib, "WGPUBufferMapCallback")
+        started = time.perf_counter()
         try:
             calls.wgpuBufferMapAsync(handle, mode, 0, size, request.info)
             wait(request.is_done)
@@ -243,10 +247,13 @@ class Mapper:
         self._idle.append(request)
         if status != self._lib.WGPUMapAsyncStatus_Success or is_destroyed(self._device):
             raise DeviceError("The device failed while we waited for it.")
-        # The poll that maps a buffer may also find the device lost, and destroy that buffer. Asking
-        # for its bytes would then abort the process, whereas this call raises.
-        layout = calls.wgpuDeviceCreateBindGroupLayout(self._device._internal, self._no_bindings)
-        self._lib.wgpuBindGroupLayoutRelease(layout)
+        if time.perf_counter() - started > _LONG_WAIT_SECONDS:
+            # The poll that maps a buffer may also find the device lost, and destroy that buffer.
+            # Asking for its bytes would then abort the process, whereas this call raises.
+            layout = calls.wgpuDeviceCreateBindGroupLayout(
+                self._device._internal, self._no_bindings
+            )
+            self._lib.wgpuBindGroupLayoutRelease(layout)
         result = use(ffi.buffer(calls.wgpuBufferGetMappedRange(handle, 0, size), size))
         calls.wgpuBufferUnmap(handle)
         return result

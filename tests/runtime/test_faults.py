@@ -147,7 +147,7 @@ def test_a_device_lost_in_the_poll_that_ends_a_readback_is_an_error():
     x.device._stream.flush()
     mapper = x.device._stream.queue._mapper
     poll = mapper.poll
-    mapper.poll = lambda wait: lose(x.device) or poll(wait)
+    mapper.poll = lambda wait: time.sleep(0.01) or lose(x.device) or poll(wait)
     with pytest.raises(ga.GpuactError, match="lost or destroyed"):
         x.numpy()
     assert_usable()
