@@ -18,6 +18,8 @@ from gpuact._ops.pointwise import ExplicitCast
 
 def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
     order = nodes_behind(outputs)
+    if not any(node.dtype == FLOAT16 for node in order):
+        return list(outputs)
     operands = _operands_of_arithmetic(order)
     # Each node in its own dtype, and in float32 where that holds more.
     narrow: dict[Node, Node] = {}
