@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuact import GpuactError, __version__
-from gpuact._cli import apply, bench, check, devices, explain, run, wgsl
+from gpuact._cli import apply, bench, chat, check, devices, explain, run, wgsl
 
 # Each adds its own subparser, with a `run(args) -> int` among its defaults.
-_COMMANDS = (devices, apply, run, explain, check, bench, wgsl)
+_COMMANDS = (devices, apply, run, chat, explain, check, bench, wgsl)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,7 +20,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _complain(problem: object) -> None:
-    print(f"gpuact: {' '.join(str(problem).split())}", file=sys.stderr)
+    # A message may quote a model's files, which are a stranger's.
+    print(f"gpuact: {chat.printable(' '.join(str(problem).split()))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from wgpu.utils.compute import compute_with_buffers
 
 import gpuact as ga
 
-COMMANDS = ["devices", "apply", "run", "explain", "check", "bench", "wgsl"]
+COMMANDS = ["devices", "apply", "run", "chat", "explain", "check", "bench", "wgsl"]
 
 
 @pytest.mark.no_adapter
@@ -30,7 +30,7 @@ def test_devices_marks_the_adapter_in_use_and_imports_no_extra():
     (marked,) = (line for line in done.stdout.splitlines() if line.startswith("*"))
     assert marked.endswith(str(ga.default_device()))
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "wgpu" in imported and not imported & {"onnx", "onnx_ir", "torch"}
+    assert "wgpu" in imported and not imported & {"onnx", "onnx_ir", "torch", "tokenizers"}
 
 
 def test_exported_functions_stand_together_in_a_users_shader(gpuact, monkeypatch):

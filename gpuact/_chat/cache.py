@@ -1,0 +1,78 @@
+"""Converted models on disk. Any of it may be deleted or damaged: it is then made again."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from gpuact._chat.errors import ModelFileError
+
+_MOST_MODELS = 4
+_CHECKSUMS = "checksums"
+
+
+def cached(key: str, write: Callable[[Path], None]) -> Path:
+    """The folder that `write` filled for this key, now or earlier."""
+    base = os.environ.get("GPUACT_CACHE_DIR") or platformdirs.user_cache_dir("gpuact", False)
+    root = Path(base).expanduser() / "converted"
+    folder = root / f"model-{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}"
+    if not _is_intact(folder):
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            with FileLock(root / "lock"):
+                # Another process may have made it while this one waited.
+                if not _is_intact(folder):
+                    _make(folder, write)
+        except OSError as error:
+            raise ModelFileError(
+                f"Cannot store the converted model in {root}: {error}. "
+                "Set GPUACT_CACHE_DIR to a folder that has room and that you can write to."
+            ) from None
+    with suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def _make(folder: Path, write: Callable[[Path], None]) -> None:
+    # Always the same name, so that what a killed process left is cleared by the next.
+    partial = folder.with_name("partial")
+    _remove(partial)
+    try:
+        partial.mkdir()
+        write(partial)
+        (partial / _CHECKSUMS).write_bytes(_checksums(partial))
+        _remove(folder)
+        by_last_use = sorted(folder.parent.glob("model-*"), key=lambda path: -path.lstat().st_mtime)
+        for old in by_last_use[_MOST_MODELS - 1 :]:
+            _remove(old)
+        partial.rename(folder)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / _CHECKSUMS).read_bytes() == _checksums(folder) != b""
+    except OSError:
+        return False
+
+
+def _checksums(folder: Path) -> bytes:
+    """Damaged weights would still load, and give nonsense."""
+    lines = []
+    # Not hidden files, which a file manager may leave.
+    for path in sorted(set(folder.glob("[!.]*")) - {folder / _CHECKSUMS}):
+        with open(path, "rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")
+    return os.fsencode("".join(lines))

@@ -1,0 +1,115 @@
+"""From the name that the user gave to a model and its tokenizer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import gpuact.onnx
+from gpuact._chat import llama
+from gpuact._chat.cache import cached
+from gpuact._chat.errors import ModelFileError
+from gpuact._chat.sources import Folder, Source, open_source
+from gpuact._chat.tokenizer import Tokenizer
+from gpuact._core.errors import DeviceError, GpuactError
+
+# The exports that are known to be decoders, the best first. Not every adapter has float16.
+_EXPORTS = (
+    r"(onnx/)?model_q4\.onnx",
+    r".*cpu[^/]*int4[^/]*/[^/]*\.onnx",
+    r"model\.onnx",
+    r"(onnx/)?model_q4f16\.onnx",
+    r"onnx/model\.onnx",
+    r"(onnx/)?model_fp16\.onnx",
+)
+_SHARD = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
+# These name the tokens that end a reply.
+_CONFIGS = ("config.json", "generation_config.json", "genai_config.json")
+_TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
+
+
+def load(
+    name: str, max_length: int, tell: Callable[[str], None]
+) -> tuple[gpuact.onnx.LanguageModel, Tokenizer]:
+    path = Path(name)
+    if path.is_file():
+        if path.suffix.lower() != ".onnx":
+            raise ModelFileError(f"{name} is no .onnx file. Give one, or the model's folder.")
+        folder = path.absolute().parent
+        source = Folder(folder.parent if folder.name == "onnx" else folder)
+        tokenizer = _tokenizer(source, path.absolute().relative_to(source.root).as_posix())
+        return gpuact.onnx.LanguageModel(path, max_length), tokenizer
+    return _best_model(open_source(name), max_length, tell)
+
+
+def _best_model(
+    source: Source, max_length: int, tell: Callable[[str], None]
+) -> tuple[gpuact.onnx.LanguageModel, Tokenizer]:
+    export = _best_export(source.names)
+    shards = [name for name in source.names if _SHARD.fullmatch(name)]
+    convertible = bool(shards) and "config.json" in source.names
+    if not (export or convertible):
+        raise source.lacks(
+            "model.onnx, and no model.safetensors with a config.json. "
+            "Give the .onnx file itself, or export the model with `optimum-cli export onnx`."
+        )
+    # First, as it is small and the weights are of no use without it.
+    tokenizer = _tokenizer(source, export or "")
+    if export:
+        try:
+            return gpuact.onnx.LanguageModel(_fetch_export(source, export), max_length), tokenizer
+        except GpuactError as error:
+            if not convertible or isinstance(error, DeviceError | MemoryError):
+                raise
+            tell(f"Trying the checkpoint, as {export} cannot be used. {error}")
+            tokenizer = _tokenizer(source, "")
+    return gpuact.onnx.LanguageModel(_converted(source, shards, tell), max_length), tokenizer
+
+
+def _best_export(names: list[str]) -> str | None:
+    known = (name for pattern in _EXPORTS for name in names if re.fullmatch(pattern, name))
+    others = [name for name in names if name.endswith(".onnx") and "/" not in name]
+    return next(known, others[0] if len(others) == 1 else None)
+
+
+def _beside(source: Source, export: str, files: tuple[str, ...]) -> list[str]:
+    """Those of `files` that are in the export's folder, and then those at the top."""
+    names = [str(PurePosixPath(export).parent / file) for file in files] + list(files)
+    return [name for name in dict.fromkeys(names) if name in source.names]
+
+
+def _tokenizer(source: Source, export: str) -> Tokenizer:
+    found = _beside(source, export, ("tokenizer.json",))
+    if not found:
+        raise source.lacks(
+            "tokenizer.json. Copy it and tokenizer_config.json from the "
+            "original model, or write them with transformers' `tokenizer.save_pretrained`."
+        )
+    for name in _beside(source, found[0], _TOKENIZER):
+        source.fetch(name)
+    return Tokenizer(source.fetch(found[0]).parent)
+
+
+def _fetch_export(source: Source, export: str) -> Path:
+    # External data is named model.onnx.data, model.onnx_data, model.onnx_data_1 and so on.
+    data = [name for name in source.names if name.startswith(export) and name != export]
+    # The graph comes last, so that without the network an unfinished download is not mistaken.
+    for name in _beside(source, export, _CONFIGS) + data:
+        source.fetch(name)
+    return source.fetch(export)
+
+
+def _converted(source: Source, names: list[str], tell: Callable[[str], None]) -> Path:
+    sizes = llama.read_config(source.fetch("config.json"), source.label)
+    configs = {name: source.fetch(name).read_bytes() for name in _beside(source, "", _CONFIGS)}
+    shards = [source.fetch(name) for name in names]
+    stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in shards]
+
+    def write(folder: Path) -> None:
+        tell(f"Converting the checkpoint to 4 bits, once. It is kept in {folder.parent}.")
+        llama.convert(sizes, shards, folder)
+        for name, content in configs.items():
+            (folder / name).write_bytes(content)
+
+    return cached(repr((llama.VERSION, configs, stamps)), write)
