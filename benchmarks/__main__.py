@@ -9,9 +9,10 @@ from pathlib import Path
 import gpuact as ga
 from benchmarks import against, footprint, overhead, peers, report
 from benchmarks.engines import ENGINES
+from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
-_SECTIONS = ("overhead", "peers", "footprint")
+_SECTIONS = ("overhead", "peers", "footprint", "language")
 
 
 def main() -> None:
@@ -24,6 +25,9 @@ def main() -> None:
     sections, device = args.only or _SECTIONS, ga.default_device()
     family = device._stream.capabilities.family
     if args.against:
+        if "language" in (args.only or ()):
+            parser.error("--against does not cover the language section")
+        sections = [section for section in sections if section != "language"]
         print(f"{device}, {family} kernels")
         print(against.table(args.against, sections, args.work))
         return
@@ -34,6 +38,8 @@ def main() -> None:
             print(f"Timing {workload.name}", file=sys.stderr)
             times[workload.name] = peers.measure(workload)
     targets += [measure() for measure in footprint.MEASURES] if "footprint" in sections else []
+    decoding = language.measure() if "language" in sections else None
+    targets += decoding.targets if decoding else []
     packages = [name for engine in ENGINES.values() for name in engine.packages] if times else []
     results = {
         "adapter": str(device),
@@ -41,6 +47,7 @@ def main() -> None:
         "driver": device.wgpu.adapter.info["description"],
         "versions": {name: version(name) for name in packages},
         "times": times,
+        "language": decoding.as_json() if decoding else None,
         "targets": [target._asdict() | {"met": target.met} for target in targets],
     }
     args.out.mkdir(parents=True, exist_ok=True)
@@ -49,6 +56,8 @@ def main() -> None:
     if times:
         report.draw(times, str(device), args.out / "bench.png")
         print(f"\n{report.peers_table(times)}")
+    if decoding:
+        print(f"\n{language.tables(decoding, family)}")
     if targets:
         print(f"\n{report.targets_table(targets)}")
 

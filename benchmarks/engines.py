@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,28 +50,45 @@ def _gpuact(files: Files) -> Loaded:
     )
 
 
-def _onnxruntime(files: Files, webgpu: dict[str, str] | None = None) -> Loaded:
+def onnxruntime_options(webgpu: dict[str, str] | None) -> Any:
+    """Session options for the WebGPU provider with these settings, or for the CPU's."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    # Idle threads that spin would take the cores from whichever engine runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if webgpu is not None:
+        options.add_provider_for_devices(
+            [_webgpu_device()], {"validationMode": "disabled", **webgpu}
+        )
+    return options
+
+
+@cache
+def _webgpu_device() -> Any:
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+    import onnxruntime as ort
+    import onnxruntime_ep_webgpu as plugin
+
+    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    for device in ort.get_ep_devices():
+        if device.ep_name == plugin.get_ep_name():
+            return device
+    raise RuntimeError("ONNX Runtime found no WebGPU adapter.")
+
+
+def _onnxruntime(files: Files, webgpu: dict[str, str] | None = None) -> Loaded:
     import onnx
     import onnxruntime as ort
     import onnxruntime_ep_webgpu as plugin
 
     def open_session(profile: str = "") -> Any:
-        options = ort.SessionOptions()
-        options.log_severity_level = 3
+        options = onnxruntime_options(webgpu)
         options.enable_profiling, options.profile_file_prefix = bool(profile), profile
-        # Idle threads that spin would take the cores from whichever engine runs next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         for name, size in sizes.items():
             options.add_free_dimension_override_by_name(name, size)
-        if webgpu is not None:
-            options.add_provider_for_devices(
-                devices()[:1], {"validationMode": "disabled", **webgpu}
-            )
         return ort.InferenceSession(files.onnx, options)
-
-    def devices() -> list[Any]:
-        return [d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()]
 
     def placement() -> Placement:
         with tempfile.TemporaryDirectory() as folder:
@@ -90,8 +108,6 @@ def _onnxruntime(files: Files, webgpu: dict[str, str] | None = None) -> Loaded:
         for dim, size in zip(value.type.tensor_type.shape.dim, files.feeds[value.name].shape)
         if dim.dim_param
     }
-    if webgpu is not None and not devices():
-        ort.register_execution_provider_library("webgpu", plugin.get_library_path())
     session = open_session()
     return Loaded(lambda: session.run(None, files.feeds)[0], placement)
 

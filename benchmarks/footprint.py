@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -42,20 +44,28 @@ for length in (17, 40, 101):
 print(json.dumps(extra))
 """
 _MEMORY = """
-import json, sys, weakref, gpuact as ga
-from benchmarks import models
-device, alive, peak = ga.default_device().wgpu, weakref.WeakSet(), 0
-create = device.create_buffer
-def create_and_count(**arguments):
-    global peak
-    alive.add(buffer := create(**arguments))
-    peak = max(peak, sum(each.size for each in alive))
-    return buffer
-device.create_buffer = create_and_count
+import json, sys, gpuact as ga
+from benchmarks import footprint, models
+buffers = footprint.BufferWatch()
 session, feeds = ga.onnx.InferenceSession(sys.argv[1]), getattr(models, sys.argv[2])()
 session.run(None, feeds), session.run(None, feeds)
-print(json.dumps([peak, session.explain(feeds).peak_bytes]))
+print(json.dumps([buffers.peak, session.explain(feeds).peak_bytes]))
 """
+
+
+class BufferWatch:
+    """`peak` is the most bytes held at once by the default device's buffers made from now on."""
+
+    def __init__(self) -> None:
+        self.peak = 0
+        self._alive: weakref.WeakSet[Any] = weakref.WeakSet()
+        device = ga.default_device().wgpu
+        self._create, device.create_buffer = device.create_buffer, self._create_and_count
+
+    def _create_and_count(self, **arguments: Any) -> Any:
+        self._alive.add(buffer := self._create(**arguments))
+        self.peak = max(self.peak, sum(each.size for each in self._alive))
+        return buffer
 
 
 def _python(*arguments: str) -> str:

@@ -34,7 +34,7 @@ def _load(engine: str, files: Files) -> tuple[Any, dict[str, Any]]:
     _, settings, _loaded, result = min(trials, key=lambda trial: trial[0])
     return result, {
         "settings": settings,
-        "drivers": _vulkan_drivers(),
+        "drivers": vulkan_drivers(),
         **_loaded.placement()._asdict(),
     }
 
@@ -43,7 +43,7 @@ def _turn() -> float:
     return one_turn(_loaded.run)
 
 
-def _vulkan_drivers() -> list[str]:
+def vulkan_drivers() -> list[str]:
     """The drivers that this process has loaded, where the system tells."""
     maps = Path("/proc/self/maps")
     pattern = r"\S*(?:libvulkan_|vk_swiftshader|nvidia-glcore)\S*"

@@ -1,0 +1,73 @@
+"""The memory of a language model and of attention, each in a process that has done nothing else."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+import gpuact as ga
+from benchmarks.footprint import BufferWatch
+from benchmarks.language import worker
+from benchmarks.language.jobs import HEAD_WIDTH, HEADS, LAYERS, SHARED_HEADS, SHORT_PROMPT, Export
+from benchmarks.timing import Target
+
+_STATUS = Path("/proc/self/status")
+# Keys and values in float32, at the first capacity of 128 tokens.
+_CACHE_BYTES = 2 * LAYERS * SHARED_HEADS * 128 * HEAD_WIDTH * 4
+_PROMPTS = (200, 2000)
+
+
+def _host_bytes(field: str) -> int:
+    """0 where the system does not tell. getrusage's peak would include the parent's."""
+    found = _STATUS.exists() and re.search(rf"{field}:\s*(\d+) kB", _STATUS.read_text())
+    return int(found[1]) * 1024 if found else 0
+
+
+def _load_and_generate(folder: Path) -> dict[str, int]:
+    # The baseline has gpuact.onnx imported, the adapter open and the driver's compiler loaded.
+    load = ga.onnx.LanguageModel
+    ga.relu([1.0]).numpy()
+    buffers, baseline = BufferWatch(), _host_bytes("VmRSS")
+    list(load(folder).generate(SHORT_PROMPT, 8))
+    return {"device": buffers.peak, "host": _host_bytes("VmHWM") - baseline}
+
+
+def peaks(export: Export) -> list[Target]:
+    """The goal allows for the cache. On a software adapter, device memory is host memory too."""
+    folder = export.folder()
+    weights = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+    with worker.start() as process:
+        found = process.submit(_load_and_generate, folder).result()
+    return [
+        Target(
+            f"{export.name}, peak on the {place}, over the weights' file",
+            peak / weights,
+            round(1.2 + _CACHE_BYTES / weights, 2),
+            True,
+            f"{peak / 1e6:.1f} MB against {weights / 1e6:.1f} MB",
+            peak,
+        )
+        for place, peak in found.items()
+        if peak
+    ]
+
+
+def _attention_bytes(length: int) -> int:
+    """Its result and its scratch. The peak never falls, so lengths must come in rising order."""
+    q, k, v = (
+        ga.tensor(np.ones((1, heads, length, HEAD_WIDTH), np.float32))
+        for heads in (HEADS, SHARED_HEADS, SHARED_HEADS)
+    )
+    before = ga.stats().bytes_in_use
+    ga.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+    ga.synchronize()
+    return ga.stats().bytes_peak - before
+
+
+def attention_growth(family: str) -> Target:
+    """A stored matrix of scores would make it about a hundred."""
+    with worker.start(family) as process:
+        short, long = process.map(_attention_bytes, _PROMPTS)
+    name = f"Attention's memory, {_PROMPTS[1]:,} tokens over {_PROMPTS[0]}, {family} kernels"
+    detail = f"{long / 1e6:.2f} MB against {short / 1e6:.2f} MB"
+    return Target(name, long / short, 12, True, detail, long)
