@@ -10,7 +10,8 @@ RUN := VENV=$(VENV) $(PYTHON) tools/run.py
 PYTEST := $(BIN)/python -m pytest
 has = $(addprefix $(VENV)/has-,$(1))
 
-.PHONY: help demo demo-digits test test-slow test-torch test-models lint format docs bench adapter
+.PHONY: help demo demo-digits chat test test-slow test-torch test-models lint format docs bench
+.PHONY: adapter
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,6 +22,9 @@ demo: $(call has,demo) adapter ## Filter a photo, then classify it with ResNet-1
 
 demo-digits: $(call has,digits) adapter ## Train on handwritten digits, and plot the loss
 	@$(BIN)/python demos/digits.py $(ARGS)
+
+chat: $(call has,chat) adapter ## Talk to SmolLM2, a small language model
+	@$(RUN) chat $(ARGS)
 
 test: $(call has,test) adapter ## Run the tests that need neither PyTorch nor a download
 	$(RUN) test $(ARGS)

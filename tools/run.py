@@ -1,12 +1,13 @@
-"""Runs the demo or the tests in a virtual environment that it sets up. It needs only Python.
+"""Runs the demo, a chat or the tests in a virtual environment that it sets up with Python alone.
 
 The Makefile's targets call it, and Windows, which has no `make`, calls it directly.
 
-Run: python tools/run.py demo|test [ARGUMENTS...]
+Run: python tools/run.py demo|chat|test [ARGUMENTS...]
      python tools/run.py install [EXTRA]
 """
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,11 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = Path(os.environ.get("VENV", ROOT / ".venv")).resolve()
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # Each is also the name of the extra that it needs.
-COMMANDS = {"demo": [str(ROOT / "demos" / "photo.py")], "test": ["-m", "pytest"]}
+COMMANDS = {
+    "demo": [str(ROOT / "demos" / "photo.py")],
+    "chat": ["-m", "gpuact", "chat", "HuggingFaceTB/SmolLM2-135M-Instruct"],
+    "test": ["-m", "pytest"],
+}
 
 
 def run(*command: str | Path) -> None:
@@ -46,6 +51,8 @@ def main(command: str = "", *arguments: str) -> None:
         install(*arguments)
     elif command in COMMANDS:
         install(command)
+        # Ctrl-C is the command's to handle: a chat goes on. A child would inherit SIG_IGN.
+        signal.signal(signal.SIGINT, lambda *_: None)
         run(PYTHON, *COMMANDS[command], *arguments)
     else:
         sys.exit(__doc__)
