@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from gpuact._api import activation_functions as _activation_functions
 from gpuact._api.activation_functions import *  # noqa: F403
+from gpuact._api.attention import scaled_dot_product_attention
 from gpuact._api.autodiff import grad, vjp
 from gpuact._api.compile import compile
 from gpuact._api.descriptor import Activation, activation, activations, define_activation
 from gpuact._api.functions import (
     avg_pool2d,
     conv2d,
+    embedding,
     geglu,
     glu,
     layer_norm,
@@ -27,11 +29,13 @@ from gpuact._api.functions import (
     minimum,
     pow,
     prelu,
+    rms_norm,
     softmax,
     swiglu,
     where,
 )
 from gpuact._api.interop import from_buffer
+from gpuact._api.quantized import QuantizedTensor, quantize
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._core.errors import GpuactError
 from gpuact._runtime.control import batch, empty_cache, stats, synchronize
@@ -43,6 +47,7 @@ __all__ = [
     "Activation",
     "Device",
     "GpuactError",
+    "QuantizedTensor",
     "Tensor",
     "activation",
     "activations",
@@ -53,6 +58,7 @@ __all__ = [
     "default_device",
     "define_activation",
     "devices",
+    "embedding",
     "empty_cache",
     "from_buffer",
     "geglu",
@@ -67,6 +73,9 @@ __all__ = [
     "minimum",
     "pow",
     "prelu",
+    "quantize",
+    "rms_norm",
+    "scaled_dot_product_attention",
     "softmax",
     "stats",
     "swiglu",

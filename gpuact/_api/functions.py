@@ -8,11 +8,22 @@ import numpy as np
 
 from gpuact._api import builders
 from gpuact._api.descriptor import Activation, as_op
-from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional, power
-from gpuact._core.errors import DTypeError, ParameterError
+from gpuact._api.index_tensors import check_on_device, host_indices
+from gpuact._api.quantized import QuantizedTensor, quantized_linear, quantized_rows
+from gpuact._api.tensor import (
+    ABSENT,
+    Tensor,
+    TensorLike,
+    call,
+    call_with_scalars,
+    optional,
+    power,
+    tensor,
+)
+from gpuact._core.errors import DTypeError, ParameterError, ShapeError
 from gpuact._core.numbers import fits_float32
 from gpuact._ops import activation as activations
-from gpuact._ops import conv, normalize, norms, pool
+from gpuact._ops import conv, movement, normalize, norms, pool
 from gpuact._ops import matmul as products
 from gpuact._ops.indexing import as_int, as_ints, as_pair
 from gpuact._ops.window import Window
@@ -87,10 +98,30 @@ def layer_norm(
     >>> ga.layer_norm([[1.0, 3.0]], 2, eps=0).numpy()
     array([[-1.,  1.]], dtype=float32)
     """
+    options = (as_ints("layer_norm", "normalized_shape", normalized_shape), _eps("layer_norm", eps))
+    return call(norms.layer_norm, (x, optional(weight), optional(bias)), options)
+
+
+def rms_norm(
+    x: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """x / sqrt(mean(x²) + eps) · weight, over the last axes. `eps` defaults to float32's, 2⁻²³.
+
+    >>> ga.rms_norm([[2.0, -2.0]], 2, eps=0).numpy()
+    array([[ 1., -1.]], dtype=float32)
+    """
+    shape = as_ints("rms_norm", "normalized_shape", normalized_shape)
+    options = (shape, _eps("rms_norm", 2.0**-23 if eps is None else eps), False)
+    return call(norms.layer_norm, (x, optional(weight), ABSENT), options)
+
+
+def _eps(label: str, eps: float) -> float:
     if not isinstance(eps, numbers.Real) or not 0 <= cast(float, eps) < 2**128:
-        raise ParameterError(f"layer_norm: eps must be a finite number, 0 or more, not {eps!r}.")
-    shape = as_ints("layer_norm", "normalized_shape", normalized_shape)
-    return call(norms.layer_norm, (x, optional(weight), optional(bias)), (shape, float(eps)))
+        raise ParameterError(f"{label}: eps must be a finite number, 0 or more, not {eps!r}.")
+    return float(eps)
 
 
 def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -155,14 +186,38 @@ def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor
 
 
 def linear(
-    x: TensorLike, weight: TensorLike, bias: TensorLike | None = None, activation: Fused = None
+    x: TensorLike,
+    weight: TensorLike | QuantizedTensor,
+    bias: TensorLike | None = None,
+    activation: Fused = None,
 ) -> Tensor:
     """activation(x · weightᵀ + bias), in one dispatch. `weight` is (out_features, in_features).
 
     >>> ga.linear([1.0, 2.0], [[1.0, 1.0], [-1.0, -1.0]], activation="relu").numpy()
     array([3., 0.], dtype=float32)
     """
+    if isinstance(weight, QuantizedTensor):
+        return quantized_linear(x, weight, bias, as_op(activation))
     return call(products.linear, (x, weight, optional(bias)), (as_op(activation),))
+
+
+def embedding(ids: TensorLike, weight: TensorLike | QuantizedTensor) -> Tensor:
+    """The row of `weight` for each of `ids`. An id out of range is an error, as in `weight[ids]`.
+
+    >>> ga.embedding([1, 1, 0], [[0.5], [2.0]]).numpy().ravel()
+    array([2. , 2. , 0.5], dtype=float32)
+    """
+    if not isinstance(weight, Tensor | QuantizedTensor):
+        weight = tensor(weight, device=ids.device if isinstance(ids, Tensor) else None)
+    if len(weight.shape) != 2:
+        raise ShapeError(f"embedding: the weight has shape {weight.shape}, not (ids, features).")
+    if isinstance(ids, Tensor):
+        check_on_device((ids._storage, ids._view), weight.shape[0])
+    else:
+        ids = host_indices(ids, weight.shape[0])
+    if isinstance(weight, QuantizedTensor):
+        return quantized_rows(weight, ids)
+    return call(movement.take, (weight, ids), (0,))
 
 
 def conv2d(

@@ -347,7 +347,7 @@ def tensor(
         dtype = data.dtype if dtype is None else dtype
         if device in (None, data.device):
             return call(builders.row_major_copy, (data,), (as_dtype(dtype),))
-    array = _as_array(data)
+    array = as_array(data)
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     require_in_range("tensor", array, wanted)
     if wanted == INT64 and array.dtype.kind == "f" and isinstance(data, list | tuple):
@@ -360,7 +360,7 @@ def tensor(
     return Tensor(storage, View.row_major(array.shape))
 
 
-def _as_array(data: Any) -> NDArray[Any]:
+def as_array(data: Any) -> NDArray[Any]:
     if getattr(data, "requires_grad", False):
         data = data.detach()
     try:

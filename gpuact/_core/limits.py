@@ -14,12 +14,14 @@ MAX_ELEMENTS = 2**31 - 1
 # Arithmetic in one submit: under a second on a weak GPU, whose watchdog allows about two.
 MAX_SUBMIT_COST = 2**35
 
-# Some drivers silently end an invocation's loops after 65,535 iterations in all. The next three
+# Some drivers silently end an invocation's loops after 65,535 iterations in all. The next four
 # limits keep every kernel below that.
 
 # Elements in a row that one kernel reduces. This also bounds the rounding error of a serial sum.
 MAX_ROW = 4096
 # Terms that one invocation sums in a product, a convolution or a pool.
 MAX_DEPTH = 16384
+# Keys that one workgroup of attention walks. With the largest heads, each takes five iterations.
+MAX_KEYS = 8192
 # Fused ops that have a loop of their own, such as 64-bit division, in one kernel.
 MAX_LOOPING_OPS = 3

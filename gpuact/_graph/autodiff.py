@@ -8,7 +8,7 @@ from gpuact._core.dtypes import is_float, promote
 from gpuact._core.view import Shape, View
 from gpuact._graph.order import nodes_behind, postorder
 from gpuact._ops.movement import Write, assemble, store
-from gpuact._ops.node import Empty, Input, Kind, Node, Value, as_node, full, reshape
+from gpuact._ops.node import Empty, Input, Kind, Node, Value, as_node, copy, full, reshape
 from gpuact._ops.pointwise import add, cast
 from gpuact._ops.reduce import accumulate
 
@@ -38,10 +38,19 @@ def gradients(
     for node in reversed(order):
         if node in sums and node not in stops:
             grad = sums.pop(node).total()
-            for position, x in enumerate(node.inputs):
-                if x.node in varying:
-                    collect(x, node.op.gradient(node, grad, position))
+            positions = [at for at, x in enumerate(node.inputs) if x.node in varying]
+            for position, part in zip(positions, _input_gradients(node, grad, positions)):
+                collect(node.inputs[position], part)
     return [cast(sums[n].total() if n in sums else _zeros(n), n.dtype) for n in sources]
+
+
+def _input_gradients(node: Node, grad: Value, positions: Sequence[int]) -> Sequence[Value | None]:
+    if not node.op.is_fused:
+        return [node.op.gradient(node, grad, position) for position in positions]
+    # Two inputs may be views of one node. A copy of each keeps their gradients apart.
+    inputs = [copy(x) if at in positions else x for at, x in enumerate(node.inputs)]
+    simpler = node.op.decompose(Node(node.op, inputs, node.shape, node.dtype))
+    return gradients([simpler], [grad], [inputs[position].node for position in positions])
 
 
 class _Sum:

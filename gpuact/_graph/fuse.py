@@ -187,7 +187,7 @@ def _consumer_to_join(
 
     `writers` overwrite what it reads, and the epilogue of `upstream_anchor` could compute it.
     """
-    if not readers or isinstance(node.op, Write):
+    if not readers or isinstance(node.op, Write) or node.op.kind is Kind.ROUTINE:
         return None
     consumer, *rest = readers
     opaque = {use.kernel.current() for use in uses if use.chain is None}

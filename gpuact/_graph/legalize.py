@@ -4,12 +4,14 @@ Ops are defined at any size. This pass runs after autodiff, so no gradient has t
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import ceil_div
-from gpuact._core.limits import MAX_DEPTH, MAX_ROW
+from gpuact._core.limits import MAX_DEPTH, MAX_KEYS, MAX_ROW
 from gpuact._graph.rewrite import rewrite
+from gpuact._ops.attention import FEW_QUERIES, TOTALS, Attention, MergeAttention
 from gpuact._ops.conv import Conv, convolve_groups
 from gpuact._ops.matmul import MatMul, product, transposed
 from gpuact._ops.movement import concatenate
@@ -19,6 +21,9 @@ from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract
 from gpuact._ops.pool import Pool, pool
 from gpuact._ops.reduce import Reduce, RunningSum, accumulate, mean, running_sum
 from gpuact._ops.window import Window
+
+_KEYS_FOR_FEW_QUERIES = 256
+_PARTS_FOR_FEW_QUERIES = 64
 
 
 def legalize(outputs: Sequence[Value]) -> list[Value]:
@@ -55,7 +60,25 @@ def _in_pieces(node: Node) -> Value | None:
             return _convolution_in_halves(op, *node.inputs)
         case Pool() if op.rows.taps * op.columns.taps > MAX_DEPTH:
             return _pool_by_axes(op, x)
+        case Attention(part=None):
+            return _attention_in_parts(op, node)
     return None
+
+
+def _attention_in_parts(op: Attention, node: Node) -> Value | None:
+    """Each run of keys gives a partial result, and one more kernel merges those.
+
+    A few queries would otherwise keep only a few workgroups busy, each for all of the keys.
+    """
+    items, heads, queries, group, size = node.shape
+    keys, part = op.operands(node).key.shape[2], MAX_KEYS
+    if queries * group <= FEW_QUERIES:
+        part = min(max(_KEYS_FOR_FEW_QUERIES, ceil_div(keys, _PARTS_FOR_FEW_QUERIES)), part)
+    if keys <= part:
+        return None
+    shape = (items, heads, ceil_div(keys, part), queries, group, size + TOTALS)
+    partial = make(replace(op, part=part), node.inputs, shape, FLOAT32)
+    return make(MergeAttention(), (partial,), node.shape, FLOAT32)
 
 
 def _reduce_in_parts(op: Reduce, node: Node) -> Value:

@@ -3,12 +3,15 @@
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory
-from gpuact._kernels import pointwise, product, rows, sliding
+from gpuact._kernels import attention, pointwise, product, rows, sliding, sort
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import Variant
+from gpuact._ops.attention import Attention, MergeAttention
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
 from gpuact._ops.node import Kind
+from gpuact._ops.packed import PackedProduct
+from gpuact._ops.sort import MergeRuns
 
 
 def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
@@ -20,6 +23,14 @@ def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
         return rows.variants(group, anchor, capabilities)
     if isinstance(anchor.op, MatMul):
         return product.variants(anchor, capabilities)
+    if isinstance(anchor.op, PackedProduct):
+        return product.packed_variants(anchor, capabilities)
+    if isinstance(anchor.op, Attention):
+        return attention.variants(anchor, capabilities)
+    if isinstance(anchor.op, MergeAttention):
+        return attention.merge_variants(capabilities)
+    if isinstance(anchor.op, MergeRuns):
+        return sort.variants(capabilities)
     windows = sliding.variants(anchor, capabilities)
     if not isinstance(anchor.op, Conv):
         return windows

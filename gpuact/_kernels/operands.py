@@ -3,11 +3,13 @@
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
+from gpuact._core.dtypes import UINT8
 from gpuact._core.view import View
 from gpuact._kernels.shader import Shader
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
-from gpuact._ops.node import Node
+from gpuact._ops.node import Node, Value
+from gpuact._ops.packed import PackedProduct, Packing, Piece
 
 # The axis along which a kernel loads four elements at once. None if it gathers them by itself.
 Direction: TypeAlias = Literal["depth", "lines"] | None
@@ -74,9 +76,49 @@ class Side(NamedTuple):
         return step == 1 and all(jump % 4 == 0 for jump in jumps)
 
 
+class PackedSide(NamedTuple):
+    """A right side that product_packed.wgsl loads."""
+
+    piece: Piece
+    packing: Packing
+
+    @property
+    def closer_axis(self) -> Direction:
+        return "lines"
+
+    def bind(self, shader: Shader, direction: Direction) -> str:
+        """Nothing else reads a packed array in the same kernel, so its loaders are written here."""
+        bits, block_size = self.packing
+        shader.constants(BITS=bits, BLOCK_SIZE=block_size)
+        if not bits:
+            shader.function(*_reader("floats4", shader, self.piece[0]))
+            return ""
+        codes, scales, *zero_points = self.piece
+        name = shader.bind(codes.node, vec4=True)
+        shader.function(
+            "codes4(offset: u32) -> vec4<u32>", f"{name}_unit((offset + params.{name}_start) / 4u)"
+        )
+        shader.function(*_reader("scales4", shader, scales))
+        if zero_points:
+            shader.function(*_reader("zero_points4", shader, zero_points[0]))
+        else:
+            shader.function("zero_points4(offset: u32) -> vec4<f32>", f"vec4({2 ** (bits - 1)}.0f)")
+        return ""
+
+
+def _reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
+    """The signature and the result of a function that reads four elements as floats."""
+    name = shader.bind(array.node, vec4=True)
+    result = f"{name}_read4(offset)"
+    if array.dtype == UINT8:
+        word = f"{name}_unit((offset + params.{name}_start) / 4u)"
+        result = f"vec4<f32>(vec4<i32>(unpack8({word})))"
+    return f"{function}(offset: u32) -> vec4<f32>", result
+
+
 class Product(NamedTuple):
     a: Side
-    b: Side
+    b: Side | PackedSide
     rows: int
     columns: int
 
@@ -96,6 +138,10 @@ def as_product(anchor: Node) -> Product:
         a = Side(weights, w.axes(0, 1, w.offset).expand(x.shape[:2]), w.strides[1], w.axes(2, None))
         b = Side(images, x.axes(0, 2, x.offset), 0, x.axes(2, 3))
         return Product(a, b, w.shape[1], math.prod(anchor.shape[3:]))
+    if isinstance(anchor.op, PackedProduct):
+        (left, x), *piece = anchor.inputs
+        a = Side(left, x.axes(0, 0, x.offset), x.strides[0], x.axes(1, None))
+        return Product(a, PackedSide(tuple(piece), anchor.op.packing), *anchor.shape)
     assert isinstance(anchor.op, MatMul)
     (left, x), (right, y) = anchor.inputs
     a = Side(left, x.axes(0, -2, x.offset), x.strides[-2], x.axes(-1, None), anchor.op.scales[0])

@@ -6,7 +6,7 @@ from gpuact._core.dtypes import is_float
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
-from gpuact._kernels.operands import Direction, Product, as_product
+from gpuact._kernels.operands import Direction, PackedSide, Product, Side, as_product
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.sliding import describe_windows
 from gpuact._kernels.variant import Variant, default_first
@@ -64,6 +64,21 @@ class Thin(Variant):
 
 
 @dataclass(frozen=True)
+class Vector(Variant):
+    """One row at a time, times a packed weight."""
+
+    columns: int
+    split_k: int
+
+    def lower(self, shader: Shader, group: Group) -> list[Launch]:
+        product = as_product(_anchor(group))
+        assert isinstance(product.b, PackedSide)
+        shader.constants(SPLIT_K=self.split_k, STEP=min(product.b.packing.block_size, 32))
+        tile = (1, self.columns)
+        return _launches(shader, group, product, "product_vector.wgsl", tile, ("depth", "lines"))
+
+
+@dataclass(frozen=True)
 class Direct(Variant):
     """A tile in registers, with no barrier."""
 
@@ -107,12 +122,14 @@ def _launches(
     MatrixWriter(shader, group, (product.matrices, rows, columns), vec4).write()
     row_tiles, column_tiles = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
     shader.constants(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
+    shader.constants(PACKED=isinstance(b, PackedSide))
     shader.constants(A_ALONG_DEPTH=directions[0] == "depth", B_ALONG_DEPTH=directions[1] == "depth")
     shader.params.words(rows=rows, columns=columns, depth=product.depth)
     shader.params.words(row_tiles=row_tiles, column_tiles=column_tiles)
     operands = tuple(
         side.accessors(shader, name, buffer, direction)
         for (name, side, direction), buffer in zip(sides, buffers)
+        if isinstance(side, Side)
     )
     term_cost = 2 if is_float(dtype) else _INTEGER_TERM_COST
     cost = term_cost * tile_rows * tile_columns * product.depth
@@ -150,6 +167,21 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     if capabilities.family == "software":
         return direct + tiled + thin
     return (tiled + thin if prefers_tiles(anchor, capabilities) else thin + tiled) + direct
+
+
+def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    product = as_product(anchor)
+    unsplit, split, deeply_split = Vector(64, 1), Vector(32, 8), Vector(32, 32)
+    tiled = _tiled_variants(product)
+    default: Variant
+    if capabilities.family == "software":
+        default = unsplit if product.rows <= 4 else Direct(16)
+    elif prefers_tiles(anchor, capabilities):
+        default = tiled[0]
+    else:
+        # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
+        default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
+    return default_first(default, [unsplit, split, deeply_split, Direct(16), *tiled])
 
 
 def tiled_variants(convolution: Node) -> list[Variant]:

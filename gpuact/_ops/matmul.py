@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, INT32, INT64, DType, is_float, promote
 from gpuact._core.errors import ShapeError
+from gpuact._core.view import Shape
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import Activate, activate, add, cast, require_float
@@ -88,12 +89,18 @@ def linear(x: Value, weight: Value, bias: Value | None, activation: Activate | N
         )
     require_float("linear", x, weight)
     y = product_of_any_rank("linear", x, transposed(weight) if weight.ndim == 2 else weight)
-    if bias is not None:
-        require_float("linear", bias)
-        if bias.shape not in ((), (1,), weight.shape[:-1]):
-            raise ShapeError(
-                f"linear: bias has shape {bias.shape}. It must be {weight.shape[:-1]}, "
-                "one value for each output feature."
-            )
-        bias = bias if weight.ndim == 2 else reshape(bias, ())
+    check_bias(bias, weight.shape[:-1])
+    if bias is not None and weight.ndim == 1:
+        bias = reshape(bias, ())
     return finish_layer(y, bias, activation, promote(x.dtype, weight.dtype))
+
+
+def check_bias(bias: Value | None, features: Shape) -> None:
+    if bias is None:
+        return
+    require_float("linear", bias)
+    if bias.shape not in ((), (1,), features):
+        raise ShapeError(
+            f"linear: bias has shape {bias.shape}. It must be {features}, "
+            "one value for each output feature."
+        )

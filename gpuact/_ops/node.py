@@ -29,6 +29,7 @@ class Kind(Enum):
     POINTWISE = auto()
     REDUCTION = auto()  # takes pointwise work before and after it
     CONTRACTION = auto()  # takes pointwise work after it
+    ROUTINE = auto()  # has a kernel to itself, which stores its elements in any order
     COMPOSITE = auto()  # has no kernel: `legalize` replaces it by its `decompose()`
 
 
@@ -36,6 +37,8 @@ class Op:
     """Subclasses are immutable, and equal when they compute the same thing."""
 
     kind: ClassVar[Kind]
+    # Whether one kernel does the work of several ops. Those ops then give its gradient.
+    is_fused: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -48,7 +51,7 @@ class Op:
 
     def needs_buffer(self, position: int) -> bool:
         """Whether that input must be in memory, rather than computed where it is read."""
-        return self.kind is Kind.CONTRACTION
+        return self.kind in (Kind.CONTRACTION, Kind.ROUTINE)
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         """The gradient of one input, given that of the node. None stands for zero."""
@@ -57,7 +60,7 @@ class Op:
         )
 
     def decompose(self, node: Node) -> Value:
-        """For a composite op: the node's value, in ops that have kernels."""
+        """For a composite or a fused op: the node's value, in simpler ops."""
         raise NotImplementedError
 
     def on_host(self, node: Node, *inputs: Array) -> Any:

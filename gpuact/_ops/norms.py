@@ -31,19 +31,25 @@ def affine(y: Value, scale: Value | None, shift: Value | None) -> Value:
 
 
 def layer_norm(
-    x: Value, weight: Value | None, bias: Value | None, shape: Shape, eps: float
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    shape: Shape,
+    eps: float,
+    centred: bool = True,
 ) -> Value:
-    given = {"weight": weight, "bias": bias}
-    require_float("layer_norm", x, *(value for value in given.values() if value is not None))
+    """Not `centred`, it is RMS norm."""
+    label, given = "layer_norm" if centred else "rms_norm", {"weight": weight, "bias": bias}
+    require_float(label, x, *(value for value in given.values() if value is not None))
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(
-            f"layer_norm: normalized_shape is {shape}, but x has shape {x.shape}. "
+            f"{label}: normalized_shape is {shape}, but x has shape {x.shape}. "
             "Pass the sizes of the last axes of x."
         )
     for name, value in given.items():
         if value is not None and value.shape != shape:
-            raise ShapeError(f"layer_norm: {name} has shape {value.shape}. It must be {shape}.")
-    y = standardize(x, range(x.ndim - len(shape), x.ndim), eps)
+            raise ShapeError(f"{label}: {name} has shape {value.shape}. It must be {shape}.")
+    y = standardize(x, range(x.ndim - len(shape), x.ndim), eps, centred)
     return cast(affine(y, weight, bias), x.dtype)
 
 

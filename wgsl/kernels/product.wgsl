@@ -5,6 +5,9 @@
 // neighbours in a row of the output.
 
 $ include "product_operands.wgsl"
+$ if PACKED
+$   include "product_packed.wgsl"
+$ endif
 
 struct Tile {
     matrix: u32,

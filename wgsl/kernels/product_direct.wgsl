@@ -6,9 +6,20 @@ $ include "product.wgsl"
 //
 // The rows are unrolled, because Mesa keeps an array that a loop indexes in memory.
 
+$ if not PACKED
 fn b_row(start: u32, column: u32, k: u32) -> vec4<f32> {
     return b_gather(start + b_depth_offset(k) + (column + XYZW) * b_line_stride());
 }
+
+fn b_rows(start: u32, column: u32, k: u32) -> mat4x4<f32> {
+    return mat4x4(
+        b_row(start, column, k),
+        b_row(start, column, k + 1u),
+        b_row(start, column, k + 2u),
+        b_row(start, column, k + 3u),
+    );
+}
+$ endif
 
 @compute @workgroup_size(TILE_COLUMNS / 4u)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
@@ -26,12 +37,7 @@ $ for row in range(TILE_ROWS)
     let a{{ row }} = a + {{ row }}u * a_line_stride();
 $ endfor
     for (var k = 0u; k + 4u <= depth; k += 4u) {
-        let block = mat4x4(
-            b_row(b, column, k),
-            b_row(b, column, k + 1u),
-            b_row(b, column, k + 2u),
-            b_row(b, column, k + 3u),
-        );
+        let block = b_rows(b, column, k);
 $ for row in range(TILE_ROWS)
         sums{{ row }} = add_products(sums{{ row }}, a_gather(a{{ row }} + (k + XYZW) * a_step), block);
 $ endfor

@@ -24,16 +24,19 @@ fn {{ side.name }}_gather(offsets: vec4<u32>) -> Element4 {
 $   endif
 $   if side.runs_along
 // Four elements along the {{ side.runs_along }}, which are the closer ones in memory.
-// Past the depth they are zeros. Past the last line they are whatever is there.
-fn {{ side.name }}_load4(start: u32, line: u32, k: u32) -> vec4<f32> {
-    let line_start = start + line * {{ side.name }}_line_stride();
+fn {{ side.name }}_within(line_start: u32, k: u32) -> vec4<f32> {
 $     if side.vec4
-    let values = {{ side.buffer }}_read4(line_start + {{ side.name }}_depth_offset(k)){{ side.times_scale }};
+    return {{ side.buffer }}_read4(line_start + {{ side.name }}_depth_offset(k)){{ side.times_scale }};
 $     elif side.runs_along == "depth"
-    let values = {{ side.name }}_gather(line_start + vec4({% for j in range(4) %}{{ side.name }}_depth_offset(k + {{ j }}u), {% endfor %}));
+    return {{ side.name }}_gather(line_start + vec4({% for j in range(4) %}{{ side.name }}_depth_offset(k + {{ j }}u), {% endfor %}));
 $     else
-    let values = {{ side.name }}_gather(line_start + {{ side.name }}_depth_offset(k) + XYZW * {{ side.name }}_line_stride());
+    return {{ side.name }}_gather(line_start + {{ side.name }}_depth_offset(k) + XYZW * {{ side.name }}_line_stride());
 $     endif
+}
+
+// The same, with zeros past the depth. Past the last line they are whatever is there.
+fn {{ side.name }}_load4(start: u32, line: u32, k: u32) -> vec4<f32> {
+    let values = {{ side.name }}_within(start + line * {{ side.name }}_line_stride(), k);
     return select(vec4(0.0), values, k + {{ "XYZW" if side.runs_along == "depth" else "vec4(0u)" }} < vec4(params.depth));
 }
 

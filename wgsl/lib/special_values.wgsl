@@ -73,3 +73,8 @@ fn is_below_normal(x: f32) -> bool {
 fn lifted_magnitude(x: f32) -> f32 {
     return select(abs(x), f32(i32(magnitude_bits(x))) * 0x1p-125f, is_below_normal(x));
 }
+
+// The order of a sort: NaN comes after every number, and equals any other NaN.
+fn sorts_below(a: f32, b: f32) -> bool {
+    return !is_nan(a) & (is_nan(b) | is_less(a, b));
+}

@@ -1,0 +1,169 @@
+"""`ga.scaled_dot_product_attention`: PyTorch's arguments and broadcasting, over our one op."""
+
+import math
+import numbers
+from typing import Any
+
+from gpuact._api.index_tensors import check_on_device
+from gpuact._api.tensor import Tensor, TensorLike, as_array, call, optional
+from gpuact._core.dtypes import BOOL, INT64, is_float, promote
+from gpuact._core.errors import DTypeError, ParameterError, ShapeError
+from gpuact._core.view import Shape
+from gpuact._ops.attention import attention, key_spans
+from gpuact._ops.indexing import as_int, broadcast_shapes
+from gpuact._ops.movement import repeat
+from gpuact._ops.node import Value, along, copy, reshape
+from gpuact._ops.pointwise import Operand, cast, subtract
+
+_LABEL = "scaled_dot_product_attention"
+
+
+def scaled_dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    length: TensorLike | None = None,
+    window: int | None = None,
+    soft_cap: float | None = None,
+) -> Tensor:
+    """softmax(query · keyᵀ · scale + mask) · value, without storing the scores.
+
+    The arguments before `length` are PyTorch's, for tensors of (…, heads, positions, size). A query
+    that sees no key gives zeros.
+
+    `length` is an integer, or one for each item of the batch. Only that many keys are read, and the
+    queries are then the last ones of that length. A new length plans nothing. With `window`, a
+    query sees no key that is `window` or more positions behind it. `soft_cap` turns each score into
+    soft_cap · tanh(score / soft_cap).
+
+    >>> keys, values = np.zeros((3, 4)), [[1.0], [3.0], [np.nan]]
+    >>> ga.scaled_dot_product_attention(np.ones((1, 4)), keys, values, length=2).item()
+    2.0
+    """
+    if dropout_p != 0:
+        raise ParameterError(f"{_LABEL}: there is no dropout, so dropout_p must be 0.")
+    if window is not None and as_int(_LABEL, "window", window) < 1:
+        raise ParameterError(f"{_LABEL}: window must be 1 or more, not {window}.")
+    if soft_cap is not None and _finite("soft_cap", soft_cap) <= 0:
+        raise ParameterError(f"{_LABEL}: soft_cap must be above 0, not {soft_cap}.")
+    key = key if isinstance(key, Tensor) else as_array(key)
+    if length is not None and key.ndim >= 2:
+        length = _checked_length(length, key.shape[-2])
+    # A float among the options would travel as a number, but a cap changes the kernel.
+    options = (
+        None if scale is None else _finite("scale", scale),
+        (bool(is_causal), bool(enable_gqa), window and int(window), float(soft_cap or 0)),
+    )
+    return call(_attend, (query, key, value, optional(attn_mask), optional(length)), options)
+
+
+def _finite(name: str, number: Any) -> float:
+    if not isinstance(number, numbers.Real) or not math.isfinite(number):
+        raise ParameterError(f"{_LABEL}: {name} must be a finite number, not {number!r}.")
+    return float(number)
+
+
+def _checked_length(length: TensorLike, keys: int) -> TensorLike:
+    """A tensor is checked on the device, and the next readback raises the error."""
+    length = length if isinstance(length, Tensor) else as_array(length)
+    if length.dtype.kind not in "iu":
+        raise DTypeError(f"{_LABEL}: length must be an integer, not {length.dtype}.")
+    if isinstance(length, Tensor):
+        check_on_device((length._storage, length._view), keys + 1)
+    elif length.size and not 0 <= length.min() <= length.max() <= keys:
+        raise ParameterError(
+            f"{_LABEL}: length is {length}, and must be from 0 to the {keys} keys."
+        )
+    return length
+
+
+def _attend(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    length: Value | None,
+    scale: float | None,
+    options: tuple[bool, bool, int | None, float],
+) -> Value:
+    is_causal, shares_heads, window, soft_cap = options
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ShapeError(
+            f"{_LABEL}: query {query.shape}, key {key.shape} and value {value.shape} must each "
+            "end in (positions, size)."
+        )
+    if mask and not (mask.dtype == BOOL or is_float(mask.dtype)):
+        raise DTypeError(f"{_LABEL}: attn_mask must be bool or float, not {mask.dtype}.")
+    rank = max(query.ndim, key.ndim, value.ndim)
+    query, key, value = (_with_rank(x, max(rank, 3)) for x in (query, key, value))
+    batch = broadcast_shapes(_LABEL, *(x.shape[:-3] for x in (query, key, value)))
+    heads, key_heads = _heads(query, key, value, shares_heads)
+    queries, keys = query.shape[-2], key.shape[-2]
+    shape = (*batch, heads, queries, value.shape[-1])
+    if length and length.shape not in ((), (1,), shape[-rank:][:-2][:1]):
+        raise ShapeError(
+            f"{_LABEL}: length has shape {length.shape}. It must be one number, or one for each "
+            f"item of the batch, which is the first axis of {shape[-rank:]}."
+        )
+    lead = batch
+    if length and length.size > 1 and rank == 3:
+        # Here the batch is the axis that would otherwise be the heads.
+        key, value = (repeat(x, 0, heads // x.shape[0], each=True) for x in (key, value))
+        query, key, value = map(_as_batch, (query, key, value))
+        mask = mask and _as_batch(_with_rank(mask, 3))
+        lead, heads, key_heads = (heads,), 1, 1
+    if length and length.size > 1:
+        length = along(length, 0, len(lead)).expand(lead)
+    offset: Operand = subtract(cast(length, INT64), queries) if length else 0
+    behind, ahead = window and window - 1, 0 if is_causal else None
+    spans = key_spans(queries, keys, length, offset, behind, ahead)
+    query = _in_four_axes(query, lead, heads)
+    key, value = (_in_four_axes(x, lead, key_heads) for x in (key, value))
+    mask = mask and _mask_in_four_axes(mask, lead, (heads, queries, keys))
+    found = attention(query, key, value, spans, scale, mask, soft_cap)
+    dtype = promote(query.dtype, key.dtype, value.dtype)
+    return reshape(copy(cast(found, dtype)), shape[-rank:])
+
+
+def _with_rank(x: Value, rank: int) -> Value:
+    return x.expand((1,) * (rank - x.ndim) + x.shape)
+
+
+def _as_batch(x: Value) -> Value:
+    return reshape(x, (x.shape[0], 1, *x.shape[1:]))
+
+
+def _heads(query: Value, key: Value, value: Value, shares_heads: bool) -> tuple[int, int]:
+    """Of the queries, and of the keys and values."""
+    (key_heads,) = broadcast_shapes(_LABEL, key.shape[-3:-2], value.shape[-3:-2])
+    heads = query.shape[-3]
+    if shares_heads or key_heads in (1, heads):
+        return heads, key_heads
+    if heads == 1:
+        return key_heads, key_heads
+    raise ShapeError(
+        f"{_LABEL}: the query has {heads} heads, and the key {key_heads}. "
+        "Pass enable_gqa=True if groups of the query's heads share one of the key's."
+    )
+
+
+def _in_four_axes(x: Value, batch: Shape, heads: int) -> Value:
+    return reshape(
+        x.expand((*batch, heads, *x.shape[-2:])), (math.prod(batch), heads, *x.shape[-2:])
+    )
+
+
+def _mask_in_four_axes(mask: Value, batch: Shape, last: Shape) -> Value:
+    scores = (*batch, *last)
+    if broadcast_shapes(_LABEL, mask.shape, scores) != scores:
+        raise ShapeError(
+            f"{_LABEL}: attn_mask's shape {mask.shape} does not broadcast to {scores}."
+        )
+    mask = _with_rank(mask, len(scores))
+    return _in_four_axes(mask, batch, mask.shape[-3])

@@ -1,0 +1,49 @@
+"""The kernel of one pass of a sort."""
+
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import is_float
+from gpuact._core.launch import Capabilities, Launch, ceil_div
+from gpuact._graph.group import Group
+from gpuact._kernels.shader import Shader
+from gpuact._kernels.variant import STEP_COST, Variant, default_first
+from gpuact._ops.sort import FAN_IN, MergeRuns
+
+
+@dataclass(frozen=True)
+class Searches(Variant):
+    invocations: int
+
+    def lower(self, shader: Shader, group: Group) -> list[Launch]:
+        anchor = group.anchor
+        assert anchor and isinstance(anchor.op, MergeRuns)
+        op, x, params = anchor.op, anchor.inputs[0], shader.params
+        rows, length = x.shape
+        runs, held = ceil_div(length, op.run), min(op.run, op.k)
+        shader.element_type(x.dtype)
+        start, down, across = map(params.word, (x.view.offset, *x.view.strides))
+        shader.function(
+            "element(row: u32, index: u32) -> Element",
+            f"{shader.bind(x.node)}_read({start} + row * {down} + index * {across})",
+        )
+        index = "run"
+        if order := op.order(anchor):
+            offset = "(row * params.runs + run) * params.held + place"
+            index = f"{shader.bind(order.node)}_read({offset}).x"
+        shader.function("index_at(row: u32, run: u32, place: u32) -> u32", index)
+        compare = "sorts_below" if is_float(x.dtype) else "is_less_int"
+        shader.function("is_below(a: Element, b: Element) -> bool", f"{compare}(a, b)")
+        shader.constants(INVOCATIONS=self.invocations, FAN_IN=FAN_IN, LARGEST=op.largest)
+        params.words(rows=rows, length=length, run=op.run, runs=runs, held=held)
+        params.words(merged_runs=anchor.shape[1], kept=anchor.shape[2])
+        workgroups = ceil_div(rows * runs * held, self.invocations)
+        cost = self.invocations * FAN_IN * held.bit_length() * 2 * STEP_COST
+        result = shader.bind(anchor, write=True)
+        return shader.launches("merge_runs.wgsl", workgroups, cost, result=result)
+
+
+_DEFAULTS = {"gpu": Searches(256), "software": Searches(64)}
+
+
+def variants(capabilities: Capabilities) -> list[Variant]:
+    return default_first(_DEFAULTS[capabilities.family], _DEFAULTS.values())

@@ -1,0 +1,215 @@
+"""Attention as one op, which never stores the matrix of scores.
+
+Causality, a sliding window and a length that is known only at run time all come to one thing: each
+query sees one span of the keys. Ordinary integer ops work the spans out, once for all the layers of
+a model, and the kernels know of nothing else.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuact._core.dtypes import BOOL, FLOAT32, INT32, INT64
+from gpuact._core.errors import LimitError, ShapeError
+from gpuact._core.launch import round_up
+from gpuact._core.numbers import Variable
+from gpuact._ops.matmul import product, transposed
+from gpuact._ops.movement import concatenate
+from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, make, reshape
+from gpuact._ops.normalize import softmax
+from gpuact._ops.pad import pad
+from gpuact._ops.pointwise import (
+    Operand,
+    add,
+    apply,
+    cast,
+    divide,
+    multiply,
+    require_float,
+    subtract,
+    where,
+)
+from gpuact._ops.reduce import accumulate
+
+# A kernel keeps a query and its result in registers.
+MAX_HEAD_SIZE = 512
+# After its values a partial result has its largest score, the sum of its weights, and padding.
+TOTALS = 4
+# Up to this many queries for a head of keys, it is the keys that must be shared out to fill a GPU.
+FEW_QUERIES = 16
+
+
+class Operands(NamedTuple):
+    """With B items, H heads of keys, G heads of queries for each of those, S queries and T keys."""
+
+    # (B, H, S, G, D)
+    query: Value
+    # (B, H, T, D) and (B, H, T, E)
+    key: Value
+    value: Value
+    # (B, S, 2) int32: each query's first key, and one past its last. Neither falls along S.
+    spans: Value
+    # (B, H, S, G, T): added to the scores or, if bool, False for the keys that are hidden.
+    mask: Value | None = None
+    # (H, G): the score of one more key, whose value is zero.
+    sinks: Value | None = None
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """Gives (B, H, S, G, E). A query that sees no key gives zeros.
+
+    `legalize` sets a `part` where the keys are too many for one workgroup. The node is then
+    (B, H, parts, S, G, E + TOTALS), a partial result for each run of that many keys.
+    """
+
+    kind = Kind.CONTRACTION
+    is_fused = True
+    scale: float | Variable
+    # If not 0, a score becomes soft_cap · tanh(score / soft_cap) before the mask is added.
+    soft_cap: float = 0.0
+    has_mask: bool = False
+    has_sinks: bool = False
+    part: int | None = None
+
+    def operands(self, node: Node) -> Operands:
+        query, key, value, spans, *rest = node.inputs
+        mask, sinks = rest[0] if self.has_mask else None, rest[-1] if self.has_sinks else None
+        return Operands(query, key, value, spans, mask, sinks)
+
+    def decompose(self, node: Node) -> Value:
+        query, key, value, spans, mask, sinks = self.operands(node)
+        items, heads, queries, group, size = query.shape
+        keys, last = key.shape[2], (4,)
+        first, end = (reshape(spans.select(2, n), (items, 1, queries, 1, 1)) for n in (0, 1))
+        place = arange(keys)
+        seen = apply("minimum", apply("less_equal", first, place), apply("less", place, end))
+        # The keys past the last span may hold anything, and NaN times a weight of 0 is NaN.
+        in_use = apply("less", along(place, 2, 4), end.select(2, queries - 1))
+        key, value = where(in_use, key, 0), where(in_use, value, 0)
+        rows = reshape(query, (items, heads, queries * group, size))
+        scores = reshape(product(rows, transposed(key)), (*query.shape[:4], keys))
+        scores = multiply(scores, self.scale)
+        if self.soft_cap:
+            scores = multiply(apply("tanh", divide(scores, self.soft_cap)), self.soft_cap)
+        if mask:
+            scores = where(mask, scores, -math.inf) if mask.dtype == BOOL else add(scores, mask)
+        scores = where(seen, scores, -math.inf)
+        if sinks:
+            sinks = reshape(sinks, (heads, 1, group, 1)).expand((*query.shape[:4], 1))
+            scores = concatenate([scores, sinks], 4)
+        sees_nothing = apply("equal", accumulate("max", scores, last, True), -math.inf)
+        weights = where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores), 4, False))
+        weights = reshape(weights.narrow(4, 0, keys), (*rows.shape[:3], keys))
+        return reshape(product(weights, value), node.shape)
+
+
+@dataclass(frozen=True)
+class MergeAttention(Op):
+    """Joins the partial results of an `Attention`, each weighted by its share of the softmax."""
+
+    kind = Kind.CONTRACTION
+
+    @property
+    def label(self) -> str:
+        return "attention_merge"
+
+
+def key_spans(
+    queries: int,
+    keys: int,
+    length: Value | None = None,
+    offset: Operand = 0,
+    behind: int | None = None,
+    ahead: int | None = None,
+) -> Value:
+    """(B or 1, queries, 2). `length` and a tensor `offset` have one number, or one for each item.
+
+    Query i stands at key `offset` + i. It sees at most `behind` keys before that and `ahead` after
+    it, and none from `length` on. So an `ahead` of 0 makes it causal.
+    """
+    start = _for_each_item(offset) if isinstance(offset, Value) else offset
+    place = add(along(arange(queries), 0, 2), start)
+    first = 0 if behind is None else subtract(place, behind)
+    end = full((), keys, INT64) if ahead is None else add(place, ahead + 1)
+    bounds = where(arange(2), end, first)
+    if length:
+        bounds = apply("minimum", bounds, _for_each_item(length))
+    bounds = cast(apply("minimum", apply("maximum", bounds, 0), keys), INT32)
+    return bounds.expand((bounds.shape[0] if bounds.ndim == 3 else 1, queries, 2))
+
+
+def _for_each_item(numbers: Value) -> Value:
+    return reshape(cast(numbers, INT64), (numbers.size, 1, 1))
+
+
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    spans: Value,
+    scale: float | Variable | None = None,
+    mask: Value | None = None,
+    soft_cap: float = 0.0,
+    sinks: Value | None = None,
+) -> Value:
+    """(B, heads, S, D) over (B, H, T, D) and (B, H, T, E) gives (B, heads, S, E), as float32.
+
+    Each of the H heads of keys serves heads / H neighbouring heads of queries. The mask broadcasts
+    to (B, heads, S, T), and `sinks` has a score for each head of queries.
+    """
+    _check(query, key, value, spans, mask)
+    (items, all_heads, queries, size), (_, heads, keys, value_size) = query.shape, value.shape
+    shape = (items, all_heads, queries, value_size)
+    if 0 in (*shape, keys):
+        return full(shape, 0, FLOAT32)
+    group = all_heads // heads
+
+    def grouped(x: Value) -> Value:
+        return reshape(x, (items, heads, group, queries, x.shape[3])).permute((0, 1, 3, 2, 4))
+
+    operands = Operands(
+        grouped(_in_fours(query)),
+        _in_fours(key),
+        _in_fours(value),
+        spans.expand((items, queries, 2)),
+        mask and grouped(mask.expand((*shape[:3], keys))),
+        sinks and reshape(sinks, (heads, group)),
+    )
+    scale = 1 / math.sqrt(max(size, 1)) if scale is None else scale
+    op = Attention(scale, soft_cap, mask is not None, sinks is not None)
+    inputs = [x for x in operands if x is not None]
+    found = make(op, inputs, (items, heads, queries, group, operands.value.shape[3]), FLOAT32)
+    return reshape(found.narrow(4, 0, value_size).permute((0, 1, 3, 2, 4)), shape)
+
+
+def _in_fours(x: Value) -> Value:
+    """Kernels take a head four elements at a time."""
+    margin = round_up(max(x.shape[3], 1), 4) - x.shape[3]
+    return pad(x, {3: (0, margin)}, full((), 0, x.dtype))
+
+
+def _check(query: Value, key: Value, value: Value, spans: Value, mask: Value | None) -> None:
+    require_float("attention", query, key, value)
+    (items, all_heads, queries, size), (_, heads, keys, _) = query.shape, key.shape
+    fits = key.shape == (items, *value.shape[1:3], size) and value.shape[0] == items
+    if not fits or (all_heads and (not heads or all_heads % heads)):
+        raise ShapeError(
+            f"attention: query {query.shape}, key {key.shape} and value {value.shape} do not fit. "
+            "They must be (batch, heads, queries, size), (batch, key heads, keys, size) and "
+            "(batch, key heads, keys, any size), and the key heads must divide the heads."
+        )
+    if spans.shape[0] not in (1, items):
+        raise ShapeError(f"attention: there are {spans.shape[0]} lengths for a batch of {items}.")
+    if max(size, value.shape[3]) > MAX_HEAD_SIZE:
+        raise LimitError(
+            f"attention: a head may have {MAX_HEAD_SIZE} elements, not "
+            f"{max(size, value.shape[3]):,}. Write it with matmul and softmax."
+        )
+    scores = (items, all_heads, queries, keys)
+    if mask and (
+        mask.ndim > 4 or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1]))
+    ):
+        raise ShapeError(
+            f"attention: the mask's shape {mask.shape} does not broadcast to {scores}."
+        )

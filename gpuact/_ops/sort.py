@@ -1,0 +1,58 @@
+"""Top-k and sorting: a stable merge sort of indices, which keeps the first k of each run."""
+
+import math
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import INT32, INT64
+from gpuact._core.errors import ParameterError
+from gpuact._core.launch import ceil_div
+from gpuact._core.view import inverse_order
+from gpuact._ops.movement import take_along
+from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
+from gpuact._ops.pointwise import cast
+
+# The runs that one pass merges. More take fewer passes, but more searches for each element.
+FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class MergeRuns(Op):
+    """One pass over the rows of the first input, which is a matrix.
+
+    A row is cut into runs of `run` elements. The second input, (rows, runs, min(run, k)), has the
+    indices of each run's first elements in order; runs of one need none. The node has the same for
+    runs that are FAN_IN times as long. A row's last run may be short, and leaves the rest unset.
+    """
+
+    kind = Kind.ROUTINE
+    run: int
+    k: int
+    largest: bool
+
+    @property
+    def label(self) -> str:
+        return "top_k"
+
+    def order(self, node: Node) -> Value | None:
+        return node.inputs[1] if self.run > 1 else None
+
+
+def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+    """The k largest or smallest elements along `axis`, in order, and their int64 indices.
+
+    Of equal elements the earlier comes first. NaN counts as larger than any number.
+    """
+    axis %= x.ndim
+    length = x.shape[axis]
+    if not 0 <= k <= length:
+        raise ParameterError(f"top_k: k is {k}, and must be from 0 to the axis' size, {length}.")
+    axes = [*(other for other in range(x.ndim) if other != axis), axis]
+    lead = x.permute(axes).shape[:-1]
+    rows = reshape(x.permute(axes), (math.prod(lead), length))
+    order, run = full((rows.shape[0], 1, k), 0, INT32), 1
+    while run < length:
+        shape = (rows.shape[0], ceil_div(length, run * FAN_IN), min(run * FAN_IN, k))
+        inputs = (rows, order) if run > 1 else (rows,)
+        order, run = make(MergeRuns(run, k, largest), inputs, shape, INT32), run * FAN_IN
+    indices = reshape(order, (*lead, k)).permute(inverse_order(axes))
+    return take_along(x, indices, axis), cast(indices, INT64)

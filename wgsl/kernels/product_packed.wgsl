@@ -1,0 +1,66 @@
+// The right side of a product, where it is a packed weight: floats, or codes of BITS bits.
+// gpuact/_ops/packed.py describes the layout. A column of the product is a row of the weight.
+//
+// Generated: `floats4` or `codes4`, `scales4` and `zero_points4`, which each read one array at an
+// offset, for four neighbouring columns.
+
+fn b_start(matrix: u32) -> u32 {
+    return 0u;
+}
+
+// The offset of item `index` of a column, in an array that has `length` items for each.
+fn in_panels(column: u32, length: u32, index: u32) -> u32 {
+    return (column / PANEL * length + index) * PANEL + column % PANEL;
+}
+
+$ if BITS
+const PER_WORD = 32u / BITS;
+const CODE_MASK = (1u << BITS) - 1u;
+
+// The words of four columns, shifted so that the codes at depth k are their lowest.
+fn words_at(column: u32, k: u32) -> vec4<u32> {
+    return codes4(in_panels(column, params.depth / PER_WORD, k / PER_WORD)) >> vec4(k % PER_WORD * BITS);
+}
+
+fn block_at(column: u32, k: u32) -> u32 {
+    return in_panels(column, params.depth / BLOCK_SIZE, k / BLOCK_SIZE);
+}
+
+// Goes by way of i32, as some processors have no instruction that converts a u32.
+fn masked(words: vec4<u32>, mask: u32) -> vec4<f32> {
+    return vec4<f32>(vec4<i32>(words & vec4(mask)));
+}
+
+fn b_row(start: u32, column: u32, k: u32) -> vec4<f32> {
+    let block = block_at(column, k);
+    return (masked(words_at(column, k), CODE_MASK) - zero_points4(block)) * scales4(block);
+}
+
+// Four steps of the depth, from a multiple of four.
+fn b_rows(start: u32, column: u32, k: u32) -> mat4x4<f32> {
+    let words = words_at(column, k);
+    let zero_points = zero_points4(block_at(column, k));
+    let scales = scales4(block_at(column, k));
+    return mat4x4(
+        (masked(words, CODE_MASK) - zero_points) * scales,
+        (masked(words >> vec4(BITS), CODE_MASK) - zero_points) * scales,
+        (masked(words >> vec4(2u * BITS), CODE_MASK) - zero_points) * scales,
+        (masked(words >> vec4(3u * BITS), CODE_MASK) - zero_points) * scales,
+    );
+}
+$ else
+fn b_row(start: u32, column: u32, k: u32) -> vec4<f32> {
+    return floats4(in_panels(column, params.depth, k));
+}
+
+// Four steps of the depth.
+fn b_rows(start: u32, column: u32, k: u32) -> mat4x4<f32> {
+    let at = in_panels(column, params.depth, k);
+    return mat4x4(floats4(at), floats4(at + PANEL), floats4(at + 2u * PANEL), floats4(at + 3u * PANEL));
+}
+$ endif
+
+// Four columns at one depth. Past the depth they are zeros.
+fn b_load4(start: u32, column: u32, k: u32) -> vec4<f32> {
+    return select(vec4(0.0), b_row(start, column, k), k < params.depth);
+}
