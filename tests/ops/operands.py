@@ -35,3 +35,25 @@ def among_nans(array, transposed=False):
     padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
     view = ga.tensor(np.pad(stored, padding, constant_values=np.nan))[..., :rows, :columns]
     return view.transpose(-1, -2) if transposed else view
+
+
+def attention_in_numpy(query, key, value, attn_mask=None, is_causal=False, scale=None, **decoding):
+    """In float64, for arrays of four axes. `decoding` has `length`, `window` and `soft_cap`."""
+    query, key, value = (np.float64(x) for x in (query, key, value))
+    key, value = (x.repeat(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    place, own = np.arange(key.shape[2]), np.arange(query.shape[2])[:, None]
+    length = np.reshape(decoding.get("length", key.shape[2]), (-1, 1, 1, 1))
+    own = own + length - query.shape[2] if "length" in decoding else own
+    seen = (place < length) & (place > own - decoding.get("window", 2**30))
+    seen = seen & (place <= own) if is_causal else seen
+    scores = query @ key.swapaxes(2, 3) * (scale or query.shape[3] ** -0.5)
+    if cap := decoding.get("soft_cap"):
+        scores = cap * np.tanh(scores / cap)
+    if attn_mask is not None:
+        scores = scores + (
+            np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask
+        )
+    scores = np.where(seen, scores, -np.inf)
+    weights = np.exp(scores - scores.max(3, keepdims=True, initial=-1e300))
+    weights /= np.maximum(weights.sum(3, keepdims=True), 1e-300)
+    return weights @ np.where(place[:, None] < length, value, 0)
