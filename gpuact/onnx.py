@@ -9,10 +9,12 @@ class _MissingExtraError(_GpuactError, ImportError):
 
 try:
     from gpuact._onnx.backend import Backend
+    from gpuact._onnx.binding import IOBinding, OrtValue
+    from gpuact._onnx.language.model import LanguageModel
     from gpuact._onnx.session import InferenceSession
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] not in ("onnx", "google"):
         raise
     raise _MissingExtraError("ONNX models need an extra: pip install 'gpuact[onnx]'") from None
 
-__all__ = ["Backend", "InferenceSession"]
+__all__ = ["Backend", "IOBinding", "InferenceSession", "LanguageModel", "OrtValue"]

@@ -153,7 +153,7 @@ def _plan_call(
 
 def read(tensors: Sequence[Handle]) -> list[Any]:
     """NumPy arrays of tensors on one device."""
-    real = [_computed(*tensor) for tensor in tensors]
+    real = [computed(*tensor) for tensor in tensors]
     with tracing(None):
         dense = [_copyable(*tensor) for tensor in real]
     return download_checked(dense[0][0].device, dense)
@@ -165,7 +165,7 @@ def _copyable(storage: Storage, view: View) -> Handle:
     return dispatch(storage.device, copy, ((storage, view),))
 
 
-def _computed(storage: Storage, view: View) -> Handle:
+def computed(storage: Storage, view: View) -> Handle:
     trace = active.trace
     if trace is not None and (trace.is_symbolic(storage) or storage in trace.arguments):
         if not trace.concrete:

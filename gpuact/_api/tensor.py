@@ -10,34 +10,35 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuact._api import builders, index_tensors
-from gpuact._api.dispatch import Builder, Operand, dispatch, read, write
+from gpuact._api.dispatch import Builder, Operand, computed, dispatch, read, write
 from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
 from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, DType, as_dtype, is_float
 from gpuact._core.errors import DTypeError, GpuactError, ShapeError, TraceError
 from gpuact._core.numbers import require_in_range
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Handle
+from gpuact._engine.resident import Resident
 from gpuact._ops import indexing, matmul, node, pointwise, reduce, subscript
 from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.sharing import hand_out
-from gpuact._runtime.storage import Storage, upload
+from gpuact._runtime.storage import upload
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-class Tensor:
+class Tensor(Resident):
     """An array on a device. Make one with `gpuact.tensor`.
 
     `t[index] = value` and `out=` write in place. `t += 1` gives the name a new tensor instead.
     """
 
-    __slots__ = ("__weakref__", "_storage", "_view")
+    __slots__ = ()
     # So that `array + tensor` comes to us, and stays on the device.
     __array_priority__ = 1000
 
-    def __init__(self, storage: Storage, view: View) -> None:
-        self._storage = storage
-        self._view = view
+    def _real(self) -> Handle:
+        refuse_to_lose_gradient(self._storage)
+        return computed(self._storage, self._view)
 
     @property
     def shape(self) -> Shape:
@@ -343,7 +344,8 @@ def tensor(
     """
     if device is not None and not isinstance(device, Device):
         raise DTypeError(f"tensor: device is {device!r}. Pass one of ga.devices(), or None.")
-    if isinstance(data, Tensor):
+    if isinstance(data, Resident):
+        data = Tensor(data._storage, data._view)
         dtype = data.dtype if dtype is None else dtype
         if device in (None, data.device):
             return call(builders.row_major_copy, (data,), (as_dtype(dtype),))

@@ -2,8 +2,8 @@
 
 import weakref
 
-from gpuact._core.view import View
 from gpuact._ops.constant import Constant
+from gpuact._ops.node import Node
 from gpuact._runtime.device import Device
 from gpuact._runtime.storage import Storage, download, upload_constant
 
@@ -14,12 +14,14 @@ class Weights:
         # Weak, because a constant that one plan made should go when that plan does.
         self._storages: weakref.WeakKeyDictionary[Constant, Storage] = weakref.WeakKeyDictionary()
 
-    def storage_of(self, constant: Constant) -> Storage:
+    def storage_of(self, node: Node) -> Storage:
+        constant = node.op
+        assert isinstance(constant, Constant)
         if constant not in self._storages:
-            array = constant.elements()
-            storage = self._storages[constant] = upload_constant(array, self.device)
+            storage = upload_constant(constant.parts(), node.shape, node.dtype, self.device)
+            self._storages[constant] = storage
             if constant.is_weight:
                 # This frees the host's copy. A shape that depends on a weight reads it back.
-                whole = (storage, View.row_major(array.shape))
-                constant.elements = lambda: download([whole])[0]
+                whole = (storage, node.value.view)
+                constant.read_from(lambda: download([whole])[0])
         return self._storages[constant]

@@ -7,11 +7,12 @@ this pass is not for compiled functions, which promise the results of eager call
 
 from collections.abc import Sequence
 
-from gpuact._core.dtypes import is_float
-from gpuact._graph.rewrite import rewrite
+from gpuact._core.dtypes import FLOAT32, is_float
+from gpuact._graph.rewrite import rewrite, with_inputs
+from gpuact._ops.constant import is_constant
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
-from gpuact._ops.node import Node, Scalar, Value, make, reshape
+from gpuact._ops.node import Copy, Node, Scalar, Value, make, reshape
 from gpuact._ops.pad import Pad
 from gpuact._ops.pointwise import Call
 
@@ -21,17 +22,27 @@ def absorb_operands(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _absorbed(node: Node) -> Value | None:
-    if isinstance(node.op, Conv):
-        return _with_padding(node.op, node)
+    if isinstance(op := node.op, Conv):
+        node = with_inputs(node, (node.inputs[0], _unwidened(node.inputs[1])))
+        return _with_padding(op, node) or node.value
     if isinstance(node.op, MatMul) and is_float(node.dtype):
-        (a, a_scale), (b, b_scale) = map(_unscaled, node.inputs)
-        sides = (a, b)
+        (a, a_scale), (b, b_scale) = map(unscaled, node.inputs)
+        sides = (_unwidened(a), _unwidened(b))
         if sides != node.inputs:
             return make(MatMul((a_scale, b_scale)), sides, node.shape, node.dtype)
     return None
 
 
-def _unscaled(x: Value) -> tuple[Value, float]:
+def _unwidened(x: Value) -> Value:
+    """A float16 weight that the model casts to float32 is read as it is stored."""
+    if isinstance(x.node.op, Copy) and x.dtype == FLOAT32:
+        source = x.node.inputs[0]
+        if is_constant(source.node) and (view := x.view.through(source.view)):
+            return Value(source.node, view) if view.shape == x.shape else x
+    return x
+
+
+def unscaled(x: Value) -> tuple[Value, float]:
     """`x` as a value times a number. Attention scales its queries and keys so."""
     if isinstance(x.node.op, Call) and x.node.op.name == "multiply":
         for source, scale in (x.node.inputs, x.node.inputs[::-1]):

@@ -101,6 +101,8 @@ def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
             level = 1 + max((later.current().level for later in (*readers, *writers)), default=0)
             count = evaluations(node)
             consumer = kernels[node] = _Kernel(level, count, anchors[node], count)
+        if node.op.kind is Kind.CONTRACTION:
+            _merge_parts(readers)
         others = {reader.current() for reader in readers} - {consumer}
         for later in (others | {writer.current() for writer in writers}) - {consumer}:
             later.follows_a_kernel = True
@@ -172,6 +174,14 @@ def _merge_siblings(readers: Sequence[_Kernel]) -> None:
     for reader in readers:
         if not reader.anchor:
             first.setdefault((reader.count, reader.level), reader).absorb(reader)
+
+
+def _merge_parts(readers: Sequence[_Kernel]) -> None:
+    """Merges kernels that each take a part of one product, such as its queries and its keys."""
+    first: dict[int, _Kernel] = {}
+    for reader in map(_Kernel.current, readers):
+        if not (reader.anchor or reader.upstream_anchor):
+            first.setdefault(reader.level, reader).absorb(reader)
 
 
 def _consumer_to_join(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gpuact._core.dtypes import FLOAT16, FLOAT32
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.rewrite import with_inputs
-from gpuact._ops.movement import Take, Write
+from gpuact._ops.movement import Scatter, Take, Write
 from gpuact._ops.node import Copy, Empty, Node, Value
 from gpuact._ops.pad import Pad
 from gpuact._ops.pointwise import ExplicitCast
@@ -62,6 +62,8 @@ def _uses_every_digit(node: Node) -> bool:
 
 def _can_be_wide(node: Node) -> bool:
     must_round = isinstance(node.op, ExplicitCast) and not node.op.is_optional
+    # A scatter writes a few rows of a cache. Widening it would copy all the rest.
+    must_round |= isinstance(node.op, Scatter)
     return node.dtype == FLOAT16 and bool(node.inputs) and not must_round
 
 

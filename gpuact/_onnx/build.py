@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, helper
 
+from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import GpuactError, UnsupportedError
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
@@ -13,8 +14,8 @@ from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators import OPERATORS, Site
 from gpuact._onnx.parse import Context, Parser
 from gpuact._onnx.tensors import CODES, checked_shape
-from gpuact._ops.constant import is_constant
-from gpuact._ops.node import Value
+from gpuact._ops.constant import LARGE_BYTES, is_constant
+from gpuact._ops.node import Node, Value
 
 # A result up to this size is folded whatever it came from: it may well be a shape.
 _SHAPE_SIZED = 8
@@ -41,9 +42,16 @@ def build_step(step: Step, scope: dict[str, Value], knowledge: Knowledge) -> dic
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         shapes = ", ".join(str(x.shape) for x in inputs if x)
         raise ModelError(f"{step} does not fit its inputs of shape {shapes}: {error}") from error
-    # Folding must not make a constant larger than those that it replaces.
-    largest = max(_SHAPE_SIZED, sum(x.node.size for x in inputs if x and is_constant(x.node)))
-    return {name: knowledge.folded(x, largest) for name, x in zip(step.outputs, results) if name}
+    constants = [x.node for x in inputs if x and is_constant(x.node)]
+    named = zip(step.outputs, results)
+    return {name: knowledge.folded(x, _most_folded(constants, x)) for name, x in named if name}
+
+
+def _most_folded(constants: Sequence[Node], result: Value) -> int:
+    """In elements. Folding may not make a constant longer than its sources, or a weight wider."""
+    count = sum(node.size for node in constants)
+    room = max(sum(stored_bytes(node.dtype, node.size) for node in constants), LARGE_BYTES)
+    return max(_SHAPE_SIZED, min(count, room // result.dtype.itemsize))
 
 
 def _results(
@@ -56,10 +64,10 @@ def _results(
     site = Site(step, knowledge)
     if step.op == "If":
         return build_graph(step.bodies[0 if site.number(inputs[0]) else 1], scope, knowledge)
-    if step.bodies or step.proto:
+    results = OPERATORS[step.op](site, *inputs) if step.op in OPERATORS else None
+    if results is None:
         body = step.bodies[0] if step.bodies else _standard_body(step, inputs)
         return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
-    results = OPERATORS[step.op](site, *inputs)
     results = [results] if isinstance(results, Value) else results
     require(not any(step.outputs[len(results) :]), f"it gives only {len(results)} outputs.")
     return results

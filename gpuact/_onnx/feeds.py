@@ -1,18 +1,50 @@
 """Checks what a caller passes to `run` against what the model declares."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuact._core.dtypes import Array
+from gpuact._core.dtypes import Array, DType
 from gpuact._core.errors import did_you_mean
+from gpuact._core.view import Shape, View
+from gpuact._engine.program import Program, input_node
+from gpuact._engine.resident import Resident
 from gpuact._onnx.errors import FeedError
 from gpuact._onnx.model import Port
+from gpuact._ops.node import Value, copy
+from gpuact._runtime.index_report import download_checked
+from gpuact._runtime.storage import Storage
 
 
-def as_arrays(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Array]:
-    """The feeds in the order of `ports`."""
+class OnDevice(NamedTuple):
+    """A feed, or the place for an output, that is on the device already."""
+
+    storage: Storage
+    view: View
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    def numpy(self) -> Array:
+        storage, view = self
+        if not (view.is_contiguous and storage.is_copyable):
+            x = Value(input_node(storage.layout), view)
+            ((storage, view),) = Program(storage.device, [x.node], [copy(x)]).run(
+                storage.device, [storage]
+            )
+        return download_checked(storage.device, [(storage, view)])[0]
+
+
+Feed: TypeAlias = Array | OnDevice
+
+
+def in_port_order(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Feed]:
     names = [port.name for port in ports]
     for name in feeds:
         if name not in names:
@@ -21,10 +53,12 @@ def as_arrays(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Array]:
             )
     if missing := [name for name in names if name not in feeds]:
         raise FeedError(f"no feed for {missing}. The model takes {names}.")
-    return [_as_array(port, feeds[port.name]) for port in ports]
+    return [_as_feed(port, feeds[port.name]) for port in ports]
 
 
-def _as_array(port: Port, feed: Any) -> Array:
+def _as_feed(port: Port, feed: Any) -> Feed:
+    if isinstance(feed, Resident):
+        return OnDevice(*feed._real())
     try:
         array = np.asarray(feed)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -42,7 +76,7 @@ def converted(port: Port, array: Array) -> Array:
     return result if port.dtype.kind == "f" or np.array_equal(result, array) else array
 
 
-def check_feed(port: Port, array: Array) -> None:
+def check_feed(port: Port, array: Feed) -> None:
     if array.dtype.newbyteorder("=") != port.dtype:
         raise FeedError(
             f"input {port.name!r} must be {port.dtype}, not {array.dtype}. "
@@ -50,10 +84,10 @@ def check_feed(port: Port, array: Array) -> None:
         )
     if port.shape is None:
         return
-    if array.ndim != len(port.shape):
+    if len(array.shape) != len(port.shape):
         raise FeedError(
             f"input {port.name!r} must have rank {len(port.shape)}, as in {port.shape}, "
-            f"but the feed has rank {array.ndim} and shape {array.shape}. Reshape it."
+            f"but the feed has rank {len(array.shape)} and shape {array.shape}. Reshape it."
         )
     for axis, (size, fixed) in enumerate(zip(array.shape, port.shape)):
         if isinstance(fixed, int) and size != fixed:

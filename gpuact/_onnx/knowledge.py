@@ -1,6 +1,6 @@
 """What the host knows while one plan is built, and what each run of that plan must check."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -31,32 +31,53 @@ class Origin(IntEnum):
 
 
 class IndexCheck(NamedTuple):
-    """The indices of `place` must be from −length to length − 1."""
+    """The indices of `place` must be from `least` to length − 1."""
 
     place: str
     length: int
+    least: int
 
     def verify(self, indices: Array) -> None:
         for index in (indices.min(), indices.max()):
-            if not -self.length <= index < self.length:
+            if not self.least <= index < self.length:
                 raise self.failure(f"index {index}")
 
     def failure(self, which: str = "an index") -> IndexingError:
         return IndexingError(
             f"{self.place}: {which} is out of range for an axis of {self.length}. "
-            f"Indices must be from {-self.length} to {self.length - 1}."
+            f"Indices must be from {self.least} to {self.length - 1}."
         )
 
 
-class Knowledge:
-    """With no `feeds` the model is loading, and its weights are still on the host."""
+class NeededOnHost(Exception):
+    """A shape depends on the elements of a feed that is on the device."""
 
-    def __init__(self, feeds: Mapping[Node, Array] | None = None) -> None:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+class Knowledge:
+    """With no `feeds` the model is loading, and its weights are still on the host.
+
+    A feed that is on the device has None for its array. A `shared` one is also where an output
+    goes, so an operator that updates a cache may leave the rest of it as it is.
+    """
+
+    def __init__(
+        self, feeds: Mapping[Node, Array | None] | None = None, shared: Container[Node] = ()
+    ) -> None:
+        self.shared = shared
         self._feeds = feeds or {}
         self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
         self._origins = dict.fromkeys(self._feeds, Origin.FEEDS)
+        self._checked: set[tuple[Hashable, int, int]] = set()
+        # Equal nodes, such as those that each layer makes from one input, share a number.
+        self._numbers: dict[Node, int] = {}
+        self._structures: dict[Hashable, int] = {}
         # The feeds whose values, and not only shapes, this plan depends on.
         self.deciding: set[Node] = set()
+        # The plan holds only while each of these numbers, which feeds give, is within its ceiling.
+        self.ceilings: dict[Value, int] = {}
         self.fed_indices: list[tuple[Value, IndexCheck]] = []
         # Each is one number that the device computes, and is not 0 if the check fails.
         self.flags: list[tuple[Value, IndexCheck]] = []
@@ -70,6 +91,15 @@ class Knowledge:
 
     def read(self, value: Value) -> Array:
         return evaluate(widen_intermediates([value])[0], self._feed)
+
+    def read_at_least(self, number: Value, floor: int) -> int:
+        """max(number, floor). While that is the floor, a new number needs no new plan."""
+        deciding = self.deciding.copy()
+        found = int(self.read(number))
+        if found <= floor and self.deciding != deciding:
+            self.deciding = deciding
+            self.ceilings[number] = min(floor, self.ceilings.get(number, floor))
+        return max(found, floor)
 
     def peek(self, value: Value) -> Array | None:
         """The elements, if they are the same in every run and the host can work them out."""
@@ -99,16 +129,26 @@ class Knowledge:
         return bool(lost.any() and (self.read(cast(value, FLOAT32))[lost] != rounded[lost]).any())
 
     def check_indices(self, indices: Value, check: IndexCheck) -> None:
-        if indices.size == 0:
+        key = (self._number_of(indices.node), indices.view), check.length, check.least
+        if indices.size == 0 or key in self._checked:
             return
+        self._checked.add(key)
         if (known := self.peek(indices)) is not None:
             check.verify(known)
         elif (fed := self._feed_behind(indices)) is not None:
             self.fed_indices.append((fed, check))
         else:
-            below = apply("less", indices, -check.length)
+            below = apply("less", indices, check.least)
             outside = apply("maximum", below, apply("less_equal", check.length, indices))
             self.flags.append((accumulate("max", outside, range(outside.ndim)), check))
+
+    def _number_of(self, wanted: Node) -> int:
+        numbers = self._numbers
+        for node in nodes_behind([wanted.value], known=numbers):
+            inputs = tuple((numbers[x.node], x.view) for x in node.inputs)
+            structure = (node.op, inputs, node.shape, node.dtype)
+            numbers[node] = self._structures.setdefault(structure, len(self._structures))
+        return numbers[wanted]
 
     def _feed_behind(self, indices: Value) -> Value | None:
         """The part of a feed that has the same numbers, perhaps in a narrower type."""
@@ -117,13 +157,16 @@ class Knowledge:
             source = node.inputs[0]
             if np.can_cast(source.dtype, node.dtype):
                 indices = source
-        return indices if indices.node in self._feeds else None
+        return indices if self._feeds.get(indices.node) is not None else None
 
     def _feed(self, node: Node) -> Array:
+        array = self._feeds[node]
+        if array is None:
+            raise NeededOnHost(node)
         if node.size > MAX_DECIDING:
             raise UnsupportedError(
                 f"a shape, an axis or a branch depends on a feed of {node.size:,} elements, "
                 f"and the limit for such a feed is {MAX_DECIDING:,}. Split the model there."
             )
         self.deciding.add(node)
-        return self._feeds[node]
+        return array

@@ -1,6 +1,7 @@
 """Loads a model: its interface, and its graph made ready for any input signature."""
 
-from collections.abc import Collection
+import io
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +13,16 @@ from gpuact._core.dtypes import DType
 from gpuact._core.errors import UnsupportedError
 from gpuact._graph.steps.graph import Graph
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
+from gpuact._onnx.packing import pack_weights
 from gpuact._onnx.parse import Context, Parser, opsets_of
 from gpuact._onnx.prepare import prepare
+from gpuact._onnx.skim import skim
 from gpuact._onnx.tensors import TYPE_NAMES, dtype_of
+from gpuact._ops.constant import is_constant, keep_in_memory
+from gpuact._ops.node import Node
+
+# A smaller file is parsed in one go, which is quicker.
+_SKIMMED_BYTES = 2**22
 
 
 class Port(NamedTuple):
@@ -62,7 +70,13 @@ class Model(NamedTuple):
 def read_proto(source: Path | bytes) -> ModelProto:
     label = "the model" if isinstance(source, bytes) else str(source)
     try:
-        data = source if isinstance(source, bytes) else source.read_bytes()
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            is_large = isinstance(source, Path) and source.stat().st_size >= _SKIMMED_BYTES
+            data = b"" if is_large else file.read()
+            size = file.seek(0, io.SEEK_END) if is_large else len(data)
+            proto = skim(file, size) if is_large else ModelProto.FromString(data)
+    except DecodeError:
+        proto = ModelProto()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise ModelNotFoundError(f"cannot read {label}: {cause}.") from None
@@ -70,23 +84,37 @@ def read_proto(source: Path | bytes) -> ModelProto:
         not data.startswith(b"version https://git-lfs"),
         f"{label} is a Git LFS pointer, not the model itself. Run `git lfs pull`.",
     )
-    try:
-        proto = ModelProto.FromString(data)
-    except DecodeError:
-        proto = ModelProto()
     require(
         proto.graph.output,
-        f"{label} ({len(data):,} bytes) is truncated, or is no ONNX model with outputs. "
+        f"{label} ({size:,} bytes) is truncated, or is no ONNX model with outputs. "
         "Download or export it again.",
     )
     return proto
 
 
 def load(source: Path | bytes, overridden: Collection[str] = ()) -> Model:
-    """`overridden` names the initializers that will be fed."""
+    """`overridden` names the initializers that will be fed. No file is needed afterwards."""
+    model = open_model(source, overridden)
+    for node in constant_nodes(model.graph):
+        keep_in_memory(node)
+    return model
+
+
+def open_model(
+    source: Path | bytes, overridden: Collection[str] = (), packs_floats: bool = False
+) -> Model:
+    """Its large weights are still in their files. `pack_weights` explains `packs_floats`."""
     model = _parse(source, overridden)
     prepare(model.graph)
+    pack_weights(model.graph, packs_floats)
     return model
+
+
+def constant_nodes(graph: Graph) -> Iterator[Node]:
+    yield from (x.node for x in graph.constants.values() if is_constant(x.node))
+    for step in graph.steps:
+        for body in step.bodies:
+            yield from constant_nodes(body)
 
 
 def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:

@@ -15,13 +15,14 @@ from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
-from gpuact._onnx.tensors import to_array
+from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_constant
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
 
 # Both count local functions once for each call.
 MAX_NODES = 200_000
 MAX_NESTING = 32
+_GATHER_CODES = "com.microsoft.GatherBlockQuantized"
 
 
 class Context(NamedTuple):
@@ -71,14 +72,24 @@ class Parser:
         """An initializer among `inputs` gives way to the feed."""
         constants: dict[str, Value] = {}
         used = _names_read(proto)
+        four_bit = _four_bit_tables(proto)
         for tensor in proto.initializer:
             if tensor.name in used and tensor.name not in inputs:
                 with self.reading("initializer", tensor.name):
-                    constants[tensor.name] = self._constant(tensor)
+                    is_table = tensor.name in four_bit
+                    constants[tensor.name] = (
+                        four_bit_codes(tensor, self._path) if is_table else self._constant(tensor)
+                    )
         for sparse in proto.sparse_initializer:
             with self.reading("initializer", sparse.values.name):
                 raise UnsupportedError("sparse tensors are not supported")
-        return self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
+        graph = self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
+        for step in graph.steps:
+            if step.op == _GATHER_CODES and (table := four_bit.get(step.inputs[0])):
+                # The codes are now bytes, so the node must carry what their type said.
+                zero = 8 if table.data_type == TensorProto.INT4 else 0
+                step.attributes |= {"bits": 4, "length": [1, *table.dims][-1], "zero": zero}
+        return graph
 
     def function(
         self, proto: FunctionProto, given: Mapping[str, AttributeProto], context: Context
@@ -138,12 +149,15 @@ class Parser:
                 "it has more inputs or outputs than the function that it calls.",
             )
             return Step("Function", name, inputs, outputs, bodies=(body,))
-        if domain or not (op in OPERATORS or op in BY_FUNCTION_BODY or op in ("Constant", "If")):
+        op = f"{domain}.{op}" if domain else op
+        if not (op in OPERATORS or op in BY_FUNCTION_BODY or op in ("Constant", "If")):
             raise UnsupportedError("the operator is not supported")
-        require("" in context.opsets, "the model imports no opset. Is the file cut short?")
-        known = schemas.signature(op, context.opsets[""])
+        opset = context.opsets.get("", 1 if schemas.is_declared(op) else None)
+        if opset is None:
+            raise ModelError("the model imports no opset. Is the file cut short?")
+        known = schemas.signature(op, opset)
         schemas.check_node(node, given, known)
-        step = Step(op, name, inputs, outputs, dict(known.defaults), context.opsets[""])
+        step = Step(op, name, inputs, outputs, dict(known.defaults), opset)
         if op == "If":
             inner = context._replace(depth=context.depth + 1)
             step.bodies = tuple(self.graph(given[f"{x}_branch"].g, inner) for x in ("then", "else"))
@@ -175,11 +189,12 @@ class Parser:
             key = (message.data_type, *message.dims, *map(str, message.external_data))
         if key not in self._constants:
             if isinstance(message, TensorProto):
-                array = to_array(message, self._path)
+                value = to_constant(message, self._path)
             else:
                 is_float = message.type in (AttributeProto.FLOAT, AttributeProto.FLOATS)
-                array = np.array(schemas.plain(message), np.float32 if is_float else np.int64)
-            self._constants[key] = (message, constant(array))
+                dtype = np.float32 if is_float else np.int64
+                value = constant(np.array(schemas.plain(message), dtype))
+            self._constants[key] = (message, value)
         return self._constants[key][1]
 
 
@@ -191,10 +206,18 @@ def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) 
     return bound
 
 
-def _names_read(graph: GraphProto) -> set[str]:
+def _four_bit_tables(graph: GraphProto) -> dict[str, TensorProto]:
+    """The 4-bit initializers that only GatherBlockQuantized reads. No other operator takes one."""
+    tables = {tensor.name: tensor for tensor in graph.initializer if is_four_bit(tensor)}
+    read_by_others = _names_read(graph, _GATHER_CODES) if tables else ()
+    return {name: tensor for name, tensor in tables.items() if name not in read_by_others}
+
+
+def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
     names = {output.name for output in graph.output}
     for node in graph.node:
-        names.update(node.input)
+        if not except_by or f"{node.domain}.{node.op_type}" != except_by:
+            names.update(node.input)
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 names |= _names_read(attribute.g)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from gpuact._core.dtypes import DType
+from gpuact._core.dtypes import INT32, INT64, DType, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.tensors import TYPE_NAMES
@@ -32,7 +32,11 @@ class _Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    schema: defs.OpSchema
+    # None for an operator that is ONNX Runtime's own.
+    schema: defs.OpSchema | None
+    # How many a node may have.
+    inputs: range
+    outputs: range
     parameters: tuple[_Parameter, ...]
     defaults: dict[str, Any]
     attribute_types: dict[str, int]
@@ -44,8 +48,55 @@ def plain(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+_FLOATS = frozenset(filter(is_float, TYPE_NAMES))
+_TYPE_CODES = {
+    "T": _FLOATS,
+    "F": _FLOATS,
+    "I": frozenset({INT32, INT64}),
+    "*": frozenset(TYPE_NAMES),
+}
+_ATTRIBUTE_TYPES = {
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+}
+_declared: dict[str, Signature] = {}
+
+
+def declare(op: str, inputs: str, outputs: int, attributes: Mapping[str, Any]) -> None:
+    """The signature of one of ONNX Runtime's operators, for which onnx has no schema.
+
+    Each input is `name:type`, with a `?` after it if it is optional. The type is T for the node's
+    one float type, F for any float, I for int32 or int64, or * for anything. Each attribute has its
+    default or, if it is required, its Python type.
+    """
+    parameters = []
+    for text in inputs.split():
+        name, code = text.rstrip("?").split(":")
+        variable = code if code == "T" else name
+        parameters.append(_Parameter(name, variable, _TYPE_CODES[code], text.endswith("?")))
+    least = max(count for count, x in enumerate(parameters, 1) if not x.optional)
+    defaults = {name: x for name, x in attributes.items() if not isinstance(x, type)}
+    kinds = {name: type(x) if name in defaults else x for name, x in attributes.items()}
+    _declared[op] = Signature(
+        None,
+        range(least, len(parameters) + 1),
+        range(1, outputs + 1),
+        tuple(parameters),
+        defaults,
+        {name: _ATTRIBUTE_TYPES[kind] for name, kind in kinds.items()},
+        frozenset(attributes.keys() - defaults.keys()),
+    )
+
+
+def is_declared(op: str) -> bool:
+    return op in _declared
+
+
 @lru_cache(maxsize=1024)
 def signature(op: str, opset: int) -> Signature:
+    if op in _declared:
+        return _declared[op]
     if not OLDEST_OPSET <= opset <= defs.onnx_opset_version():
         raise UnsupportedError(
             f"opset {opset} is outside {OLDEST_OPSET} to {defs.onnx_opset_version()}; "
@@ -69,6 +120,8 @@ def signature(op: str, opset: int) -> Signature:
     attributes = schema.attributes.items()
     return Signature(
         schema,
+        range(schema.min_input, schema.max_input + 1),
+        range(schema.min_output, schema.max_output + 1),
         parameters,
         {name: plain(a.default_value) for name, a in attributes if a.default_value.type},
         {name: int(a.type) for name, a in attributes},  # type: ignore[call-overload]
@@ -77,16 +130,17 @@ def signature(op: str, opset: int) -> Signature:
 
 
 def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], known: Signature) -> None:
-    schema = known.schema
     require(
-        schema.min_input <= len(node.input) <= schema.max_input
-        and schema.min_output <= len(node.output) <= schema.max_output,
+        len(node.input) in known.inputs and len(node.output) in known.outputs,
         f"it cannot have {len(node.input)} inputs and {len(node.output)} outputs.",
     )
     for position, name in enumerate(node.input):
         parameter = known.parameters[min(position, len(known.parameters) - 1)]
         require(name or parameter.optional, f"its input {parameter.name} is missing.")
     for name, attribute in attributes.items():
+        if known.schema is None and name not in known.attribute_types:
+            # ONNX Runtime adds attributes to its operators with no new version.
+            raise UnsupportedError(f"the attribute {name!r} is not supported")
         require(name in known.attribute_types, f"it has no attribute {name!r} in this opset.")
         require(attribute.type == known.attribute_types[name], f"{name!r} has the wrong type.")
         require(name not in _FLAGS or attribute.i in (0, 1), f"{name!r} must be 0 or 1.")

@@ -13,10 +13,13 @@ from gpuact._core.cache import BoundedCache
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import DTypeError
 from gpuact._engine.explain import Explanation
+from gpuact._engine.resident import Resident
+from gpuact._onnx.binding import IOBinding, OrtValue
 from gpuact._onnx.errors import FeedError
 from gpuact._onnx.executable import Executable, Executables
-from gpuact._onnx.feeds import as_arrays
+from gpuact._onnx.feeds import OnDevice, in_port_order
 from gpuact._onnx.model import ModelMetadata, NodeArg, load
+from gpuact._onnx.request import Request
 from gpuact._runtime.device import Device
 
 # Sets of overridden initializers. Each has its own weights, as folding depends on the set.
@@ -54,9 +57,33 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: object = None,
     ) -> list[Array]:
-        """The named outputs, or all of them for None, as NumPy arrays."""
-        executable, arrays = self._executable(output_names, input_feed)
-        return executable.run(arrays)
+        """The named outputs, or all of them for None, as NumPy arrays.
+
+        A feed that is a Tensor or an OrtValue is read where it is, on the device.
+        """
+        executable, request = self._executable(output_names, input_feed)
+        return executable.run(request)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[OrtValue]:
+        """As `run`, but the outputs stay on the device."""
+        targets = [None] * len(output_names or self._model.outputs)
+        return self._run_on_device(output_names, input_dict_ort_values, targets)
+
+    def io_binding(self) -> IOBinding:
+        """A place to bind feeds and outputs that stay on the device from one run to the next."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        """Computes the bound outputs. A cache that is bound on both sides is updated in place."""
+        if not isinstance(iobinding, IOBinding) or not iobinding._targets:
+            raise FeedError("Pass the session's io_binding(), with at least one output bound.")
+        targets = [OnDevice(*x._real()) if x else None for x in iobinding._targets.values()]
+        iobinding._outputs = self._run_on_device([*iobinding._targets], iobinding._feeds, targets)
 
     def explain(self, feeds: Mapping[str, Any]) -> Explanation:
         """The plan that `run` follows for these feeds. Print it for a line on each kernel."""
@@ -90,14 +117,26 @@ class InferenceSession:
         shown = f"<{len(source):,} bytes>" if isinstance(source, bytes) else repr(str(source))
         return f"InferenceSession({shown})"
 
+    def _run_on_device(
+        self,
+        names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        targets: Sequence[OnDevice | None],
+    ) -> list[OrtValue]:
+        executable, request = self._executable(names, feeds, targets)
+        return [OrtValue(Resident(*handle)) for handle in executable.run_on_device(request)]
+
     def _executable(
-        self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]
-    ) -> tuple[Executable, list[Array]]:
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        targets: Sequence[OnDevice | None] | None = None,
+    ) -> tuple[Executable, Request]:
         wanted = () if output_names is None else _as_names(output_names)
         if type(feeds) is dict and len(feeds) == len(self._input_names):
             arrays = [x for name in self._input_names if type(x := feeds.get(name)) is np.ndarray]
             if len(arrays) == len(feeds):
-                return self._executables.get(wanted, arrays), arrays
+                return self._executables.get(Request(wanted, arrays, targets))
         if not isinstance(feeds, Mapping):
             raise FeedError(
                 f"feeds must be a dict with the keys {self._input_names}, "
@@ -106,8 +145,8 @@ class InferenceSession:
         executables = self._executables
         if overridden := frozenset(p.name for p in self._model.overridable if p.name in feeds):
             executables = self._variants.get_or_make(overridden, partial(self._load, overridden))
-        arrays = as_arrays(executables.model.inputs, feeds)
-        return executables.get(wanted, arrays), arrays
+        ordered = in_port_order(executables.model.inputs, feeds)
+        return executables.get(Request(wanted, ordered, targets))
 
     def _load(self, overridden: frozenset[str]) -> Executables:
         return Executables(load(self._source, overridden), self._device)

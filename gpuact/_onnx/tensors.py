@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from gpuact._core.dtypes import FORMATS, Array, DType
 from gpuact._core.errors import LimitError, UnsupportedError
+from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
+from gpuact._onnx.skim import IN_MODEL_FILE
+from gpuact._ops.constant import LARGE_BYTES, PART_BYTES, constant, deferred
+from gpuact._ops.node import Value
 
 MAX_RANK = 32
 CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in FORMATS}
@@ -41,21 +47,70 @@ def checked_shape(sizes: Any) -> Shape:
 def to_array(tensor: TensorProto, model_path: Path | None) -> Array:
     """`model_path` is None for a model that came as bytes."""
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
+    with _reading(tensor):
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        count = math.prod(shape)
+        path, offset = _locate(tensor, count * dtype.itemsize, model_path)
+        return np.fromfile(path, dtype, count, offset=offset).reshape(shape)
+
+
+def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
+    """A large tensor with external data stays in its file for now."""
+    dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
+    count = math.prod(shape)
+    if tensor.data_location != TensorProto.EXTERNAL or count * dtype.itemsize < LARGE_BYTES:
+        return constant(to_array(tensor, model_path))
+    with _reading(tensor):
+        path, offset = _locate(tensor, count * dtype.itemsize, model_path)
+
+    def mapped() -> Array:
+        """A new mapping each time, whose pages leave the process when the caller drops it."""
+        return np.memmap(path, dtype, "r", offset, shape)
+
+    def parts() -> Iterator[Array]:
+        step = PART_BYTES // dtype.itemsize
+        return (mapped().reshape(-1)[first : first + step] for first in range(0, count, step))
+
+    return deferred(shape, dtype, parts, mapped)
+
+
+def is_four_bit(tensor: TensorProto) -> bool:
+    return tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
+
+
+def four_bit_codes(tensor: TensorProto, model_path: Path | None) -> Value:
+    """Two to a byte along the last axis, low half first. Signed ones have 8 added."""
+    shape = checked_shape(tensor.dims) or (1,)
+    count = math.prod(shape)
+    as_bytes = TensorProto()
+    as_bytes.CopyFrom(tensor)
+    as_bytes.data_type, as_bytes.dims[:] = TensorProto.UINT8, [ceil_div(count, 2)]
+    codes = to_array(as_bytes, model_path)
+    if shape[-1] % 2:
+        halves = np.stack([codes & 15, codes >> 4], 1).reshape(-1)[:count].reshape(-1, shape[-1])
+        halves = np.pad(halves, ((0, 0), (0, 1)))
+        codes = halves[:, ::2] | (halves[:, 1::2] << 4)
+    codes = codes ^ np.uint8(0x88) if tensor.data_type == TensorProto.INT4 else codes
+    return constant(codes.reshape(*shape[:-1], ceil_div(shape[-1], 2)))
+
+
+@contextmanager
+def _reading(tensor: TensorProto) -> Iterator[None]:
     try:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, shape, model_path)
-        return numpy_helper.to_array(tensor)
+        yield
     except ModelError:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise ModelError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
 
 
-def _read_external(
-    tensor: TensorProto, dtype: DType, shape: Shape, model_path: Path | None
-) -> Array:
+def _locate(tensor: TensorProto, length: int, model_path: Path | None) -> tuple[Path, int]:
+    """The file and the offset of a tensor's external data."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
+    if model_path and IN_MODEL_FILE in entries:
+        location = model_path.name
     about = f"tensor {tensor.name!r} keeps its data in {location!r}"
     if model_path is None:
         raise ModelNotFoundError(f"{about}. Open the model by its path, not from bytes.")
@@ -68,11 +123,10 @@ def _read_external(
     )
     if not path.is_file():
         raise ModelNotFoundError(f"{about}, which is missing. Put it in {model_path.parent}.")
-    count, offset = math.prod(shape), int(entries.get("offset", 0))
-    length = count * dtype.itemsize
+    offset = int(entries.get("offset", 0))
     require(
         int(entries.get("length", length)) == length
         and 0 <= offset <= path.stat().st_size - length,
         f"{about}, which lacks its {length:,} bytes at offset {offset:,}. Download it again.",
     )
-    return np.fromfile(path, dtype, count, offset=offset).reshape(shape)
+    return path, offset

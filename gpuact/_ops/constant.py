@@ -1,28 +1,48 @@
 """Arrays that are known when a graph is built, such as a model's weights, as leaves of it."""
 
+import math
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
-from gpuact._core.dtypes import Array, is_float
+from gpuact._core.dtypes import Array, DType, is_float, stored_bytes
 from gpuact._core.errors import UnsupportedError
+from gpuact._core.view import Shape
 from gpuact._ops.node import Input, Node, Value, full, make
 
 # More floats than this are a weight. It decides no shape, so the host need not keep it.
 _MAX_KEPT = 64
-_MIN_MAPPED_BYTES = 2**17
+LARGE_BYTES = 2**17
+# About how much of a deferred weight is on the host at once.
+PART_BYTES = 2**20
 # Elements in one array that the host computes.
 MAX_ON_HOST = 2**26
 
 
 class Constant(Input):
-    """`elements()` gives the array. The engine replaces it for a weight that it has uploaded."""
+    """`elements()` gives the array, and `parts()` the same elements, flat, a stretch at a time.
 
-    def __init__(self, array: Array) -> None:
+    A large weight may be read from its file only when one of them is called, so that the host never
+    holds all of it. The engine replaces both for a weight that it has uploaded.
+    """
+
+    def __init__(
+        self,
+        elements: Callable[[], Array],
+        is_weight: bool,
+        parts: Callable[[], Iterable[Array]] | None = None,
+    ) -> None:
         super().__init__()
-        self.is_weight = is_float(array.dtype) and array.size > _MAX_KEPT
-        self.elements: Callable[[], Array] = lambda: array
+        self.is_weight = is_weight
+        self.read_from(elements, parts)
+
+    def read_from(
+        self, elements: Callable[[], Array], parts: Callable[[], Iterable[Array]] | None = None
+    ) -> None:
+        self.is_deferred = parts is not None
+        self.elements, self.parts = elements, parts or (lambda: [elements().reshape(-1)])
 
     def on_host(self, node: Node, *inputs: Array) -> Array:
         return self.elements()
@@ -32,17 +52,50 @@ def constant(array: Array) -> Value:
     """One number travels as a uniform, and takes no buffer."""
     if array.size == 1:
         return full(array.shape, array.item(), array.dtype)
-    return make(Constant(_row_major(array)), (), array.shape, array.dtype)
+    kept = _row_major(array)
+    is_weight = is_float(array.dtype) and array.size > _MAX_KEPT
+    return make(Constant(lambda: kept, is_weight), (), array.shape, array.dtype)
+
+
+def deferred(
+    shape: Shape,
+    dtype: DType,
+    parts: Callable[[], Iterable[Array]],
+    elements: Callable[[], Array] | None = None,
+) -> Value:
+    """A weight that is made when it is needed. `elements` is a quicker way than by its parts."""
+    op = Constant(elements or partial(_joined, shape, dtype, parts), True, parts)
+    return make(op, (), shape, dtype)
+
+
+def keep_in_memory(node: Node) -> None:
+    """Makes a deferred constant now, after which its file may change or go."""
+    if isinstance(node.op, Constant) and node.op.is_deferred:
+        array = _joined(node.shape, node.dtype, node.op.parts)
+        node.op.read_from(lambda: array)
+
+
+def _joined(shape: Shape, dtype: DType, parts: Callable[[], Iterable[Array]]) -> Array:
+    array, filled = _empty(shape, dtype), 0
+    for part in parts():
+        array.reshape(-1)[filled : filled + part.size] = part
+        filled += part.size
+    return array
 
 
 def _row_major(array: Array) -> Array:
-    """A large one gets pages of its own, as the heap would keep them after it is uploaded."""
-    if array.nbytes < _MIN_MAPPED_BYTES:
+    if array.nbytes < LARGE_BYTES:
         return np.ascontiguousarray(array)
-    pages = mmap.mmap(-1, array.nbytes, access=mmap.ACCESS_COPY)
-    mapped: Array = np.ndarray(array.shape, array.dtype, pages)
+    mapped = _empty(array.shape, array.dtype)
     mapped[...] = array
     return mapped
+
+
+def _empty(shape: Shape, dtype: DType) -> Array:
+    """A large one gets pages of its own, as the heap would keep them after it is uploaded."""
+    size = stored_bytes(dtype, math.prod(shape))
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size >= LARGE_BYTES else None
+    return np.ndarray(shape, dtype, pages)
 
 
 def is_constant(node: Node) -> bool:

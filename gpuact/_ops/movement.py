@@ -169,6 +169,13 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
     return make(Take(), (Value(x.node, rows), indices), indices.shape, x.dtype)
 
 
+def put_along(x: Value, indices: Value, axis: int, values: Value) -> Value:
+    """`x` with `values` written where `take_along` would read them. Only `axis` may be shorter."""
+    whole = View.row_major(x.shape)
+    op = Scatter(whole.narrow(axis, 0, 1).expand(values.shape), x.shape[axis], whole.strides[axis])
+    return Value(scatter(as_node(x), op, values, indices.expand(values.shape)), whole)
+
+
 def take(x: Value, indices: Value, axis: int) -> Value:
     """NumPy's `take`: the axes of `indices` replace `axis`."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]

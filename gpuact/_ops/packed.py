@@ -131,13 +131,19 @@ def _rows_of(piece: Piece, packing: Packing, indices: Value) -> Value:
     if not packing.bits:
         return cast(_gathered(piece[0], indices), FLOAT32)
     words, scales, *zero_points = (_gathered(array, indices) for array in piece)
-    per_word = 32 // packing.bits
-    words = reshape(words, (*scales.shape, packing.block_size // per_word, 1))
-    fields = (words, multiply(arange(per_word), packing.bits), full((), packing.bits, INT64))
-    codes = pointwise(Call("unpack", "bit_field"), fields, FLOAT32)
+    codes = unpacked(
+        reshape(words, (*scales.shape, words.shape[1] // scales.shape[1])), packing.bits
+    )
     zero = along(zero_points[0], 0, 4) if zero_points else 2 ** (packing.bits - 1)
     values = multiply(subtract(codes, zero), along(scales, 0, 4))
     return reshape(values, (indices.size, scales.shape[1] * packing.block_size))
+
+
+def unpacked(words: Value, bits: int) -> Value:
+    """The codes in each unsigned integer, as float32 along one more axis."""
+    places = multiply(arange(8 * words.dtype.itemsize // bits), bits)
+    fields = (along(words, 0, words.ndim + 1), places, full((), bits, INT64))
+    return pointwise(Call("unpack", "bit_field"), fields, FLOAT32)
 
 
 def _gathered(array: Value, indices: Value) -> Value:

@@ -17,7 +17,7 @@ from gpuact._core.view import View
 from gpuact._runtime.device import Device
 from gpuact._runtime.index_report import download_checked
 from gpuact._runtime.pool import FEED, RESULT
-from gpuact._runtime.storage import Storage, allocate_for, convert_into, download, upload
+from gpuact._runtime.storage import Storage, allocate, convert_into, download, upload
 from gpuact._runtime.stream import INLINE_BYTES
 
 # Each takes a mapping of its own, so many small ones do better through one staging buffer.
@@ -48,7 +48,7 @@ def round_trip(
 
 
 def _write_in_place(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
-    storage = allocate_for(array, dtype, device, FEED)
+    storage = allocate(array.shape, dtype, device, FEED)
     assert storage.block is not None
     size = round_up(stored_bytes(dtype, array.size), 4)
     device._stream.queue.use_mapped(storage.block, size, partial(convert_into, array, dtype))

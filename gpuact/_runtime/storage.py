@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from gpuact._core.dtypes import DType, stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import round_up
 from gpuact._core.limits import MAX_ELEMENTS
-from gpuact._core.view import View
+from gpuact._core.view import Shape, View
 from gpuact._runtime.pool import STORAGE, Block
 from gpuact._runtime.stream import FLUSH_STAGED_BYTES, INLINE_BYTES, Stream
 
@@ -58,40 +59,53 @@ class Storage:
 
 def upload(array: NDArray[Any], dtype: DType, device: Device) -> Storage:
     """A row-major copy of `array`, converted to `dtype`."""
-    storage = allocate_for(array, dtype, device, STORAGE)
+    storage = allocate(array.shape, dtype, device)
+    fill(storage, array)
+    return storage
+
+
+def fill(storage: Storage, array: NDArray[Any]) -> None:
+    """Replaces all of the storage's elements."""
     if storage.block is None:
-        return storage
+        return
+    stream, dtype = storage.device._stream, storage.dtype
     if stored_bytes(dtype, array.size) > INLINE_BYTES:
-        _upload_in_parts(device._stream, array, dtype, storage.block, 0)
+        _upload_in_parts(stream, array, dtype, storage.block, 0)
     else:
-        device._stream.write_inline(storage.block, 0, _as_bytes(array, dtype))
+        stream.write_inline(storage.block, 0, _as_bytes(array, dtype))
+
+
+def upload_constant(
+    parts: Iterable[NDArray[Any]], shape: Shape, dtype: DType, device: Device
+) -> Storage:
+    """Slower than `upload`, but outside a batch it leaves no staging buffers in the pool.
+
+    The parts are flat, and all but the last are whole words.
+    """
+    storage, offset = allocate(shape, dtype, device), 0
+    step = INLINE_BYTES // dtype.itemsize
+    for part in parts:
+        for first in range(0, part.size, step):
+            assert storage.block is not None
+            data = _as_bytes(part[first : first + step], dtype)
+            device._stream.write_inline(storage.block, offset, data)
+            offset += len(data)
     return storage
 
 
-def upload_constant(array: NDArray[Any], device: Device) -> Storage:
-    """Slower than `upload`, but outside a batch it leaves no staging buffers in the pool."""
-    dtype, flat = array.dtype, array.reshape(-1)
-    storage = allocate_for(array, dtype, device, STORAGE)
-    step = INLINE_BYTES // stored_bytes(dtype, 1)
-    for first in range(0, flat.size, step):
-        assert storage.block is not None
-        data = _as_bytes(flat[first : first + step], dtype)
-        device._stream.write_inline(storage.block, stored_bytes(dtype, first), data)
-    return storage
-
-
-def allocate_for(array: NDArray[Any], dtype: DType, device: Device, usage: int) -> Storage:
-    if array.size == 0:
+def allocate(shape: Shape, dtype: DType, device: Device, usage: int = STORAGE) -> Storage:
+    """Its elements are whatever the buffer held before."""
+    count, stream = math.prod(shape), device._stream
+    if count == 0:
         return Storage(device, dtype, 0, None)
-    stream = device._stream
-    size, largest = stored_bytes(dtype, array.size), stream.capabilities.buffer_bytes
-    if size > largest or array.size > MAX_ELEMENTS:
+    size, largest = stored_bytes(dtype, count), stream.capabilities.buffer_bytes
+    if size > largest or count > MAX_ELEMENTS:
         raise LimitError(
-            f"tensor: shape {array.shape} of {dtype} takes {size:,} bytes. The device's largest "
+            f"tensor: shape {shape} of {dtype} takes {size:,} bytes. The device's largest "
             f"buffer is {largest:,} bytes, and 32-bit indexing reaches {MAX_ELEMENTS:,} elements. "
             "Work on it in pieces."
         )
-    return Storage(device, dtype, array.size, stream.allocate(size, usage))
+    return Storage(device, dtype, count, stream.allocate(size, usage))
 
 
 def _upload_in_parts(

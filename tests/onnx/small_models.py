@@ -22,7 +22,7 @@ def floats(*numbers):
 
 def make_model(nodes, feeds, opset=18, outputs="y", functions="", **constants):
     """`nodes` is ONNX's text syntax. Inputs have the types and ranks of `feeds`, and free sizes."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(f"{header} g () => () {{ {nodes} }} {functions}")
     for name, x in feeds.items():
         code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -38,12 +38,16 @@ def session_of(nodes, feeds, **options):
     return ga.onnx.InferenceSession(make_model(nodes, feeds, **options).SerializeToString())
 
 
-def on_cpu(model, feeds):
+def cpu_session(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"]).run(None, feeds)
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def on_cpu(model, feeds):
+    return cpu_session(model).run(None, feeds)
 
 
 def assert_agree(found, expected, tolerance=1e-5):

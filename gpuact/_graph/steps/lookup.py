@@ -7,6 +7,7 @@ from gpuact._core.dtypes import Array
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._ops.constant import MAX_ON_HOST, constant
+from gpuact._ops.node import Value
 
 
 class Lookup:
@@ -33,8 +34,16 @@ class Lookup:
         return None if array is None or array.ndim > 1 else list(array.reshape(-1).tolist())
 
     def add_constant(self, array: Array) -> str:
-        name = f"folded {len(self.constants)}"
+        return self.add_value(constant(array))
+
+    def add_value(self, value: Value) -> str:
+        name = self.new_name()
+        self.constants[name] = value
+        return name
+
+    def new_name(self) -> str:
+        name = f"folded {len(self.uses)}"
         while name in self.uses or name in self.constants or name in self.makers:
             name += "'"
-        self.constants[name] = constant(array)
+        self.uses[name] = 0
         return name

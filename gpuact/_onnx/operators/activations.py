@@ -4,7 +4,7 @@ import math
 
 from gpuact._core.dtypes import FLOAT32, INT64, is_float
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, operator, scalar, spread, with_rank
+from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar, spread, with_rank
 from gpuact._ops.node import Value, along, reshape
 from gpuact._ops.normalize import softmax
 from gpuact._ops.pointwise import (
@@ -110,3 +110,16 @@ def softmax_(site: Site, x: Value) -> Value:
 @operator("SpelledSoftmax")
 def spelled_softmax(site: Site, x: Value) -> Value:
     return softmax(x, site.axis(x), site.get("log"))
+
+
+@runtime_operator("com.microsoft.Gelu", "X:T")
+@runtime_operator("com.microsoft.BiasGelu", "A:T B:T")
+@runtime_operator("com.microsoft.FastGelu", "X:T bias:T?")
+def runtime_gelu(site: Site, x: Value, bias: Value | None = None) -> Value:
+    form = "tanh" if site.op.endswith("FastGelu") else "none"
+    return apply("gelu", apply("add", x, spread(bias, x)) if bias else x, approximate=form)
+
+
+@runtime_operator("com.microsoft.QuickGelu", "X:T", alpha=1.702)
+def quick_gelu(site: Site, x: Value) -> Value:
+    return apply("swish", x, alpha=site.get("alpha"))

@@ -1,11 +1,15 @@
 """The normalizations."""
 
-from gpuact._onnx.operators.site import Site, operator, spread, with_rank
+from collections.abc import Sequence
+
+from gpuact._core.dtypes import FLOAT32
+from gpuact._onnx.operators.site import Site, operator, runtime_operator, spread, with_rank
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops import norms
-from gpuact._ops.node import Value, per_channel, reshape
+from gpuact._ops.node import Value, full, per_channel, reshape
 from gpuact._ops.normalize import standardize
 from gpuact._ops.pointwise import add, cast, divide, multiply, require_float
+from gpuact._ops.reduce import mean
 
 
 def _with_channels(x: Value) -> Value:
@@ -43,12 +47,76 @@ def layer_normalization(
     y = standardize(x, axes, eps, centred=site.op == "LayerNormalization")
     results = [cast(norms.affine(y, spread(scale, x), shift and spread(shift, x)), scale.dtype)]
     if any(site.step.outputs[1:]):
-        centre, variance = norms.moments(x, axes)
-        inverse = divide(1.0, norms.standard_deviation(variance, eps))
-        results += [
-            cast(stashed, dtype_of(site.get("stash_type"))) for stashed in (centre, inverse)
-        ]
+        stashed = _statistics(x, axes, eps, centred=True)
+        results += [cast(value, dtype_of(site.get("stash_type"))) for value in stashed]
     return results
+
+
+# ONNX Runtime keeps this one in the default domain.
+@runtime_operator(
+    "SimplifiedLayerNormalization", "X:F scale:F", 2, axis=-1, epsilon=1e-5, stash_type=1
+)
+def simplified_layer_normalization(site: Site, x: Value, scale: Value) -> list[Value]:
+    axes, eps = range(site.axis(x), x.ndim), site.get("epsilon")
+    y = multiply(standardize(x, axes, eps, centred=False), spread(scale, x))
+    return [cast(y, scale.dtype), _statistics(x, axes, eps, centred=False)[1]]
+
+
+@runtime_operator(
+    "com.microsoft.SkipSimplifiedLayerNormalization",
+    "input:T skip:T gamma:T bias:T?",
+    4,
+    epsilon=1e-12,
+)
+def skip_rms_normalization(
+    site: Site, x: Value, skip: Value, scale: Value, bias: Value | None = None
+) -> list[Value]:
+    return _skip_normalization(site, x, skip, scale, None, bias, centred=False)
+
+
+@runtime_operator(
+    "com.microsoft.SkipLayerNormalization",
+    "input:T skip:T gamma:T beta:T? bias:T?",
+    4,
+    epsilon=1e-12,
+)
+def skip_layer_normalization(
+    site: Site,
+    x: Value,
+    skip: Value,
+    scale: Value,
+    shift: Value | None = None,
+    bias: Value | None = None,
+) -> list[Value]:
+    return _skip_normalization(site, x, skip, scale, shift, bias, centred=True)
+
+
+def _skip_normalization(
+    site: Site,
+    x: Value,
+    skip: Value,
+    scale: Value,
+    shift: Value | None,
+    bias: Value | None,
+    centred: bool,
+) -> list[Value]:
+    """Normalizes x + skip + bias, which is also the last output."""
+    total = add(x, spread(skip, x))
+    total = add(total, spread(bias, x)) if bias else total
+    axes, eps = (x.ndim - 1,), site.get("epsilon")
+    y = norms.affine(
+        standardize(total, axes, eps, centred), spread(scale, x), shift and spread(shift, x)
+    )
+    return [cast(y, x.dtype), *_statistics(total, axes, eps, centred), total]
+
+
+def _statistics(x: Value, axes: Sequence[int], eps: float, centred: bool) -> list[Value]:
+    """The mean that a norm takes off, and the factor that it applies, as float32."""
+    centre, variance = norms.moments(x, axes)
+    if not centred:
+        wide = cast(x, FLOAT32)
+        centre, variance = full(centre.shape, 0, FLOAT32), mean(multiply(wide, wide), axes, True)
+    return [centre, divide(1.0, norms.standard_deviation(variance, eps))]
 
 
 @operator("SpelledNormalization")

@@ -7,13 +7,16 @@ from gpuact._core.view import Shape
 from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.knowledge import IndexCheck, Knowledge
+from gpuact._onnx.schemas import declare
 from gpuact._ops.indexing import resolve_axes, resolve_axis
 from gpuact._ops.node import Value, reshape
 
-# Takes a Site, then the node's inputs, with None for each that is left out.
-Operator: TypeAlias = Callable[..., Value | Sequence[Value]]
+# Takes a Site, then the node's inputs, with None for each that is left out. One that ONNX also
+# defines by a function may give None, and so leave the node to that function.
+Operator: TypeAlias = Callable[..., Value | Sequence[Value] | None]
 F = TypeVar("F", bound=Operator)
 
+# Outside the default domain a key is "domain.Name".
 OPERATORS: dict[str, Operator] = {}
 # A list of sizes, axes or counts is no longer than this.
 _MAX_LIST = 2**16
@@ -25,6 +28,14 @@ def operator(*names: str) -> Callable[[F], F]:
         return function
 
     return enter
+
+
+def runtime_operator(
+    name: str, inputs: str, outputs: int = 1, /, **attributes: Any
+) -> Callable[[F], F]:
+    """Enters one of ONNX Runtime's own operators, with its signature as `declare` takes it."""
+    declare(name, inputs, outputs, attributes)
+    return operator(name)
 
 
 class Site(NamedTuple):
@@ -66,8 +77,15 @@ class Site(NamedTuple):
     def number(self, given: Value | None, default: Any = None) -> Any:
         return default if given is None else self.knowledge.read(scalar(given)).item()
 
+    def wants(self, output: int) -> bool:
+        return any(self.step.outputs[output : output + 1])
+
     def check_indices(self, indices: Value, length: int) -> None:
-        self.knowledge.check_indices(indices, IndexCheck(str(self.step), length))
+        self.knowledge.check_indices(indices, IndexCheck(str(self.step), length, -length))
+
+    def check_positions(self, positions: Value, length: int, name: str) -> None:
+        """These may not count from the end, as indices may."""
+        self.knowledge.check_indices(positions, IndexCheck(f"{self.step}, {name}", length, 0))
 
 
 def scalar(x: Value) -> Value:

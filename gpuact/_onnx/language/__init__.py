@@ -1,0 +1,1 @@
+"""Generates text with a decoder's export, whose cache stays on the device."""

@@ -1,0 +1,98 @@
+"""Rewrites a graph that concatenates its past, so that it writes into a cache of fixed capacity.
+
+Such an export takes its lengths from the shape of its past. So its graph is built once, for a past
+that fills the capacity, as if the text were padded on the left: the attention mask hides the
+padding, and `position_ids` gives the true positions. Exports support that for batches.
+
+The cache itself is never padded or moved. Its tokens start at 0, and each attention is shifted back
+by the padding, so that it reads just those.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import INT32
+from gpuact._graph.rewrite import rewrite
+from gpuact._graph.spelled_attention import fused_attention
+from gpuact._ops.attention import Attention
+from gpuact._ops.movement import Store, put_along, take
+from gpuact._ops.node import Empty, Kind, Node, Op, Value, along, arange, make, reshape
+from gpuact._ops.pointwise import add, apply, cast, subtract, where
+
+
+@dataclass(frozen=True)
+class LeftPadded(Op):
+    """The cache as the graph expects it. It is computed only for an attention that is not fused."""
+
+    kind = Kind.COMPOSITE
+
+    def decompose(self, node: Node) -> Value:
+        cache, padding = node.inputs
+        places = apply("maximum", subtract(arange(cache.shape[-2]), padding), 0)
+        return take(cache, places, cache.ndim - 2)
+
+
+def with_fixed_cache(
+    outputs: Sequence[Value], caches: Mapping[Node, Value], start: Value, padding: Value
+) -> list[Value]:
+    """`caches` has the cache for each past. Each present becomes a `LeftPadded` of its update."""
+
+    def rule(node: Node) -> Value | None:
+        parts = _concatenated(node)
+        if parts and parts[0].node in caches:
+            cache, new = caches[parts[0].node], parts[1]
+            axis = cache.ndim - 2
+            if node.shape == cache.shape and new.shape[-2] + parts[0].shape[-2] == cache.shape[-2]:
+                places = along(add(arange(new.shape[axis]), start), axis, cache.ndim)
+                updated = put_along(cache, places, axis, new)
+                return make(LeftPadded(), (updated, padding), node.shape, node.dtype)
+        return _as_choice(node, *parts) if parts else fused_attention(node)
+
+    return rewrite(rewrite(outputs, rule), _on_the_cache_itself)
+
+
+def _concatenated(node: Node) -> tuple[Value, Value] | None:
+    """The two parts, if the node is a concatenation of two."""
+    if not isinstance(node.op, Store):
+        return None
+    first = node.inputs[0].node
+    if not (isinstance(first.op, Store) and isinstance(first.inputs[0].node.op, Empty)):
+        return None
+    views, whole = (first.op.view, node.op.view), node.value.view
+    for axis, size in enumerate(node.shape if len(views[0].shape) == len(node.shape) else ()):
+        cut = views[0].shape[axis]
+        if views == (whole.narrow(axis, 0, cut), whole.narrow(axis, cut, size - cut)):
+            return first.inputs[1], node.inputs[1]
+    return None
+
+
+def _as_choice(node: Node, first: Value, second: Value) -> Value | None:
+    """Rotary embedding joins two halves of a head. As a choice between them, that fuses."""
+    if first.shape != second.shape or first.shape[:-1] != node.shape[:-1]:
+        return None
+    first, second = (reshape(x, (*x.shape[:-1], 1, x.shape[-1])) for x in (first, second))
+    return reshape(where(along(arange(2), 0, 2), second, first), node.shape)
+
+
+def _on_the_cache_itself(node: Node) -> Value | None:
+    if not isinstance(node.op, Attention):
+        return None
+    operands = node.op.operands(node)
+    if not (_reads_every_token(operands.key) and _reads_every_token(operands.value)):
+        return None
+    padding, keys = operands.key.node.inputs[1], operands.key.shape[2]
+    key, value = (Value(x.node.inputs[0].node, x.view) for x in (operands.key, operands.value))
+    spans = cast(apply("maximum", subtract(operands.spans, padding), 0), INT32)
+    mask = operands.mask
+    if mask and mask.view.strides[4]:
+        places = apply("minimum", add(arange(keys), padding), keys - 1)
+        mask = take(Value(mask.node, mask.view.without_repeats()), places, 4).expand(mask.shape)
+    shifted = operands._replace(key=key, value=value, spans=spans, mask=mask)
+    return make(node.op, [x for x in shifted if x], node.shape, node.dtype)
+
+
+def _reads_every_token(x: Value) -> bool:
+    if not isinstance(x.node.op, LeftPadded):
+        return False
+    tokens = x.node.value.view.axes(-2, None)
+    return x.view.axes(2, None) == tokens and x.view.offset % tokens.size == 0

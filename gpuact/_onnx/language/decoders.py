@@ -1,0 +1,213 @@
+"""Two ways to run a decoder over more tokens. Both keep its cache on the device.
+
+Each has `read(ids, start)`, which puts tokens in the cache from position `start` on, and
+`logits(id, start)`, which does the same for one token and gives the scores of the next.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuact._core.cache import BoundedCache
+from gpuact._core.dtypes import BOOL, INT32, INT64
+from gpuact._core.view import View
+from gpuact._engine.program import Handle, Program
+from gpuact._engine.weights import Weights
+from gpuact._graph.absorb import absorb_operands
+from gpuact._graph.order import nodes_behind
+from gpuact._graph.widen import widen_intermediates
+from gpuact._onnx.build import build_graph
+from gpuact._onnx.executable import MAX_PLANS, Executables
+from gpuact._onnx.feeds import Feed, OnDevice
+from gpuact._onnx.knowledge import IndexCheck, Knowledge, NeededOnHost
+from gpuact._onnx.language.concatenated import LeftPadded, with_fixed_cache
+from gpuact._onnx.language.interface import Interface, host_feeds, token_feeds
+from gpuact._onnx.model import Model
+from gpuact._onnx.operators.attention import GROUP_QUERY
+from gpuact._onnx.request import Request
+from gpuact._ops.constant import is_constant
+from gpuact._ops.movement import Scatter, assemble
+from gpuact._ops.node import Input, Kind, Value, arange, as_node, full, placeholder, reshape
+from gpuact._ops.pointwise import add, apply, cast, subtract
+from gpuact._runtime.storage import Storage, allocate, upload
+
+# How many tokens one run takes. A prompt is cut into these, and its last run may be padded.
+BUCKETS = (128, 16, 1)
+FIRST_CAPACITY = 256
+
+
+class Scores(NamedTuple):
+    logits: Handle
+    # Numbers that the device has computed. Each is not 0 if its check has failed.
+    flags: Sequence[Handle] = ()
+    checks: Sequence[IndexCheck] = ()
+
+
+class NoFixedCache(Exception):
+    """The graph cannot be made to write into a cache of fixed capacity."""
+
+
+class _Pass(NamedTuple):
+    """Its inputs are the start and the ids as one array, then the caches, then `constants`."""
+
+    program: Program
+    constants: list[Storage]
+    checks: list[IndexCheck]
+
+
+class FixedCacheDecoder:
+    """The cache has room to spare, and its length is a number on the device. So one plan serves
+    every position until the capacity doubles."""
+
+    def __init__(
+        self, model: Model, interface: Interface, weights: Weights, max_length: int
+    ) -> None:
+        self._model, self._interface, self._weights = model, interface, weights
+        self._max_length = max_length
+        self._updates_in_place = any(step.op == GROUP_QUERY for step in model.graph.steps)
+        can_pad = interface.has("attention_mask") and interface.has("position_ids")
+        if not (self._updates_in_place or can_pad) or max_length < 2:
+            raise NoFixedCache
+        self._passes: BoundedCache[_Pass] = BoundedCache(MAX_PLANS)
+        capacity = min(FIRST_CAPACITY, max_length)
+        self._pass(1, capacity)
+        caches = [allocate(x.shape(capacity), x.dtype, weights.device) for x in interface.caches]
+        # One attribute, so that an interrupt cannot change the capacity without the caches.
+        self._cache = capacity, caches
+
+    def read(self, ids: Sequence[int], start: int) -> None:
+        """Keeps room for one more token, as that is what always follows."""
+        self._reserve(start + len(ids) + 1)
+        while ids:
+            bucket = self._bucket(len(ids), start)
+            self._run([*ids[:bucket], *[ids[-1]] * (bucket - len(ids))], start)
+            ids, start = ids[bucket:], start + bucket
+
+    def logits(self, token: int, start: int) -> Scores:
+        self._reserve(start + 1)
+        (logits, *flags), checks = self._run([token], start)
+        return Scores(logits, flags, checks)
+
+    def _bucket(self, count: int, start: int) -> int:
+        """The largest that fits the cache, unless the tokens would fill a small part of it."""
+        capacity = self._cache[0]
+        fitting = [size for size in BUCKETS if start + size <= capacity and size < capacity]
+        for size, smaller in itertools.pairwise(fitting):
+            if count > min(size // 2, 4 * smaller):
+                return size
+        return 1
+
+    def _run(self, ids: list[int], start: int) -> tuple[list[Handle], list[IndexCheck]]:
+        device, (capacity, caches) = self._weights.device, self._cache
+        program, constants, checks = self._pass(len(ids), capacity)
+        numbers = upload(np.array([start, *ids]), INT32, device)
+        return program.run(device, [numbers, *caches, *constants]), checks
+
+    def _reserve(self, length: int) -> None:
+        device, (old, caches) = self._weights.device, self._cache
+        capacity = old
+        while capacity < min(length, self._max_length):
+            capacity = min(2 * capacity, self._max_length)
+        if capacity == old:
+            return
+        inputs = [placeholder(x.shape(old), x.dtype) for x in self._interface.caches]
+        outputs = []
+        for cache, x in zip(self._interface.caches, inputs):
+            place = View.row_major(cache.shape(capacity)).narrow(x.ndim - 2, 0, old)
+            outputs.append(assemble(cache.shape(capacity), x.dtype, [(place, x)]))
+        grown = Program(device, [x.node for x in inputs], outputs).run(device, caches)
+        self._cache = capacity, [storage for storage, _ in grown]
+
+    def _pass(self, count: int, capacity: int) -> _Pass:
+        return self._passes.get_or_make((count, capacity), lambda: self._plan(count, capacity))
+
+    def _plan(self, count: int, capacity: int) -> _Pass:
+        """Only a run of one token gives logits, so longer runs skip the output layer."""
+        numbers = placeholder((1 + count,), INT32)
+        caches = [placeholder(x.shape(capacity), x.dtype) for x in self._interface.caches]
+        logits, updates, flags = self._graph(numbers, caches)
+        outputs = [_last_row(logits), *(flag for flag, _ in flags)] if count == 1 else []
+        finals = absorb_operands(widen_intermediates([*outputs, *updates]))
+        inputs = [numbers.node, *(x.node for x in caches)]
+        leaves = [node for node in nodes_behind(finals) if node.op.kind is Kind.BUFFER]
+        constants = [node for node in leaves if is_constant(node)]
+        if any(type(node.op) is Input and node not in inputs for node in leaves):
+            raise NoFixedCache
+        program = Program(
+            self._weights.device,
+            [*inputs, *constants],
+            finals[: len(outputs)],
+            [x.node for x in finals[len(outputs) :]],
+        )
+        storages = [self._weights.storage_of(node) for node in constants]
+        return _Pass(program, storages, [check for _, check in flags])
+
+    def _graph(
+        self, numbers: Value, caches: list[Value]
+    ) -> tuple[Value, list[Value], list[tuple[Value, IndexCheck]]]:
+        """The logits, what each cache becomes, and the checks that the device makes."""
+        interface, count, capacity = self._interface, numbers.size - 1, caches[0].shape[-2]
+        start, ids = cast(numbers.select(0, 0), INT64), numbers.narrow(0, 1, count)
+        padding = subtract(capacity - count, start)
+        if self._updates_in_place:
+            pasts, mask = caches, apply("less", arange(capacity), add(start, count))
+        else:
+            pasts = [placeholder(x.shape(capacity - count), x.dtype) for x in interface.caches]
+            mask = apply("less_equal", padding, arange(capacity))
+        feeds = token_feeds(interface.inputs, ids, start, mask)
+        feeds |= {cache.past: past for cache, past in zip(interface.caches, pasts)}
+        if "use_cache_branch" in feeds:
+            feeds["use_cache_branch"] = full(feeds["use_cache_branch"].shape, True, BOOL)
+        fed = dict.fromkeys(x.node for x in (numbers, *pasts))
+        knowledge = Knowledge(fed, {x.node for x in caches})
+        try:
+            built = build_graph(self._model.graph, feeds, knowledge)
+        except NeededOnHost:
+            raise NoFixedCache from None
+        results = dict(zip(self._model.graph.outputs, built))
+        values = [results[interface.logits], *(results[x.present] for x in interface.caches)]
+        if not self._updates_in_place:
+            stand_ins = {past.node: cache for past, cache in zip(pasts, caches)}
+            values = with_fixed_cache(values, stand_ins, start, padding)
+        logits, *presents = values
+        updates = [x.node.inputs[0] if isinstance(x.node.op, LeftPadded) else x for x in presents]
+        for (node, _), cache in zip(updates, caches):
+            if not (isinstance(node.op, Scatter) and node.inputs[0].node is cache.node):
+                raise NoFixedCache
+        return logits, updates, knowledge.flags
+
+
+def _last_row(logits: Value) -> Value:
+    rows = reshape(logits, (logits.size // logits.shape[-1], logits.shape[-1]))
+    return as_node(rows.select(0, rows.shape[0] - 1)).value
+
+
+class GrowingCacheDecoder:
+    """Feeds a past of the true length. That suits any export, but takes a plan for each token."""
+
+    def __init__(self, model: Model, interface: Interface, weights: Weights) -> None:
+        self._model, self._interface = model, interface
+        self._executables = Executables(model, weights.device, weights)
+        self._caches: list[Handle] = []
+
+    def read(self, ids: Sequence[int], start: int) -> None:
+        for first in range(0, len(ids), BUCKETS[0]):
+            self._run(list(ids[first : first + BUCKETS[0]]), start + first, ())
+
+    def logits(self, token: int, start: int) -> Scores:
+        return Scores(self._run([token], start, (self._interface.logits,))[0])
+
+    def _run(self, ids: list[int], start: int, more: tuple[str, ...]) -> list[Handle]:
+        caches = self._interface.caches
+        feeds: dict[str, Feed] = {**host_feeds(self._interface.inputs, ids, start)}
+        feeds |= {cache.past: np.zeros(cache.shape(0), cache.dtype) for cache in caches}
+        for cache, (storage, view) in zip(caches, self._caches if start else ()):
+            feeds[cache.past] = OnDevice(storage, view.narrow(len(view.shape) - 2, 0, start))
+        wanted = (*(cache.present for cache in caches), *more)
+        ordered = [feeds[port.name] for port in self._model.inputs]
+        executable, request = self._executables.get(Request(wanted, ordered, [None] * len(wanted)))
+        results = executable.run_on_device(request)
+        self._caches = results[: len(caches)]
+        return results[len(caches) :]

@@ -1,0 +1,60 @@
+"""What an export's folder says of its model, beside the graph."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuact._onnx.errors import ModelError, ModelNotFoundError
+
+# In the order in which they are believed.
+_FILES = ("generation_config.json", "genai_config.json", "config.json")
+_LENGTH_KEYS = ("context_length", "max_position_embeddings", "n_positions")
+
+
+class Settings(NamedTuple):
+    end_tokens: frozenset[int]
+    # The most positions that the model was made for.
+    max_length: int | None
+
+
+def model_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for found in (path / "model.onnx", path / "onnx" / "model.onnx"):
+        if found.is_file():
+            return found
+    others = sorted(
+        str(x.relative_to(path)) for x in (*path.glob("*.onnx"), *path.glob("onnx/*.onnx"))
+    )
+    advice = f"Pass the path of one of {others}." if others else "Export the model to ONNX first."
+    raise ModelNotFoundError(f"the folder {path} has no model.onnx. {advice}")
+
+
+def read_settings(model: Path) -> Settings:
+    """Hub repositories keep their exports in a folder `onnx`, and these files beside it."""
+    folders = [model.parent, *([model.parent.parent] if model.parent.name == "onnx" else [])]
+    tables = [
+        (x, _read(x)) for folder in folders for name in _FILES if (x := folder / name).is_file()
+    ]
+    ends = next((found for path, x in tables if (found := _integers(path, x, "eos_token_id"))), [])
+    lengths = [n for path, x in tables for key in _LENGTH_KEYS for n in _integers(path, x, key)]
+    return Settings(frozenset(ends), next((length for length in lengths if length > 0), None))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        table = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"cannot read {path}: {error}. Download it again, or remove it.") from None
+    if not isinstance(table, dict):
+        raise ModelError(f"{path} holds no JSON object. Download it again, or remove it.")
+    # onnxruntime-genai keeps these settings one level down.
+    return table["model"] if isinstance(table.get("model"), dict) else table
+
+
+def _integers(path: Path, table: dict[str, Any], key: str) -> list[int]:
+    given = table.get(key)
+    numbers = [] if given is None else given if isinstance(given, list) else [given]
+    if not all(type(number) is int for number in numbers):
+        raise ModelError(f"{key} in {path} is {given!r}. Make it an integer, or a list of them.")
+    return numbers

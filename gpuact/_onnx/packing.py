@@ -1,0 +1,154 @@
+"""As a model loads, rewrites the steps that read a weight matrix as steps that read it packed."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpuact._core.dtypes import is_float, stored_bytes
+from gpuact._core.errors import GpuactError
+from gpuact._graph.steps.graph import Graph, Step
+from gpuact._graph.steps.lookup import Lookup
+from gpuact._graph.steps.unused import drop_unused
+from gpuact._onnx.operators.quantized import GATHER, MATMUL, gather_blocks, matmul_blocks
+from gpuact._onnx.panels import Matrix, pack, spans_of
+from gpuact._ops.constant import is_constant
+from gpuact._ops.matmul import transposed
+from gpuact._ops.node import Value
+from gpuact._ops.packed import MAX_PACKED_DEPTH, MAX_PIECE_BYTES, PackedWeight
+
+# Products of one input become one product from this many on, as a layer's queries, keys and values
+# do. Two are left apart: they are usually a gate and what it gates, which fuse as they are.
+_MIN_SIBLINGS = 3
+_ADD_OPSET = 14
+
+
+class _Reader(NamedTuple):
+    """A step that multiplies by a matrix, or looks its rows up."""
+
+    matrix: Matrix
+    is_product: bool
+    # The names of what is multiplied, or of the indices, and of what is added afterwards.
+    operand: str
+    bias: str = ""
+
+
+def pack_weights(graph: Graph, packs_floats: bool) -> None:
+    """Quantised weights are always packed, and so are floats that are too large for one binding.
+
+    Other floats are packed only on request, as that pays where a product has a single row.
+    """
+    _Packer(packs_floats).rewrite(graph)
+
+
+class _Packer:
+    def __init__(self, packs_floats: bool) -> None:
+        self._packs_floats = packs_floats
+        # Tied weights are packed once.
+        self._packed: dict[tuple[Matrix, ...], PackedWeight] = {}
+
+    def rewrite(self, graph: Graph) -> None:
+        for step in graph.steps:
+            for body in step.bodies:
+                self.rewrite(body)
+        readers = {
+            at: found for at, step in enumerate(graph.steps) if (found := self._reader(step, graph))
+        }
+        if not readers:
+            return
+        lookup = Lookup(graph)
+        replacements: dict[int, list[Step]] = {}
+        for group in _groups(readers):
+            steps = [graph.steps[at] for at in group]
+            replacements |= {at: [] for at in group}
+            packed, *biases = self._steps(steps, [readers[at] for at in group], lookup)
+            replacements[group[0]].append(packed)
+            for at, bias in zip([at for at in group if readers[at].bias], biases):
+                replacements[at].append(bias)
+        graph.steps = [
+            new for at, old in enumerate(graph.steps) for new in replacements.get(at, [old])
+        ]
+        drop_unused(graph)
+
+    def _reader(self, step: Step, graph: Graph) -> _Reader | None:
+        reader = None
+        # A node that makes no sense is left as it is, to be refused by name when it runs.
+        with suppress(GpuactError):
+            reader = _as_reader(step, [graph.constants.get(name) for name in step.inputs])
+        if (
+            reader is None
+            or not 0 < reader.matrix.depth <= MAX_PACKED_DEPTH
+            or not reader.matrix.rows
+        ):
+            return None
+        matrix = reader.matrix
+        is_large = stored_bytes(matrix.dtype, matrix.rows * matrix.depth) > MAX_PIECE_BYTES
+        return reader if matrix.packing.bits or is_large or self._packs_floats else None
+
+    def _steps(self, old: Sequence[Step], readers: Sequence[_Reader], lookup: Lookup) -> list[Step]:
+        """The packed step, and then one for each bias."""
+        matrices = tuple(reader.matrix for reader in readers)
+        if matrices not in self._packed:
+            self._packed[matrices] = pack(matrices)
+        weight = self._packed[matrices]
+        names = [lookup.add_value(array) for piece in weight.pieces for array in piece]
+        attributes = {
+            "rows": weight.rows,
+            "depth": weight.depth,
+            "packing": weight.packing,
+            "arrays_in_a_piece": len(weight.pieces[0]),
+            "dtype": matrices[0].dtype,
+            "spans": spans_of(matrices),
+        }
+        outputs, biases = [], []
+        for step, reader in zip(old, readers):
+            outputs.append(lookup.new_name() if reader.bias else step.outputs[0])
+            if reader.bias:
+                terms = (outputs[-1], reader.bias)
+                biases.append(Step("Add", step.name, terms, step.outputs, opset=_ADD_OPSET))
+        op = "PackedMatMul" if readers[0].is_product else "PackedGather"
+        inputs = (readers[0].operand, *names)
+        return [Step(op, old[0].name, inputs, tuple(outputs), attributes), *biases]
+
+
+def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
+    """The positions of the steps that become one."""
+    siblings: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for at, (matrix, is_product, operand, _) in readers.items():
+        siblings[(operand, matrix.form) if is_product else at].append(at)
+    groups = []
+    for group in siblings.values():
+        groups += [group] if len(group) >= _MIN_SIBLINGS else [[at] for at in group]
+    return groups
+
+
+def _as_reader(step: Step, constants: list[Value | None]) -> _Reader | None:
+    """`constants` has None for each input that is not one."""
+    names, get = (*step.inputs, "", "", ""), step.attributes.get
+    first, second, third, fourth, *_ = (*constants, None, None, None, None)
+    knows_zero_points = fourth or not names[3]
+    if step.op == MATMUL and second and third and knows_zero_points and not names[4]:
+        matrix = Matrix.of_blocks(matmul_blocks(step, second, third, fourth))
+        return matrix and _Reader(matrix, True, names[0], names[5])
+    if (
+        step.op == GATHER
+        and first
+        and third
+        and knows_zero_points
+        and get("gather_axis") in (0, -2)
+    ):
+        matrix = Matrix.of_blocks(gather_blocks(step, first, third, fourth))
+        return matrix and _Reader(matrix, False, names[1])
+    if step.op == "Gather" and first and _is_matrix(first) and get("axis") in (0, -2):
+        return _Reader(Matrix.of_floats(first), False, names[1])
+    if step.op == "MatMul" and second and _is_matrix(second):
+        return _Reader(Matrix.of_floats(transposed(second)), True, names[0])
+    is_plain = (get("alpha"), get("beta"), get("transA")) == (1, 1, 0)
+    if step.op == "Gemm" and second and _is_matrix(second) and is_plain:
+        weight = second if get("transB") else transposed(second)
+        return _Reader(Matrix.of_floats(weight), True, names[0], names[2])
+    return None
+
+
+def _is_matrix(x: Value) -> bool:
+    return x.ndim == 2 and is_float(x.dtype) and is_constant(x.node) and not x.view.is_broadcast

@@ -1,0 +1,88 @@
+"""Parses a model's file, but leaves its large weights where they lie.
+
+Protobuf's own parser needs the whole file in memory, and then copies it. This walks the few outer
+levels of the wire format, and describes each large initializer as external data in the same file.
+"""
+
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto
+
+from gpuact._ops.constant import LARGE_BYTES
+
+# A key of external data, in place of a location: protobuf cannot hold every file name.
+IN_MODEL_FILE = "in_model_file"
+# The numbers of three fields in onnx.proto: of a model, of a graph, and of a tensor.
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+# The wire types, and the sizes of those that have a fixed one.
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+class _Field(NamedTuple):
+    number: int
+    # Offsets in the file: of its tag, of its contents, and of its end.
+    start: int
+    contents: int
+    end: int
+
+    def is_large(self, number: int) -> bool:
+        return self.number == number and self.end - self.contents >= LARGE_BYTES
+
+
+def skim(file: BinaryIO, size: int) -> ModelProto:
+    model = ModelProto()
+    for graph in _large_fields(file, 0, size, model, _GRAPH):
+        for field in _large_fields(file, graph.contents, graph.end, model.graph, _INITIALIZER):
+            tensor = model.graph.initializer.add()
+            for data in list(_large_fields(file, field.contents, field.end, tensor, _RAW_DATA)):
+                tensor.data_location = TensorProto.EXTERNAL
+                tensor.external_data.add(key=IN_MODEL_FILE)
+                tensor.external_data.add(key="offset", value=str(data.contents))
+                tensor.external_data.add(key="length", value=str(data.end - data.contents))
+    return model
+
+
+def _large_fields(
+    file: BinaryIO, start: int, end: int, message: Message, number: int
+) -> Iterator[_Field]:
+    """Gives the large fields that have this number, and parses all the others into `message`."""
+    unparsed = start
+    while start < end:
+        field = _field_at(file, start)
+        if field.end > end:
+            raise DecodeError("A field runs past the end of its message.")
+        if field.is_large(number):
+            _parse_into(message, file, unparsed, start)
+            yield field
+            unparsed = field.end
+        start = field.end
+    _parse_into(message, file, unparsed, end)
+
+
+def _parse_into(message: Message, file: BinaryIO, start: int, end: int) -> None:
+    file.seek(start)
+    message.MergeFromString(file.read(end - start))
+
+
+def _field_at(file: BinaryIO, start: int) -> _Field:
+    file.seek(start)
+    number, wire_type = divmod(_varint(file), 8)
+    if number == 0 or wire_type not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
+        raise DecodeError("These bytes are no field.")
+    length = _FIXED_BYTES.get(wire_type) or _varint(file)
+    contents = file.tell()
+    return _Field(number, start, contents, contents + (0 if wire_type == _VARINT else length))
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = file.read(1)
+        if not byte:
+            break
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return value
+    raise DecodeError("A number is cut short.")
