@@ -140,7 +140,10 @@ class Knowledge:
         else:
             below = apply("less", indices, check.least)
             outside = apply("maximum", below, apply("less_equal", check.length, indices))
-            self.flags.append((accumulate("max", outside, range(outside.ndim)), check))
+            # One index needs no reduction, which would take a dispatch of its own.
+            if outside.size > 1:
+                outside = accumulate("max", outside, range(outside.ndim))
+            self.flags.append((outside, check))
 
     def _number_of(self, wanted: Node) -> int:
         numbers = self._numbers

@@ -10,8 +10,8 @@ from typing import BinaryIO, NamedTuple
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
-from gpuact._ops.constant import LARGE_BYTES
-
+# A tensor of this size or more stays in its file until it is needed.
+DEFERRED_BYTES = 2**13
 # A key of external data, in place of a location: protobuf cannot hold every file name.
 IN_MODEL_FILE = "in_model_file"
 # The numbers of three fields in onnx.proto: of a model, of a graph, and of a tensor.
@@ -28,7 +28,7 @@ class _Field(NamedTuple):
     end: int
 
     def is_large(self, number: int) -> bool:
-        return self.number == number and self.end - self.contents >= LARGE_BYTES
+        return self.number == number and self.end - self.contents >= DEFERRED_BYTES
 
 
 def skim(file: BinaryIO, size: int) -> ModelProto:

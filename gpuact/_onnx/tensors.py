@@ -16,8 +16,8 @@ from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
-from gpuact._onnx.skim import IN_MODEL_FILE
-from gpuact._ops.constant import LARGE_BYTES, PART_BYTES, constant, deferred
+from gpuact._onnx.skim import DEFERRED_BYTES, IN_MODEL_FILE
+from gpuact._ops.constant import PART_BYTES, constant, deferred
 from gpuact._ops.node import Value
 
 MAX_RANK = 32
@@ -59,7 +59,7 @@ def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
     """A large tensor with external data stays in its file for now."""
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     count = math.prod(shape)
-    if tensor.data_location != TensorProto.EXTERNAL or count * dtype.itemsize < LARGE_BYTES:
+    if tensor.data_location != TensorProto.EXTERNAL or count * dtype.itemsize < DEFERRED_BYTES:
         return constant(to_array(tensor, model_path))
     with _reading(tensor):
         path, offset = _locate(tensor, count * dtype.itemsize, model_path)
