@@ -13,6 +13,7 @@ import pytest
 
 import gpuact as ga
 from gpuact._api.custom import definitions
+from tests.onnx import tiny_decoders
 from tools import activation_stub, api_docs
 
 ROOT = Path(__file__).parents[1]
@@ -68,6 +69,7 @@ def test_a_docstring_example_gives_what_it_shows(test):
 def test_the_code_of_a_page_runs_with_nothing_on_stderr(blocks, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     onnx.save(onnx.parser.parse_model(STAND_IN_MODEL), "model.onnx")
+    tiny_decoders.grouped(tmp_path / "export")
     names = {"__name__": "__main__"}
     for block in blocks:
         if block.startswith(">>>"):

@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[1]
 def surface():
     named = {name: getattr(ga, name) for name in ga.__all__ if name not in CLASSES}
     named["onnx.InferenceSession"] = ga.onnx.InferenceSession
+    named["onnx.LanguageModel"] = ga.onnx.LanguageModel
+    named["onnx.OrtValue"] = ga.onnx.OrtValue
     named["Activation.__call__"] = ga.Activation.__call__
     for prefix, cls in CLASSES.items():
         named |= {f"{prefix}.{name}": value for name, value in members(cls).items()}

@@ -26,16 +26,20 @@ out=None)`, are in [their own table](activations.md). The commands are in
 # Each function goes in the section of the module that defines it.
 SECTIONS = {
     "Making tensors": ("tensor", "interop"),
-    "Layers and other functions": ("functions",),
+    "Layers and other functions": ("functions", "attention", "quantized"),
     "Activations as values": ("descriptor",),
     "Transforms": ("compile", "autodiff"),
     "Devices and batching": ("device", "control"),
 }
 CLASSES = {
     "Tensor": ga.Tensor,
+    "QuantizedTensor": ga.QuantizedTensor,
     "Activation": ga.Activation,
     "Device": ga.Device,
     "onnx.InferenceSession": ga.onnx.InferenceSession,
+    "onnx.LanguageModel": ga.onnx.LanguageModel,
+    "onnx.OrtValue": ga.onnx.OrtValue,
+    "onnx.IOBinding": ga.onnx.IOBinding,
     "onnx.Backend": ga.onnx.Backend,
     "GpuactError": ga.GpuactError,
 }

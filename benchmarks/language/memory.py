@@ -4,16 +4,18 @@ import re
 from pathlib import Path
 
 import numpy as np
+from onnx import helper
 
 import gpuact as ga
 from benchmarks.footprint import BufferWatch
 from benchmarks.language import worker
 from benchmarks.language.jobs import HEAD_WIDTH, HEADS, LAYERS, SHARED_HEADS, SHORT_PROMPT, Export
 from benchmarks.timing import Target
+from gpuact._onnx.language.decoders import FIRST_CAPACITY
 
 _STATUS = Path("/proc/self/status")
-# Keys and values in float32, at the first capacity of 128 tokens.
-_CACHE_BYTES = 2 * LAYERS * SHARED_HEADS * 128 * HEAD_WIDTH * 4
+# Keys and values in float32.
+_CACHE_BYTES = 2 * LAYERS * SHARED_HEADS * FIRST_CAPACITY * HEAD_WIDTH * 4
 _PROMPTS = (200, 2000)
 
 
@@ -24,11 +26,10 @@ def _host_bytes(field: str) -> int:
 
 
 def _load_and_generate(folder: Path) -> dict[str, int]:
-    # The baseline has gpuact.onnx imported, the adapter open and the driver's compiler loaded.
-    load = ga.onnx.LanguageModel
-    ga.relu([1.0]).numpy()
+    # The baseline has what any model needs: ONNX's schemas, the adapter and the driver's compiler.
+    ga.onnx.Backend.run_node(helper.make_node("Relu", ["x"], ["y"]), [np.ones(4, np.float32)])
     buffers, baseline = BufferWatch(), _host_bytes("VmRSS")
-    list(load(folder).generate(SHORT_PROMPT, 8))
+    list(ga.onnx.LanguageModel(folder).generate(SHORT_PROMPT, 8))
     return {"device": buffers.peak, "host": _host_bytes("VmHWM") - baseline}
 
 

@@ -13,11 +13,22 @@ from gpuact._core.linker import WGSL
 from gpuact._engine.plan import make_plan
 from gpuact._engine.program import Program, input_node
 from gpuact._kernels.families import variants
-from gpuact._ops import conv, matmul, normalize, norms, pointwise, pool, reduce
-from gpuact._ops.node import Value, placeholder
+from gpuact._ops import (
+    attention,
+    conv,
+    matmul,
+    normalize,
+    norms,
+    packed,
+    pointwise,
+    pool,
+    quantize,
+    reduce,
+)
+from gpuact._ops.node import Value, arange, copy, full, placeholder, reshape
 from gpuact._ops.window import Window
 from tests.conftest import open_device
-from tests.ops.operands import among_nans, whole_numbers
+from tests.ops.operands import among_nans, attention_in_numpy, whole_numbers
 
 WINDOWS = Window(3, before=1, after=1), Window(2, stride=2)
 
@@ -44,6 +55,38 @@ def product_case(rows, depth, columns, transposed):
     return layer, layer_in_numpy, shapes, transposed
 
 
+def packed_case(rows, bits):
+    """Each block of the weight ends in −4 and a code's largest value less 4, so it is exact."""
+    packing, top = packed.Packing(bits, 32) if bits else packed.Packing(), 2**bits - 5
+
+    def build(x, weight, bias):
+        piece = (copy(reshape(weight, (3, 32, 160)).permute((0, 2, 1))),)
+        if bits:
+            place = pointwise.apply("remainder", arange(160), 32)
+            ends = pointwise.where(pointwise.apply("equal", place, 30), -4.0, top)
+            weight = pointwise.where(pointwise.apply("less", place, 30), weight, ends)
+            piece = quantize.quantize(weight, packing)
+        y = packed.packed_product(x, packed.PackedWeight(69, 160, packing, (piece,)))
+        return pointwise.apply("relu", pointwise.add(y, bias))
+
+    def in_numpy(x, weight, bias):
+        if bits:
+            weight[:, 30::32], weight[:, 31::32] = -4, top
+        return layer_in_numpy(x, weight[:69].T, bias)
+
+    return build, in_numpy, [(rows, 160), (96, 160), (69,)], False
+
+
+def attend(query, key, value):
+    length = full((), 139, np.dtype("int64"))
+    spans = attention.key_spans(19, 150, length, 139 - 19, behind=99, ahead=0)
+    return copy(attention.attention(query, key, value, spans, scale=2**-6))
+
+
+def attend_in_numpy(*operands):
+    return attention_in_numpy(*operands, is_causal=True, scale=2**-6, length=139, window=100)
+
+
 # Our graph, the same in NumPy, the operands' shapes, and whether they are stored transposed.
 CASES = {
     "pointwise": (pointwise.multiply, np.multiply, [(37, 61), (61,)], False),
@@ -64,6 +107,15 @@ CASES = {
         lambda a, b: matmul.product(*(pointwise.cast(x, np.dtype("int64")) for x in (a, b))),
         np.matmul,
         [(2, 7, 19), (2, 19, 67)],
+        False,
+    ),
+    "4-bit product": packed_case(35, 4),
+    "8-bit product": packed_case(2, 8),
+    "packed product of floats": packed_case(3, 0),
+    "attention": (
+        attend,
+        attend_in_numpy,
+        [(2, 4, 19, 12), (2, 2, 150, 12), (2, 2, 150, 20)],
         False,
     ),
     "convolution": (

@@ -6,12 +6,16 @@ from pathlib import Path
 import onnx
 
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS
+from gpuact._onnx.schemas import is_declared
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 GROUPS = {
     "activations": "Elementwise, and softmax",
     "arithmetic": "Elementwise, and softmax",
     "products": "Products",
+    "quantized": "Quantised weights",
+    "attention": "Attention",
+    "rotary": "Attention",
     "windows": "Windows, over one axis or more",
     "norms": "Normalization",
     "resize": "Resizing",
@@ -26,9 +30,11 @@ def table():
     rows = {group: [] for group in GROUPS.values()}
     rows[GROUPS["generators"]].append("Constant")
     for name, function in OPERATORS.items():
-        if onnx.defs.has(name):
-            rows[GROUPS[function.__module__.rpartition(".")[2]]].append(name)
-    rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY}
+        # The others are steps of our own, which no model can name.
+        if onnx.defs.has(name) or is_declared(name):
+            shown = name.removeprefix("com.microsoft.") + "†" * (is_declared(name))
+            rows[GROUPS[function.__module__.rpartition(".")[2]]].append(shown)
+    rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY - OPERATORS.keys()}
     lines = [f"| {group} | {', '.join(sorted(ops))} |" for group, ops in rows.items()]
     return "\n".join(["| Group | Operators |", "|---|---|", *lines, ""])
 
