@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 
 from gpuact._graph.rewrite import rebuild, with_inputs
-from gpuact._ops.movement import Write
 from gpuact._ops.node import Copy, Kind, Node, Value, copy
 
 
@@ -32,7 +31,7 @@ def simplify(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _skip_copy(x: Value, reader: Node, position: int) -> Value:
-    if not isinstance(x.node.op, Copy) or (position == 0 and isinstance(reader.op, Write)):
+    if not isinstance(x.node.op, Copy) or reader.op.needs_row_major(position):
         return x
     source = x.node.inputs[0]
     if source.dtype != x.dtype:

@@ -45,6 +45,9 @@ class Write(Op):
     def needs_buffer(self, position: int) -> bool:
         return position == 0
 
+    def needs_row_major(self, position: int) -> bool:
+        return position == 0
+
 
 @dataclass(frozen=True)
 class Store(Write):

@@ -53,6 +53,10 @@ class Op:
         """Whether that input must be in memory, rather than computed where it is read."""
         return self.kind in (Kind.CONTRACTION, Kind.ROUTINE)
 
+    def needs_row_major(self, position: int) -> bool:
+        """Whether its kernel ignores that input's strides, so that a copy before it must stay."""
+        return False
+
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         """The gradient of one input, given that of the node. None stands for zero."""
         raise GradientError(

@@ -84,6 +84,9 @@ class PackedProduct(Op):
     def label(self) -> str:
         return f"matmul_int{self.packing.bits}" if self.packing.bits else "matmul"
 
+    def needs_row_major(self, position: int) -> bool:
+        return position > 0
+
     def decompose(self, node: Node) -> Value:
         x, *piece = node.inputs
         return product(x, transposed(_rows_of(tuple(piece), self.packing, arange(node.shape[1]))))

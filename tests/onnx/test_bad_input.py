@@ -94,7 +94,8 @@ def test_an_index_out_of_range_is_an_error_wherever_it_comes_from(indices):
 @pytest.mark.no_adapter
 def test_a_file_that_is_no_model_is_told_apart(tmp_path):
     data = make_model("y = MatMul(x, w)", FEEDS, w=W).SerializeToString()
-    for length in range(len(data) - 16):
+    # What follows ONNX's own opset are imports that this model does not need.
+    for length in range(data.index(b"local") - 4):
         with refusal("truncated|cut short"):
             ga.onnx.InferenceSession(data[:length])
     with refusal("Git LFS pointer"):

@@ -141,7 +141,7 @@ def test_a_weight_arrives_whole_and_takes_no_buffer_but_its_own(fresh_device, co
 
 def test_weights_live_on_the_device_alone(tmp_path, fresh_device, monkeypatch):
     # Keeps the weights on the heap, where tracemalloc sees them.
-    monkeypatch.setattr(constant, "_MIN_MAPPED_BYTES", 2**30)
+    monkeypatch.setattr(constant, "LARGE_BYTES", 2**30)
     x, w = randoms(1, 1024), randoms(1024, 1024)
     onnx.save(make_model(LAYER, {"x": x}, w=w), tmp_path / "wide.onnx")
     session_of(LAYER, {"x": x}, w=w[:, :64]).run(None, {"x": x})

@@ -58,6 +58,12 @@ def test_bias_activation_and_residual_fuse_and_nothing_is_widened(rows, counted)
     assert_allclose(found.numpy(), x + np.maximum(x @ weight.T + bias.numpy(), 0), atol=1e-4)
 
 
+def test_a_weight_may_be_quantised_inside_the_compiled_function_that_uses_it():
+    weight, x = on_the_grid(64, 64, 4, 32), whole_numbers(3, 64)
+    found = ga.compile(lambda x, weight: ga.linear(x, ga.quantize(weight)))(x, weight)
+    assert_allclose(found.numpy(), x @ weight.T, atol=1e-4)
+
+
 def test_float16_stays_float16():
     weight, x = np.float16(on_the_grid(5, 64, 4, 32)), np.float16(whole_numbers(2, 64))
     packed = ga.quantize(ga.tensor(weight))
