@@ -8,6 +8,7 @@ this pass is not for compiled functions, which promise the results of eager call
 from collections.abc import Sequence
 
 from gpuact._core.dtypes import FLOAT32, is_float
+from gpuact._graph.one_row import fuse_one_row_products
 from gpuact._graph.rewrite import rewrite, with_inputs
 from gpuact._ops.constant import is_constant
 from gpuact._ops.conv import Conv
@@ -18,7 +19,7 @@ from gpuact._ops.pointwise import Call
 
 
 def absorb_operands(outputs: Sequence[Value]) -> list[Value]:
-    return rewrite(outputs, _absorbed)
+    return fuse_one_row_products(rewrite(outputs, _absorbed))
 
 
 def _absorbed(node: Node) -> Value | None:

@@ -91,22 +91,22 @@ class PackedSide(NamedTuple):
         bits, block_size = self.packing
         shader.constants(BITS=bits, BLOCK_SIZE=block_size)
         if not bits:
-            shader.function(*_reader("floats4", shader, self.piece[0]))
+            shader.function(*float_reader("floats4", shader, self.piece[0]))
             return ""
         codes, scales, *zero_points = self.piece
         name = shader.bind(codes.node, vec4=True)
         shader.function(
             "codes4(offset: u32) -> vec4<u32>", f"{name}_unit((offset + params.{name}_start) / 4u)"
         )
-        shader.function(*_reader("scales4", shader, scales))
+        shader.function(*float_reader("scales4", shader, scales))
         if zero_points:
-            shader.function(*_reader("zero_points4", shader, zero_points[0]))
+            shader.function(*float_reader("zero_points4", shader, zero_points[0]))
         else:
             shader.function("zero_points4(offset: u32) -> vec4<f32>", f"vec4({2 ** (bits - 1)}.0f)")
         return ""
 
 
-def _reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
+def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
     """The signature and the result of a function that reads four elements as floats."""
     name = shader.bind(array.node, vec4=True)
     result = f"{name}_read4(offset)"
@@ -139,9 +139,9 @@ def as_product(anchor: Node) -> Product:
         b = Side(images, x.axes(0, 2, x.offset), 0, x.axes(2, 3))
         return Product(a, b, w.shape[1], math.prod(anchor.shape[3:]))
     if isinstance(anchor.op, PackedProduct):
-        (left, x), *piece = anchor.inputs
+        left, x = anchor.inputs[0]
         a = Side(left, x.axes(0, 0, x.offset), x.strides[0], x.axes(1, None))
-        return Product(a, PackedSide(tuple(piece), anchor.op.packing), *anchor.shape)
+        return Product(a, PackedSide(anchor.op.piece(anchor), anchor.op.packing), *anchor.shape)
     assert isinstance(anchor.op, MatMul)
     (left, x), (right, y) = anchor.inputs
     a = Side(left, x.axes(0, -2, x.offset), x.strides[-2], x.axes(-1, None), anchor.op.scales[0])

@@ -6,12 +6,13 @@ from gpuact._core.dtypes import is_float
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
-from gpuact._kernels.operands import Direction, PackedSide, Product, Side, as_product
+from gpuact._kernels.operands import Direction, PackedSide, Product, Side, as_product, float_reader
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.sliding import describe_windows
 from gpuact._kernels.variant import Variant, default_first
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
+from gpuact._ops.packed import PackedProduct, RowProduct
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Vector(Variant):
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         product = as_product(_anchor(group))
         assert isinstance(product.b, PackedSide)
+        _declare_norm_and_gate(shader, _anchor(group))
         shader.constants(SPLIT_K=self.split_k, STEP=min(product.b.packing.block_size, 32))
         tile = (1, self.columns)
         return _launches(shader, group, product, "product_vector.wgsl", tile, ("depth", "lines"))
@@ -101,6 +103,19 @@ class Integer(Variant):
 def _anchor(group: Group) -> Node:
     assert group.anchor
     return group.anchor
+
+
+def _declare_norm_and_gate(shader: Shader, anchor: Node) -> None:
+    assert isinstance(anchor.op, PackedProduct)
+    op = anchor.op if isinstance(anchor.op, RowProduct) else RowProduct(anchor.op.packing)
+    shader.constants(NORMALISED=op.eps is not None, GATED=op.gate is not None)
+    if op.eps is not None:
+        shader.params.number(op.eps, "eps")
+        shader.function(*float_reader("gains4", shader, anchor.inputs[-1]))
+    if op.gate:
+        shader.params.words(first_gate=op.columns[0], first_gated=op.columns[1])
+        arguments = "".join(f", {shader.params.number(x)}" for x in op.gate.arguments)
+        shader.function("gate(x: f32) -> f32", f"{op.gate.function}(x{arguments})")
 
 
 def _launches(
@@ -181,7 +196,8 @@ def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     else:
         # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
         default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
-    return default_first(default, [unsplit, split, deeply_split, Direct(16), *tiled])
+    for_many_rows = [] if isinstance(anchor.op, RowProduct) else [Direct(16), *tiled]
+    return default_first(default, [unsplit, split, deeply_split, *for_many_rows])
 
 
 def tiled_variants(convolution: Node) -> list[Variant]:

@@ -17,9 +17,6 @@ from gpuact._ops.matmul import transposed
 from gpuact._ops.node import Value
 from gpuact._ops.packed import MAX_PACKED_DEPTH, MAX_PIECE_BYTES, PackedWeight
 
-# Products of one input become one product from this many on, as a layer's queries, keys and values
-# do. Two are left apart: they are usually a gate and what it gates, which fuse as they are.
-_MIN_SIBLINGS = 3
 _ADD_OPSET = 14
 
 
@@ -112,14 +109,11 @@ class _Packer:
 
 
 def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
-    """The positions of the steps that become one."""
+    """The positions of the steps that become one: a layer's queries, keys and values, say."""
     siblings: defaultdict[Hashable, list[int]] = defaultdict(list)
     for at, (matrix, is_product, operand, _) in readers.items():
         siblings[(operand, matrix.form) if is_product else at].append(at)
-    groups = []
-    for group in siblings.values():
-        groups += [group] if len(group) >= _MIN_SIBLINGS else [[at] for at in group]
-    return groups
+    return list(siblings.values())
 
 
 def _as_reader(step: Step, constants: list[Value | None]) -> _Reader | None:

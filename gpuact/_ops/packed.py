@@ -15,12 +15,23 @@ from typing import NamedTuple, TypeAlias
 from gpuact._core.dtypes import FLOAT32, INT64
 from gpuact._core.errors import LimitError, ShapeError
 from gpuact._core.launch import Capabilities, round_up
+from gpuact._core.numbers import Variable
 from gpuact._core.view import View
 from gpuact._ops.matmul import product, transposed
 from gpuact._ops.movement import Take, concatenate
 from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, in_memory, make, reshape
 from gpuact._ops.pad import pad
-from gpuact._ops.pointwise import Call, add, apply, cast, multiply, pointwise, subtract, where
+from gpuact._ops.pointwise import (
+    Activate,
+    Call,
+    add,
+    apply,
+    cast,
+    multiply,
+    pointwise,
+    subtract,
+    where,
+)
 
 PANEL = 32
 # A weight is cut by rows into pieces that any device can bind whole.
@@ -87,9 +98,36 @@ class PackedProduct(Op):
     def needs_row_major(self, position: int) -> bool:
         return position > 0
 
+    def piece(self, node: Node) -> Piece:
+        return node.inputs[1:]
+
     def decompose(self, node: Node) -> Value:
-        x, *piece = node.inputs
-        return product(x, transposed(_rows_of(tuple(piece), self.packing, arange(node.shape[1]))))
+        weight = _rows_of(self.piece(node), self.packing, arange(node.shape[1]))
+        return product(node.inputs[0], transposed(weight))
+
+
+@dataclass(frozen=True)
+class RowProduct(PackedProduct):
+    """A packed product of one row, which may also do the work on either side of it.
+
+    With an `eps`, the row is first RMS-normalised, and multiplied by the last input. With a `gate`,
+    the result is that activation of the columns from `columns[0]` on, times those from
+    `columns[1]` on. It is made after autodiff, so it needs no gradient.
+    """
+
+    is_fused = False
+    eps: float | Variable | None = None
+    gate: Activate | None = None
+    columns: tuple[int, int] = (0, 0)
+
+    @property
+    def label(self) -> str:
+        before = ["rms_norm"] if self.eps is not None else []
+        after = [f"{self.gate.label}_gate"] if self.gate else []
+        return " + ".join([*before, super().label, *after])
+
+    def piece(self, node: Node) -> Piece:
+        return node.inputs[1 : None if self.eps is None else -1]
 
 
 def packed_product(x: Value, weight: PackedWeight, label: str = "linear") -> Value:

@@ -12,6 +12,7 @@ from gpuact._core.launch import Capabilities
 from gpuact._core.linker import WGSL
 from gpuact._engine.plan import make_plan
 from gpuact._engine.program import Program, input_node
+from gpuact._graph.one_row import fuse_one_row_products
 from gpuact._kernels.families import variants
 from gpuact._ops import (
     attention,
@@ -55,26 +56,49 @@ def product_case(rows, depth, columns, transposed):
     return layer, layer_in_numpy, shapes, transposed
 
 
-def packed_case(rows, bits):
-    """Each block of the weight ends in −4 and a code's largest value less 4, so it is exact."""
-    packing, top = packed.Packing(bits, 32) if bits else packed.Packing(), 2**bits - 5
+def packed_weight(weight, bits):
+    """Each block is made to end in −4 and a code's largest value less 4, so it is exact."""
+    packing = packed.Packing(bits, 32) if bits else packed.Packing()
+    piece = (copy(reshape(weight, (3, 32, 160)).permute((0, 2, 1))),)
+    if bits:
+        place = pointwise.apply("remainder", arange(160), 32)
+        ends = pointwise.where(pointwise.apply("equal", place, 30), -4.0, 2**bits - 5)
+        weight = pointwise.where(pointwise.apply("less", place, 30), weight, ends)
+        piece = quantize.quantize(weight, packing)
+    return packed.PackedWeight(69, 160, packing, (piece,))
 
+
+def packed_weight_in_numpy(weight, bits):
+    if bits:
+        weight[:, 30::32], weight[:, 31::32] = -4, 2**bits - 5
+    return weight[:69].T
+
+
+def packed_case(rows, bits):
     def build(x, weight, bias):
-        piece = (copy(reshape(weight, (3, 32, 160)).permute((0, 2, 1))),)
-        if bits:
-            place = pointwise.apply("remainder", arange(160), 32)
-            ends = pointwise.where(pointwise.apply("equal", place, 30), -4.0, top)
-            weight = pointwise.where(pointwise.apply("less", place, 30), weight, ends)
-            piece = quantize.quantize(weight, packing)
-        y = packed.packed_product(x, packed.PackedWeight(69, 160, packing, (piece,)))
+        y = packed.packed_product(x, packed_weight(weight, bits))
         return pointwise.apply("relu", pointwise.add(y, bias))
 
     def in_numpy(x, weight, bias):
-        if bits:
-            weight[:, 30::32], weight[:, 31::32] = -4, top
-        return layer_in_numpy(x, weight[:69].T, bias)
+        return layer_in_numpy(x, packed_weight_in_numpy(weight, bits), bias)
 
     return build, in_numpy, [(rows, 160), (96, 160), (69,)], False
+
+
+def gated_case(bits):
+    def build(x, weight, gain):
+        normalised = norms.layer_norm(x, gain, None, (160,), 0.5, centred=False)
+        y = packed.packed_product(normalised, packed_weight(weight, bits))
+        gate = pointwise.apply("leaky_relu", y.narrow(1, 36, 33), negative_slope=0.25)
+        (fused,) = fuse_one_row_products([pointwise.multiply(y.narrow(1, 0, 33), gate)])
+        assert fused.node.op.gate and fused.node.op.eps
+        return fused
+
+    def in_numpy(x, weight, gain):
+        y = x / np.sqrt((x**2).mean() + 0.5) * gain @ packed_weight_in_numpy(weight, bits)
+        return y[:, :33] * np.maximum(y[:, 36:], y[:, 36:] / 4)
+
+    return build, in_numpy, [(1, 160), (96, 160), (160,)], False
 
 
 def attend(query, key, value):
@@ -112,6 +136,8 @@ CASES = {
     "4-bit product": packed_case(35, 4),
     "8-bit product": packed_case(2, 8),
     "packed product of floats": packed_case(3, 0),
+    "4-bit row with a norm and a gate": gated_case(4),
+    "row of floats with a norm and a gate": gated_case(0),
     "attention": (
         attend,
         attend_in_numpy,

@@ -69,7 +69,7 @@ def test_a_token_makes_nothing_new_and_reads_back_once(export, tmp_path, counted
     assert (plan.call_count, used.pipelines_compiled, used.buffers_created) == (0, 0, 0)
     assert used.readbacks == 10
     # Outside the layers are the embedding, the positions, the output layer and the choice.
-    assert used.dispatches <= 10 * (9 * LAYERS + 12)
+    assert used.dispatches <= 10 * (6 * LAYERS + 12)
 
 
 def test_a_shared_prefix_is_not_computed_again(folder, model, counted):

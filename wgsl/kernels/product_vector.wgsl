@@ -3,8 +3,21 @@ $ include "product.wgsl"
 // One row times a packed weight, which is most of what a language model does for each new token.
 // An invocation sums four columns over one of SPLIT_K shares of the depth, STEP terms at a time.
 // With no split there is no barrier, and all of a workgroup's invocations read the same `a`.
+//
+// Generated: `gains4` if the row is NORMALISED, and the activation `gate` if the result is GATED.
 
 const VECTORS = TILE_COLUMNS / 4u;
+
+// The elements of `a` for one step.
+alias Terms = array<vec4<f32>, STEP / 4u>;
+
+struct Sums {
+    columns: vec4<f32>,
+    // Of the columns that gate those.
+    gates: vec4<f32>,
+    // Of the squares of `a`.
+    squares: vec4<f32>,
+}
 
 $ if BITS
 // Adds the codes in the low 16 bits of four words, times the elements of `a` that go with them.
@@ -18,16 +31,16 @@ fn add_half_words(sums: vec4<f32>, words: vec4<u32>, a: vec4<f32>) -> vec4<f32> 
 }
 
 // The sums over STEP terms of one block. Its zero point and its scale are applied once, at the end.
-fn step_sums(row: u32, column: u32, k: u32) -> vec4<f32> {
+fn step_sums(a: Terms, column: u32, k: u32) -> vec4<f32> {
     let first = in_panels(column, params.depth / PER_WORD, k / PER_WORD);
     var sums = vec4(0.0f);
     var a_total = vec4(0.0f);
 $   for word in range(STEP * BITS // 32)
     {
         let words = codes4(first + {{ word }}u * PANEL);
-        let low = a_within(row, k + {{ word }}u * PER_WORD);
+        let low = a[{{ word }}u * PER_WORD / 4u];
 $     if BITS == 4
-        let high = a_within(row, k + {{ word }}u * PER_WORD + 4u);
+        let high = a[{{ word }}u * 2u + 1u];
         a_total += low + high;
 $     else
         let high = low.zwzw;
@@ -40,13 +53,70 @@ $   endfor
     return fma(zero_points4(block), vec4(-(a_total.x + a_total.y + a_total.z + a_total.w)), sums) * scales4(block);
 }
 $ else
-fn step_sums(row: u32, column: u32, k: u32) -> vec4<f32> {
-    return add_products(vec4(0.0f), a_within(row, k), b_rows(0u, column, k));
+fn step_sums(a: Terms, column: u32, k: u32) -> vec4<f32> {
+    return add_products(vec4(0.0f), a[0], b_rows(0u, column, k));
 }
 $ endif
+
+fn add_step(before: Sums, row: u32, column: u32, k: u32) -> Sums {
+    var sums = before;
+    var a: Terms;
+$ for part in range(STEP // 4)
+    a[{{ part }}] = a_within(row, k + {{ 4 * part }}u);
+$   if NORMALISED
+    sums.squares = fma(a[{{ part }}], a[{{ part }}], sums.squares);
+    a[{{ part }}] *= gains4(k + {{ 4 * part }}u);
+$   endif
+$ endfor
+$ if GATED
+    sums.gates += step_sums(a, params.first_gate + column, k);
+    sums.columns += step_sums(a, params.first_gated + column, k);
+$ else
+    sums.columns += step_sums(a, column, k);
+$ endif
+    return sums;
+}
+
+fn results(sums: Sums) -> vec4<f32> {
+    var factor = 1.0f;
+$ if NORMALISED
+    factor /= sqrt(dot(sums.squares, vec4(1.0f)) / f32(params.depth) + params.eps);
+$ endif
+$ if GATED
+    let gates = sums.gates * factor;
+    return vec4(gate(gates.x), gate(gates.y), gate(gates.z), gate(gates.w)) * (sums.columns * factor);
+$ else
+    return sums.columns * factor;
+$ endif
+}
 $ if SPLIT_K > 1
 
-var<workgroup> partial_sums: array<vec4<f32>, SPLIT_K * VECTORS>;
+var<workgroup> column_sums: array<vec4<f32>, SPLIT_K * VECTORS>;
+var<workgroup> gate_sums: array<vec4<f32>, select(1u, SPLIT_K * VECTORS, GATED)>;
+var<workgroup> square_sums: array<vec4<f32>, select(1u, SPLIT_K, NORMALISED)>;
+
+// Only the invocations of the first share get the sums of the whole depth.
+fn add_other_shares(own: Sums, invocation: u32) -> Sums {
+    column_sums[invocation] = own.columns;
+    if GATED {
+        gate_sums[invocation] = own.gates;
+    }
+    if NORMALISED && invocation % VECTORS == 0u {
+        square_sums[invocation / VECTORS] = own.squares;
+    }
+    workgroupBarrier();
+    var sums = own;
+    for (var other = 1u; other < select(0u, SPLIT_K, invocation < VECTORS); other++) {
+        sums.columns += column_sums[other * VECTORS + invocation];
+        if GATED {
+            sums.gates += gate_sums[other * VECTORS + invocation];
+        }
+        if NORMALISED {
+            sums.squares += square_sums[other];
+        }
+    }
+    return sums;
+}
 $ endif
 
 @compute @workgroup_size(SPLIT_K * VECTORS)
@@ -55,19 +125,14 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let across = invocation % VECTORS * 4u;
     let share = select(0u, invocation / VECTORS, SPLIT_K > 1u);
     let row = a_start(tile.matrix) + tile.row * a_line_stride();
-    var sums = vec4(0.0f);
+    var sums = Sums();
     for (var k = share * STEP; k < params.depth; k += SPLIT_K * STEP) {
-        sums += step_sums(row, tile.column + across, k);
+        sums = add_step(sums, row, tile.column + across, k);
     }
 $ if SPLIT_K > 1
-    partial_sums[invocation] = sums;
-    workgroupBarrier();
-    if share > 0u {
-        return;
-    }
-    for (var other = 1u; other < SPLIT_K; other++) {
-        sums += partial_sums[other * VECTORS + invocation];
-    }
+    sums = add_other_shares(sums, invocation);
 $ endif
-    finish(tile, 0u, across, sums);
+    if share == 0u {
+        finish(tile, 0u, across, results(sums));
+    }
 }
