@@ -9,8 +9,8 @@ from gpuact._core.view import View
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.variant import STEP_COST, Variant, default_first
-from gpuact._ops.attention import FEW_QUERIES, Attention, Operands
+from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_for
+from gpuact._ops.attention import FEW_QUERIES, Attention, MergeAttention, Operands
 from gpuact._ops.node import Node, Value
 
 
@@ -168,6 +168,7 @@ _FEW = TiledAttention(4, 32)
 _MANY, _MANY_LARGE = TiledAttention(32, 8), TiledAttention(16, 32)
 
 
+@variants_for(Attention)
 def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     _, _, queries, shared, _ = anchor.inputs[0].shape
     default: Variant = _MANY if anchor.inputs[2].shape[3] <= 128 else _MANY_LARGE
@@ -178,5 +179,6 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     return default_first(default, (_DIRECT, _FEW, _MANY, _MANY_LARGE))
 
 
-def merge_variants(capabilities: Capabilities) -> list[Variant]:
+@variants_for(MergeAttention)
+def merge_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     return [Merge(64)]

@@ -1,17 +1,22 @@
 """The one way from groups to launches, for eager calls, compiled functions and models alike."""
 
+import importlib
+import pkgutil
+
+from gpuact import _kernels
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory
-from gpuact._kernels import attention, pointwise, product, rows, sliding, sort
+from gpuact._kernels import pointwise, product, rows, sliding
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.variant import Variant
-from gpuact._ops.attention import Attention, MergeAttention
+from gpuact._kernels.variant import OFFERS, Variant
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
 from gpuact._ops.node import Kind
 from gpuact._ops.packed import PackedProduct
-from gpuact._ops.sort import MergeRuns
+
+for _module in pkgutil.iter_modules(_kernels.__path__):
+    importlib.import_module(f"{_kernels.__name__}.{_module.name}")
 
 
 def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
@@ -19,18 +24,14 @@ def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
     anchor = group.anchor
     if anchor is None:
         return pointwise.variants(capabilities)
+    if offer := OFFERS.get(type(anchor.op)):
+        return offer(anchor, capabilities)
     if anchor.op.kind is Kind.REDUCTION:
         return rows.variants(group, anchor, capabilities)
     if isinstance(anchor.op, MatMul):
         return product.variants(anchor, capabilities)
     if isinstance(anchor.op, PackedProduct):
         return product.packed_variants(anchor, capabilities)
-    if isinstance(anchor.op, Attention):
-        return attention.variants(anchor, capabilities)
-    if isinstance(anchor.op, MergeAttention):
-        return attention.merge_variants(capabilities)
-    if isinstance(anchor.op, MergeRuns):
-        return sort.variants(capabilities)
     windows = sliding.variants(anchor, capabilities)
     if not isinstance(anchor.op, Conv):
         return windows

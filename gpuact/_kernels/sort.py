@@ -6,7 +6,8 @@ from gpuact._core.dtypes import is_float
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.variant import STEP_COST, Variant, default_first
+from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_for
+from gpuact._ops.node import Node
 from gpuact._ops.sort import FAN_IN, MergeRuns
 
 
@@ -45,5 +46,6 @@ class Searches(Variant):
 _DEFAULTS = {"gpu": Searches(256), "software": Searches(64)}
 
 
-def variants(capabilities: Capabilities) -> list[Variant]:
+@variants_for(MergeRuns)
+def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     return default_first(_DEFAULTS[capabilities.family], _DEFAULTS.values())

@@ -1,12 +1,13 @@
 """What every kernel variant is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import TypeAlias, TypeVar
 
-from gpuact._core.launch import Launch
+from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._kernels.shader import Shader
+from gpuact._ops.node import Node, Op
 
 # A rough price of a fused op or of a memory access, in multiplications.
 STEP_COST = 32
@@ -25,3 +26,16 @@ V = TypeVar("V", bound=Variant)
 
 def default_first(default: V, every: Iterable[V]) -> list[Variant]:
     return [default, *(variant for variant in every if variant != default)]
+
+
+Offer: TypeAlias = Callable[[Node, Capabilities], list[Variant]]
+# For an op with a kernel of its own: what lists the variants for one of its nodes.
+OFFERS: dict[type[Op], Offer] = {}
+
+
+def variants_for(op: type[Op]) -> Callable[[Offer], Offer]:
+    def enter(offer: Offer) -> Offer:
+        OFFERS[op] = offer
+        return offer
+
+    return enter

@@ -48,6 +48,14 @@ def plain(attribute: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+class Ints(tuple[int, ...]):
+    """For `declare`: an attribute that is a list of integers."""
+
+
+class Floats(tuple[float, ...]):
+    """For `declare`: an attribute that is a list of floats."""
+
+
 _FLOATS = frozenset(filter(is_float, TYPE_NAMES))
 _TYPE_CODES = {
     "T": _FLOATS,
@@ -59,6 +67,8 @@ _ATTRIBUTE_TYPES = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
     str: AttributeProto.STRING,
+    Ints: AttributeProto.INTS,
+    Floats: AttributeProto.FLOATS,
 }
 _declared: dict[str, Signature] = {}
 

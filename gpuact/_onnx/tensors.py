@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from gpuact._core.dtypes import FORMATS, Array, DType
+from gpuact._core.dtypes import FLOAT32, FORMATS, Array, DType
 from gpuact._core.errors import LimitError, UnsupportedError
 from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
@@ -28,9 +28,27 @@ TYPE_NAMES = {dtype: f"tensor({_CODE_NAMES[code]})" for dtype, code in CODES.ite
 
 
 def dtype_of(code: int) -> DType:
+    """The type that we compute in. That of float64 is float32."""
+    if code == TensorProto.DOUBLE:
+        return FLOAT32
     if code not in DTYPES:
         raise UnsupportedError(f"type {_CODE_NAMES.get(code, code)} is not supported")
     return DTYPES[code]
+
+
+def in_float32(array: Array, label: str) -> Array:
+    """Rounds float64, and leaves any other type as it is."""
+    if array.dtype.newbyteorder("=") != np.float64:
+        return array
+    with np.errstate(over="ignore"):
+        rounded = array.astype(FLOAT32)
+    lost = np.isinf(rounded) & np.isfinite(array)
+    if lost.any():
+        raise UnsupportedError(
+            f"{label} holds {array[lost][0]:g}, which is past the range of float32, and gpuact "
+            "computes float64 in float32. Scale the numbers down."
+        )
+    return rounded
 
 
 def checked_shape(sizes: Any) -> Shape:
@@ -49,17 +67,20 @@ def to_array(tensor: TensorProto, model_path: Path | None) -> Array:
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     with _reading(tensor):
         if tensor.data_location != TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
+            return in_float32(numpy_helper.to_array(tensor), "it")
         count = math.prod(shape)
+        dtype = np.dtype(np.float64) if tensor.data_type == TensorProto.DOUBLE else dtype
         path, offset = _locate(tensor, count * dtype.itemsize, model_path)
-        return np.fromfile(path, dtype, count, offset=offset).reshape(shape)
+        return in_float32(np.fromfile(path, dtype, count, offset=offset).reshape(shape), "it")
 
 
 def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
     """A large tensor with external data stays in its file for now."""
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     count = math.prod(shape)
-    if tensor.data_location != TensorProto.EXTERNAL or count * dtype.itemsize < DEFERRED_BYTES:
+    is_in_a_file = tensor.data_location == TensorProto.EXTERNAL
+    is_rounded = tensor.data_type == TensorProto.DOUBLE
+    if not is_in_a_file or is_rounded or count * dtype.itemsize < DEFERRED_BYTES:
         return constant(to_array(tensor, model_path))
     with _reading(tensor):
         path, offset = _locate(tensor, count * dtype.itemsize, model_path)

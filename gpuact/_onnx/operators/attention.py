@@ -6,7 +6,7 @@ from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.rotary import angles_at, join_heads, rotate_heads, split_heads
-from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
+from gpuact._onnx.operators.site import Site, operator, plain_form, runtime_operator, scalar
 from gpuact._ops.attention import MAX_HEAD_SIZE, attention, key_spans
 from gpuact._ops.movement import concatenate, put_along, take
 from gpuact._ops.node import Value, along, arange, full, reshape
@@ -259,3 +259,10 @@ def _kept_keys(padding: Value, items: int, keys: int) -> Value:
     if padding.size != items:
         raise UnsupportedError("a key_padding_mask with start positions is not supported.")
     return apply("less", arange(keys), along(padding, 0, 4))
+
+
+_SCORES = {3: "the output of scores"}
+plain_form(
+    GROUP_QUERY, ("k_quant_type", "v_quant_type", "sliding_window_cache"), (12, 13, 16), _SCORES
+)
+plain_form("com.microsoft.MultiHeadAttention", inputs=(8, 9), outputs=_SCORES)

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 
 from gpuact._core.dtypes import FLOAT32
-from gpuact._onnx.operators.site import Site, operator, runtime_operator, spread, with_rank
+from gpuact._core.errors import UnsupportedError
+from gpuact._graph.steps.graph import Step
+from gpuact._onnx.operators.site import (
+    Site,
+    form_check,
+    operator,
+    runtime_operator,
+    spread,
+    with_rank,
+)
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops import norms
 from gpuact._ops.node import Value, full, per_channel, reshape
@@ -147,3 +156,9 @@ def group_normalization(site: Site, x: Value, scale: Value, shift: Value) -> Val
 @operator("LRN")
 def local_response_normalization(site: Site, x: Value) -> Value:
     return norms.local_response_norm(x, *map(site.get, ("size", "alpha", "beta", "bias")))
+
+
+@form_check("BatchNormalization")
+def _refuse_early_training(step: Step) -> None:
+    if step.opset < 14 and any(step.outputs[1:]):
+        raise UnsupportedError("training before opset 14 is not supported")

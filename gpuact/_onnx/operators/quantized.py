@@ -11,7 +11,7 @@ from gpuact._core.dtypes import FLOAT32, INT32, INT64, UINT8, is_float
 from gpuact._core.launch import ceil_div
 from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, operator, runtime_operator, spread
+from gpuact._onnx.operators.site import Site, operator, plain_form, runtime_operator, spread
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.matmul import product_of_any_rank, transposed
 from gpuact._ops.movement import repeat, take
@@ -175,3 +175,6 @@ def packed_gather(site: Site, indices: Value, *arrays: Value) -> Value:
     weight = _packed_weight(site, arrays)
     site.check_indices(indices, weight.rows)
     return cast(packed_rows(weight, indices), site.get("dtype"))
+
+
+plain_form(MATMUL, attributes=("weight_prepacked",))

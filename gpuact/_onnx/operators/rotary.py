@@ -2,7 +2,7 @@
 
 from gpuact._core.dtypes import INT64
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
+from gpuact._onnx.operators.site import Site, operator, plain_form, runtime_operator, scalar
 from gpuact._ops.movement import take
 from gpuact._ops.node import Value, arange, reshape
 from gpuact._ops.pointwise import add, cast
@@ -73,3 +73,6 @@ def runtime_rotary_embedding(
         positions = add(reshape(arange(count), (1, count)), cast(scalar(positions), INT64))
     heads = site.get("num_heads") or x.shape[-1] // (2 * cos.shape[-1])
     return _embed(site, x, heads, *angles_at(site, positions, cos, sin))
+
+
+plain_form("com.microsoft.RotaryEmbedding", attributes=("is_packed_batching",))

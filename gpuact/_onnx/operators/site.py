@@ -1,13 +1,15 @@
 """The table of operators, and what each is told about the node that it stands for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from gpuact._core.errors import UnsupportedError
 from gpuact._core.view import Shape
 from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.knowledge import IndexCheck, Knowledge
-from gpuact._onnx.schemas import declare
+from gpuact._onnx.schemas import declare, signature
 from gpuact._ops.indexing import resolve_axes, resolve_axis
 from gpuact._ops.node import Value, reshape
 
@@ -18,6 +20,8 @@ F = TypeVar("F", bound=Operator)
 
 # Outside the default domain a key is "domain.Name".
 OPERATORS: dict[str, Operator] = {}
+# What refuses, as a model loads, the forms of an operator that we do not run.
+FORM_CHECKS: dict[str, Callable[[Step], None]] = {}
 # A list of sizes, axes or counts is no longer than this.
 _MAX_LIST = 2**16
 
@@ -36,6 +40,29 @@ def runtime_operator(
     """Enters one of ONNX Runtime's own operators, with its signature as `declare` takes it."""
     declare(name, inputs, outputs, attributes)
     return operator(name)
+
+
+def form_check(*names: str) -> Callable[[Callable[[Step], None]], None]:
+    """Enters a function that raises `UnsupportedError` for some nodes of these operators."""
+    return lambda check: FORM_CHECKS.update(dict.fromkeys(names, check))
+
+
+def plain_form(
+    name: str,
+    attributes: Sequence[str] = (),
+    inputs: Sequence[int] = (),
+    outputs: Mapping[int, str] = MappingProxyType({}),
+) -> None:
+    """Refuses a node that sets one of these attributes, or has one of these inputs or outputs."""
+
+    @form_check(name)
+    def check(step: Step) -> None:
+        known = signature(step.op, step.opset)
+        used = [key for key in attributes if step.attributes[key] != known.defaults[key]]
+        used += [known.parameters[n].name for n in inputs if any(step.inputs[n : n + 1])]
+        used += [label for n, label in outputs.items() if any(step.outputs[n : n + 1])]
+        if used:
+            raise UnsupportedError(f"{used[0]} is not supported")
 
 
 class Site(NamedTuple):

@@ -8,7 +8,7 @@ from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.operators.site import Site, operator
+from gpuact._onnx.operators.site import Site, operator, plain_form
 from gpuact._ops.conv_nd import convolve_nd, convolve_transposed, with_bias
 from gpuact._ops.node import Value
 from gpuact._ops.pointwise import apply, cast, power
@@ -111,3 +111,6 @@ def pool_(site: Site, x: Value) -> Value:
     name = "max" if site.op == "MaxPool" else "mean"
     source = x if is_float(x.dtype) else cast(x, FLOAT32)
     return cast(pool_nd(source, name, windows, padding_counts), x.dtype)
+
+
+plain_form("MaxPool", outputs={1: "the Indices output"})
