@@ -3,7 +3,6 @@
 import math
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
-from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.rotary import angles_at, join_heads, rotate_heads, split_heads
 from gpuact._onnx.operators.site import Site, operator, plain_form, runtime_operator, scalar
@@ -224,7 +223,7 @@ def multi_head_attention(site: Site, query: Value, *optional: Value | None) -> l
     key, value = _after(past_key, key), _after(past_value, value)
     queries, keys = query.shape[2], key.shape[2]
     if padding:
-        hidden = where(_kept_keys(padding, key.shape[0], keys), 0.0, site.get("mask_filter_value"))
+        hidden = padding_scores(site, padding, key.shape[0], keys)
         mask = add(hidden, mask) if mask else hidden
     ahead = 0 if site.get("unidirectional") and queries > 1 else None
     spans = key_spans(queries, keys, None, past_key.shape[2] if past_key else 0, None, ahead)
@@ -252,13 +251,27 @@ def _biased_heads(
     return split
 
 
-def _kept_keys(padding: Value, items: int, keys: int) -> Value:
-    """From a length for each item, or from a mask of (B, T) or (B, S, T). Gives (B, 1, S, T)."""
+def padding_scores(site: Site, padding: Value, items: int, keys: int) -> Value:
+    """What is added to the scores, as (B, 1, S or 1, T).
+
+    `padding` is a mask of (B, T) or (B, S, T), or a list that begins with where each item's keys
+    end. A list of 2 B numbers goes on with where they start. One of 3 B + 2 goes on with offsets
+    that only a kernel for packed sequences needs.
+    """
     if padding.ndim > 1:
-        return reshape(apply("less", 0, padding), (items, 1, math.prod(padding.shape[1:-1]), keys))
-    if padding.size != items:
-        raise UnsupportedError("a key_padding_mask with start positions is not supported.")
-    return apply("less", arange(keys), along(padding, 0, 4))
+        fits = (padding.shape[0], padding.shape[-1]) == (items, keys)
+        require(fits, f"its mask has shape {padding.shape}, for {items} items of {keys} keys.")
+        kept = reshape(apply("less", 0, padding), (items, 1, math.prod(padding.shape[1:-1]), keys))
+    else:
+        lengths = (items, 2 * items, 3 * items + 2)
+        require(
+            padding.ndim and padding.size in lengths, f"its mask's length is none of {lengths}."
+        )
+        kept = apply("less", arange(keys), along(padding.narrow(0, 0, items), 0, 4))
+        if padding.size == 2 * items:
+            starts = along(padding.narrow(0, items, items), 0, 4)
+            kept = apply("minimum", kept, apply("less_equal", starts, arange(keys)))
+    return where(kept, 0.0, site.get("mask_filter_value"))
 
 
 _SCORES = {3: "the output of scores"}

@@ -1,10 +1,13 @@
 """The normalizations."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import UnsupportedError
 from gpuact._graph.steps.graph import Step
+from gpuact._onnx.errors import require
+from gpuact._onnx.operators.fused import channels_first, channels_last
 from gpuact._onnx.operators.site import (
     Site,
     form_check,
@@ -17,7 +20,7 @@ from gpuact._onnx.tensors import dtype_of
 from gpuact._ops import norms
 from gpuact._ops.node import Value, full, per_channel, reshape
 from gpuact._ops.normalize import standardize
-from gpuact._ops.pointwise import add, cast, divide, multiply, require_float
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, require_float
 from gpuact._ops.reduce import mean
 
 
@@ -48,7 +51,9 @@ def frozen_batch_normalization(site: Site, x: Value, rows: Value) -> Value:
     return reshape(norms.batch_norm(images, centre, factor, shift), x.shape)
 
 
-@operator("LayerNormalization", "RMSNormalization")
+# ONNX Runtime had LayerNormalization before ONNX, and its optimiser writes it in any opset.
+@runtime_operator("LayerNormalization", "X:F Scale:T B:T?", 3, axis=-1, epsilon=1e-5, stash_type=1)
+@operator("RMSNormalization")
 def layer_normalization(
     site: Site, x: Value, scale: Value, shift: Value | None = None
 ) -> list[Value]:
@@ -151,6 +156,42 @@ def instance_normalization(site: Site, x: Value, scale: Value, shift: Value) -> 
 def group_normalization(site: Site, x: Value, scale: Value, shift: Value) -> Value:
     groups, eps = site.get("num_groups"), site.get("epsilon")
     return norms.group_norm(x, groups, scale, shift, eps, per_group=site.opset < 21)
+
+
+_GROUP_NORM: dict[str, Any] = {
+    "activation": int,
+    "groups": int,
+    "channels_last": 1,
+    "epsilon": 1e-5,
+}
+
+
+@runtime_operator("com.microsoft.GroupNorm", "X:T gamma:F beta:F", **_GROUP_NORM)
+def runtime_group_norm(site: Site, x: Value, scale: Value, shift: Value) -> Value:
+    require(site.get("activation") in (0, 1), "activation must be 0 for none, or 1 for SiLU.")
+    images = channels_first(x) if site.get("channels_last") else x
+    y = norms.group_norm(images, site.get("groups"), scale, shift, site.get("epsilon"))
+    y = apply("silu", y) if site.get("activation") else y
+    return channels_last(y) if site.get("channels_last") else y
+
+
+@runtime_operator(
+    "com.microsoft.SkipGroupNorm", "X:T gamma:F beta:F skip:T bias:T?", 2, **_GROUP_NORM
+)
+def skip_group_norm(
+    site: Site, x: Value, scale: Value, shift: Value, skip: Value, bias: Value | None = None
+) -> list[Value]:
+    def with_pixels(vectors: Value) -> Value:
+        """(C,) or (N, C), with an axis of 1 for each of an image's."""
+        items, channels = with_rank(vectors, 2).shape
+        pixels = (1,) * (x.ndim - 2)
+        shape = (*pixels, channels) if site.get("channels_last") else (channels, *pixels)
+        return reshape(vectors, (items, *shape))
+
+    total = x
+    for term in filter(None, (skip, bias)):
+        total = add(total, spread(with_pixels(term) if term.ndim < 3 else term, x))
+    return [runtime_group_norm(site, total, scale, shift), total]
 
 
 @operator("LRN")

@@ -1,0 +1,193 @@
+"""The parts of a BERT or a GPT-2 that ONNX Runtime's optimiser makes into one node each."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from gpuact._core.dtypes import FLOAT32, INT32
+from gpuact._core.view import View
+from gpuact._onnx.errors import require
+from gpuact._onnx.operators.attention import padding_scores
+from gpuact._onnx.operators.rotary import join_heads, rotate_heads, split_heads
+from gpuact._onnx.operators.site import Site, runtime_operator, spread
+from gpuact._onnx.schemas import Ints
+from gpuact._ops import norms
+from gpuact._ops.attention import MAX_HEAD_SIZE, attention, key_spans
+from gpuact._ops.constant import constant
+from gpuact._ops.matmul import product_of_any_rank
+from gpuact._ops.movement import concatenate, overwrite, take
+from gpuact._ops.node import Value, arange, full, reshape
+from gpuact._ops.pointwise import add, apply, cast
+from gpuact._ops.reduce import total
+
+_ATTENTION: dict[str, Any] = {
+    "num_heads": int,
+    "do_rotary": 0,
+    "mask_filter_value": -10000.0,
+    "past_present_share_buffer": 0,
+    "scale": 0.0,
+    "unidirectional": 0,
+}
+# No attribute sets it.
+_ROTARY_BASE = 10000.0
+
+
+@runtime_operator(
+    "com.microsoft.Attention",
+    "input:T weights:T bias:T? mask_index:I? past:T? attention_bias:T? past_sequence_length:I?",
+    2,
+    qkv_hidden_sizes=Ints(()),
+    rotary_embedding_dim=0,
+    **_ATTENTION,
+)
+def self_attention(
+    site: Site, x: Value, weight: Value, bias: Value | None = None, *optional: Value | None
+) -> list[Value]:
+    require(weight.ndim == 2, f"its weights of shape {weight.shape} are no matrix.")
+    projected = product_of_any_rank("matmul", x, weight)
+    projected = add(projected, spread(bias, projected)) if bias else projected
+    return _attend(site, cast(projected, x.dtype), *optional)
+
+
+def _attend(
+    site: Site,
+    projected: Value,
+    padding: Value | None = None,
+    past: Value | None = None,
+    mask: Value | None = None,
+    past_length: Value | None = None,
+) -> list[Value]:
+    """`projected` has each token's queries, keys and values side by side."""
+    query, key, value = _heads(site, projected)
+    items, _, count, _ = query.shape
+    start = _past_length(site, past, past_length, key)
+    if site.get("do_rotary"):
+        angles = _angles(start, count, site.get("rotary_embedding_dim") or query.shape[3])
+        query, key = (rotate_heads(x, *angles, interleaved=False) for x in (query, key))
+    present = []
+    if past or site.wants(1):
+        require(key.shape == value.shape, "with a past, keys and values must have one size.")
+        present = [_present(site, past, start, key, value)]
+    if past:
+        key, value = (present[0].select(0, n).narrow(2, 0, start + count) for n in (0, 1))
+    if padding and padding.ndim == 4:
+        # Megatron's mask is for the longest sequence, and has a row for each position.
+        require(min(padding.shape[2:]) >= start + count, "its mask is shorter than the sequence.")
+        padding = padding.narrow(2, start, count).narrow(3, 0, start + count)
+    # A mask with one number for all the keys moves all the scores alike.
+    if padding and padding.shape[1:] != (1,):
+        hidden = padding_scores(site, padding, items, start + count)
+        mask = add(hidden, mask) if mask else hidden
+    ahead = 0 if site.get("unidirectional") else None
+    spans = key_spans(count, start + count, None, start, None, ahead)
+    found = attention(query, key, value, spans, site.get("scale") or None, mask)
+    return [join_heads(cast(found, query.dtype)), *present]
+
+
+def _heads(site: Site, projected: Value) -> list[Value]:
+    require(projected.ndim == 3, "its input must be (batch, sequence, size).")
+    columns = projected.shape[2]
+    sizes = site.get("qkv_hidden_sizes") or [columns // 3] * 3
+    require(
+        len(sizes) == 3 and min(sizes) > 0 and sum(sizes) == columns,
+        f"queries, keys and values of {list(sizes)} do not make the weights' {columns} columns.",
+    )
+    parts = (projected.narrow(2, sum(sizes[:n]), size) for n, size in enumerate(sizes))
+    return [split_heads(part, site.get("num_heads")) for part in parts]
+
+
+def _past_length(site: Site, past: Value | None, given: Value | None, key: Value) -> int:
+    if past is None:
+        return 0
+    items, heads, count, size = key.shape
+    require(
+        past.shape[:3] + past.shape[4:] == (2, items, heads, size),
+        f"its past has shape {past.shape}, not (2, {items}, {heads}, sequence, {size}).",
+    )
+    if not site.get("past_present_share_buffer"):
+        return past.shape[3]
+    length: int = site.number(given, -1)
+    most = past.shape[3] - count
+    require(0 <= length <= most, f"it needs a past_sequence_length from 0 to {most}.")
+    return length
+
+
+def _present(site: Site, past: Value | None, start: int, key: Value, value: Value) -> Value:
+    new = concatenate([reshape(x, (1, *x.shape)) for x in (key, value)], 0)
+    if past and site.get("past_present_share_buffer"):
+        return overwrite(past, View.row_major(past.shape).narrow(3, start, key.shape[2]), new)
+    return concatenate([past, new], 3) if past else new
+
+
+def _angles(start: int, count: int, size: int) -> tuple[Value, Value]:
+    """The cosines and the sines of GPT-NeoX, as (1, count, size / 2)."""
+    require(0 < size <= MAX_HEAD_SIZE, f"it cannot turn {size} elements of a head.")
+    frequencies = _ROTARY_BASE ** (-2 * np.arange(size // 2) / size)
+    angles = np.outer(np.arange(start, start + count), frequencies)[None]
+    return constant(np.cos(angles).astype(FLOAT32)), constant(np.sin(angles).astype(FLOAT32))
+
+
+@runtime_operator(
+    "com.microsoft.EmbedLayerNormalization",
+    """input_ids:I segment_ids:I? word_embedding:T position_embedding:T segment_embedding:T? gamma:T
+    beta:T mask:I? position_ids:I?""",
+    3,
+    epsilon=1e-12,
+    mask_index_type=1,
+)
+def embed_layer_normalization(
+    site: Site,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    scale: Value,
+    shift: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+) -> list[Value]:
+    rows = _embeddings(site, ids, segment_ids, position_ids, words, positions, segments)
+    summed = reduce(add, rows)
+    return [_normalized(site, summed, scale, shift), _lengths(ids, mask), summed]
+
+
+def _embeddings(
+    site: Site,
+    ids: Value,
+    segment_ids: Value | None,
+    position_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+) -> list[Value]:
+    """Each token's rows of the two or three tables."""
+    require(ids.ndim == 2, f"its input_ids have shape {ids.shape}, not (batch, sequence).")
+    require(bool(segment_ids) == bool(segments), "segment_ids and their table go together.")
+    lookups = {
+        "input_ids": (words, ids),
+        "position_ids": (positions, position_ids or arange(ids.shape[1])),
+        "segment_ids": (segments, segment_ids),
+    }
+    rows = []
+    for name, (table, indices) in lookups.items():
+        if table and indices:
+            require(
+                table.ndim == 2 and table.shape[1:] == words.shape[1:],
+                "its tables must be matrices of one width.",
+            )
+            site.check_positions(spread(indices, ids), table.shape[0], name)
+            rows.append(take(table, indices, 0))
+    return rows
+
+
+def _normalized(site: Site, x: Value, scale: Value, shift: Value) -> Value:
+    return norms.layer_norm(x, scale, shift, x.shape[2:], site.get("epsilon"))
+
+
+def _lengths(ids: Value, mask: Value | None) -> Value:
+    if mask is None:
+        return full(ids.shape[:1], 0, INT32)
+    require(mask.shape == ids.shape, f"its mask has shape {mask.shape}, not {ids.shape}.")
+    return cast(total(cast(apply("equal", mask, 1), INT32), (1,)), INT32)
