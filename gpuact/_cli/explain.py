@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> int:
                 f"nor the one size of an axis, {sorted(axes)}."
             )
     feeds = load_feeds(session, args.inputs)
-    for name, dtype, declared in ports:
-        if name not in feeds:
+    for name, dtype, declared, is_sequence, _ in ports:
+        if name not in feeds and not is_sequence:
             free = (x if isinstance(x, int) else sizes.get(x, (1,))[0] for x in declared or ())
             shape = checked_shape(sizes.get(name, free))
             feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)

@@ -1,6 +1,7 @@
 """Runs the steps of a model on symbolic values, which gives the graph for one input signature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnx import FunctionProto, NodeProto, helper
@@ -11,9 +12,12 @@ from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.knowledge import Knowledge
-from gpuact._onnx.operators import OPERATORS, Site
+from gpuact._onnx.operators import OPERATORS
+from gpuact._onnx.operators.site import SECOND_HALF, TAKE_ANY_VALUE, Later, Site
 from gpuact._onnx.parse import Context, Parser
+from gpuact._onnx.pauses import Frame, Paused
 from gpuact._onnx.tensors import CODES, checked_shape
+from gpuact._onnx.values import ABSENT, AnyValue, describe
 from gpuact._ops.constant import LARGE_BYTES, is_constant
 from gpuact._ops.node import Node, Value
 
@@ -21,30 +25,73 @@ from gpuact._ops.node import Node, Value
 _SHAPE_SIZED = 8
 
 
-def build_graph(graph: Graph, given: dict[str, Value], knowledge: Knowledge) -> list[Value]:
-    scope = given | graph.constants
-    for step in graph.steps:
-        scope.update(build_step(step, scope, knowledge))
-    missing = [name for name in graph.outputs if name not in scope]
+def build_graph(graph: Graph, given: Mapping[str, AnyValue], knowledge: Knowledge) -> list[Any]:
+    return resume([Frame(graph.steps, graph.outputs, {**given, **graph.constants})], knowledge)
+
+
+def resume(frames: Sequence[Frame], knowledge: Knowledge) -> list[AnyValue]:
+    """Builds what is left of each frame in turn, and gives the outputs of the last."""
+    outputs: list[AnyValue] = []
+    for depth, (steps, names, scope) in enumerate(frames):
+        if depth:
+            scope, steps = scope | _named(steps[0], outputs), steps[1:]
+        try:
+            outputs = _build_steps(steps, names, scope, knowledge)
+        except Paused as pause:
+            pause.frames += frames[depth + 1 :]
+            raise
+    return outputs
+
+
+def _build_steps(
+    steps: Sequence[Step], outputs: Sequence[str], scope: dict[str, AnyValue], knowledge: Knowledge
+) -> list[AnyValue]:
+    for position, step in enumerate(steps):
+        try:
+            scope.update(build_step(step, scope, knowledge))
+        except Paused as pause:
+            # A step that paused inside its body has already handed its inputs to that body.
+            later = steps[position + bool(pause.frames) :]
+            needed = (*outputs, *(name for each in later for name in each.reads))
+            live = {name: scope[name] for name in needed if name in scope}
+            pause.frames.append(Frame(steps[position:], outputs, live))
+            raise
+    missing = [name for name in outputs if name and name not in scope]
     require(not missing, f"nothing computes the output {missing}.")
-    return [scope[name] for name in graph.outputs]
+    return [scope.get(name, ABSENT) for name in outputs]
 
 
-def build_step(step: Step, scope: dict[str, Value], knowledge: Knowledge) -> dict[str, Value]:
+def build_step(
+    step: Step, scope: Mapping[str, AnyValue], knowledge: Knowledge
+) -> dict[str, AnyValue]:
     # A name that is not in scope is an optional input that a function's caller left out.
     inputs = [scope.get(name) for name in step.inputs]
+    tensors = [x for x in inputs if isinstance(x, Value)]
+    knowledge.start_step()
     try:
-        results = _results(step, inputs, scope, knowledge)
-        for result in results:
-            checked_shape(result.shape)
+        results = _named(step, _results(Site(step, knowledge, scope), inputs))
+        for result in results.values():
+            checked_shape(result.shape if isinstance(result, Value) else ())
     except GpuactError as error:
-        raise type(error)(f"{step}: {error}") from None
+        raise at_step(step, error) from None
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-        shapes = ", ".join(str(x.shape) for x in inputs if x)
+        shapes = ", ".join(str(x.shape) for x in tensors)
         raise ModelError(f"{step} does not fit its inputs of shape {shapes}: {error}") from error
-    constants = [x.node for x in inputs if x and is_constant(x.node)]
-    named = zip(step.outputs, results)
-    return {name: knowledge.folded(x, _most_folded(constants, x)) for name, x in named if name}
+    constants = [x.node for x in tensors if is_constant(x.node)]
+    return {
+        name: knowledge.folded(x, _most_folded(constants, x)) if isinstance(x, Value) else x
+        for name, x in results.items()
+    }
+
+
+def at_step(step: Step, error: GpuactError) -> GpuactError:
+    """The same error, with the node's name before it."""
+    return error if str(error).startswith(str(step)) else type(error)(f"{step}: {error}")
+
+
+def _named(step: Step, results: Sequence[AnyValue]) -> dict[str, AnyValue]:
+    require(not any(step.outputs[len(results) :]), f"it gives only {len(results)} outputs.")
+    return {name: x for name, x in zip(step.outputs, results) if name}
 
 
 def _most_folded(constants: Sequence[Node], result: Value) -> int:
@@ -54,23 +101,37 @@ def _most_folded(constants: Sequence[Node], result: Value) -> int:
     return max(_SHAPE_SIZED, min(count, room // result.dtype.itemsize))
 
 
-def _results(
-    step: Step, inputs: list[Value | None], scope: dict[str, Value], knowledge: Knowledge
-) -> Sequence[Value]:
+def _results(site: Site, inputs: list[Any]) -> Sequence[AnyValue]:
+    step, knowledge, scope = site
+    if second_half := step.attributes.get(SECOND_HALF):
+        results = second_half(site, *inputs)
+    else:
+        _check_inputs(step, inputs)
+        if step.op == "If":
+            return build_graph(step.bodies[0 if site.number(inputs[0]) else 1], scope, knowledge)
+        results = OPERATORS[step.op](site, *inputs) if step.op in OPERATORS else None
+    if results is None:
+        body = step.bodies[0] if step.op == "Function" else _standard_body(step, inputs)
+        return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
+    if isinstance(results, Later):
+        # As a step of its own, so that a pause in it does not build the first half again.
+        given = {f"\0{position}": x for position, x in enumerate(results.operands)}
+        attributes = step.attributes | {SECOND_HALF: results.function}
+        later = replace(step, inputs=tuple(given), attributes=attributes)
+        return build_graph(Graph(later.inputs, later.outputs, [later], {}), given, knowledge)
+    return [results] if isinstance(results, AnyValue) else results
+
+
+def _check_inputs(step: Step, inputs: list[Any]) -> None:
+    if step.op in TAKE_ANY_VALUE or step.op == "Function":
+        return
+    for x in inputs:
+        if x is not None and not isinstance(x, Value):
+            raise ModelError(f"it takes tensors, not {describe(x)}.")
     if step.opset:
         schemas.check_types(inputs, schemas.signature(step.op, step.opset))
-    elif not step.bodies:
+    else:
         require(all(inputs), "its input is missing.")
-    site = Site(step, knowledge)
-    if step.op == "If":
-        return build_graph(step.bodies[0 if site.number(inputs[0]) else 1], scope, knowledge)
-    results = OPERATORS[step.op](site, *inputs) if step.op in OPERATORS else None
-    if results is None:
-        body = step.bodies[0] if step.bodies else _standard_body(step, inputs)
-        return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
-    results = [results] if isinstance(results, Value) else results
-    require(not any(step.outputs[len(results) :]), f"it gives only {len(results)} outputs.")
-    return results
 
 
 def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:

@@ -18,6 +18,10 @@ class FeedError(GpuactError, ValueError, TypeError):
     """Inputs or output names that do not fit the model."""
 
 
+class StoppedError(GpuactError, RuntimeError):
+    """A run that its caller has asked to end."""
+
+
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise ModelError(complaint)

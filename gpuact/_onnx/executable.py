@@ -1,238 +1,172 @@
-"""A model made ready for one input signature, and the cache of those."""
+"""A model on a device: its weights, and the segments that have been planned for it."""
 
+import itertools
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpuact._core.cache import BoundedCache
-from gpuact._core.dtypes import Array, DType
 from gpuact._core.errors import DeviceMismatchError
 from gpuact._core.lock import Lock
-from gpuact._engine.program import Handle, Program, input_node
+from gpuact._engine.explain import Explanation
+from gpuact._engine.program import Handle
 from gpuact._engine.weights import Weights
-from gpuact._graph.absorb import absorb_operands
-from gpuact._graph.evaluate import evaluate
-from gpuact._graph.order import nodes_behind
-from gpuact._graph.widen import widen_intermediates
-from gpuact._onnx.build import build_graph
-from gpuact._onnx.errors import FeedError, require
-from gpuact._onnx.feeds import OnDevice, check_feed, output_positions
-from gpuact._onnx.knowledge import IndexCheck, Knowledge, NeededOnHost
+from gpuact._graph.steps.graph import Graph
+from gpuact._graph.steps.unused import drop_unused
+from gpuact._onnx.feeds import Feed, OnDevice, Tensors, check_feed, output_positions, rounded
 from gpuact._onnx.model import Model
+from gpuact._onnx.operators.loops import captured_by
+from gpuact._onnx.pauses import Answers, Frame
+from gpuact._onnx.ports import FLOAT64, Port
 from gpuact._onnx.request import Request
-from gpuact._onnx.tensors import checked_shape
-from gpuact._ops.constant import is_constant
-from gpuact._ops.movement import Write, store
-from gpuact._ops.node import Node, Value, contiguous, copy, placeholder
-from gpuact._ops.subscript import require_writable
+from gpuact._onnx.run import Run
+from gpuact._onnx.segment import Segment, Stage
+from gpuact._onnx.values import AnyValue
 from gpuact._runtime.device import Device, default_device
-from gpuact._runtime.index_report import download_checked
-from gpuact._runtime.round_trip import round_trip
-from gpuact._runtime.storage import Storage, upload
 
-MAX_PLANS = 64
-
-
-class _Inputs:
-    """The leaves of the graph for one request."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        # By the position of their storage in the request, and by that of their feed.
-        self.resident: dict[int, Node] = {}
-        self.hosted: dict[Node, int] = {}
-        self.feeds: list[Value] = []
-        for position, x in enumerate(request.feeds):
-            shape = checked_shape(x.shape)
-            if isinstance(x, OnDevice):
-                self.feeds.append(self._value(x))
-            else:
-                self.feeds.append(placeholder(shape, x.dtype.newbyteorder("=")))
-                self.hosted[self.feeds[-1].node] = position
-        self.targets = [x and self._value(x) for x in request.targets or ()]
-
-    def _value(self, x: OnDevice) -> Value:
-        place, layout, view = self._request.placed(x)
-        return Value(self.resident.setdefault(place, input_node(layout)), view)
-
-    def knowledge(self) -> Knowledge:
-        arrays = {node: self._request.array(position) for node, position in self.hosted.items()}
-        shared = {target.node for target in self.targets if target}
-        return Knowledge({**dict.fromkeys(self.resident.values()), **arrays}, shared)
-
-
-class _NeedsArrays(Exception):
-    def __init__(self, positions: list[int]) -> None:
-        self.positions = positions
-
-
-class Executable:
-    def __init__(self, model: Model, request: Request, weights: Weights) -> None:
-        positions = output_positions(model.outputs, request.wanted)
-        for port, feed in zip(model.inputs, request.feeds):
-            check_feed(port, feed)
-        inputs = _Inputs(request)
-        knowledge = inputs.knowledge()
-        try:
-            results = build_graph(
-                model.graph, dict(zip(model.graph.inputs, inputs.feeds)), knowledge
-            )
-        except NeededOnHost as needed:
-            raise _NeedsArrays(
-                [n for n, x in enumerate(inputs.feeds) if x.node is needed.node]
-            ) from None
-        for port, result in zip(model.outputs, results):
-            require(
-                port.dtype is None or port.dtype == result.dtype,
-                f"output {port.name!r} is declared {port.dtype}, but is {result.dtype}.",
-            )
-        named = [(model.outputs[position].name, results[position]) for position in positions]
-        outputs, updates = _outputs_and_updates(named, inputs.targets or [None] * len(named))
-        if inputs.resident or request.targets is not None:
-            # A result must not be a feed or a weight itself: the caller may write to it.
-            outputs = [x if x.node.inputs else copy(x) for x in outputs]
-        outputs += [flag for flag, _ in knowledge.flags]
-        finals = absorb_operands(widen_intermediates([*outputs, *(x.value for x in updates)]))
-        leaves = [node for node in nodes_behind(finals) if not node.inputs]
-        hosted = [node for node in leaves if node in inputs.hosted]
-        constants = [node for node in leaves if is_constant(node)]
-        resident = [inputs.resident[place] for place in sorted(inputs.resident)]
-
-        self.deciding = {inputs.hosted[node] for node in knowledge.deciding}
-        self.program = Program(
-            weights.device,
-            [*resident, *hosted, *constants],
-            finals[: len(outputs)],
-            [x.node for x in finals[len(outputs) :]],
-            for_host=request.targets is None,
-        )
-        self._device = weights.device
-        self._hosted = inputs.hosted
-        self._uploads = [(inputs.hosted[node], node.dtype) for node in hosted]
-        self._constants = [weights.storage_of(node) for node in constants]
-        self._ceilings = knowledge.ceilings
-        self._fed_indices = knowledge.fed_indices
-        self._flagged = [check for _, check in knowledge.flags]
-
-    def admits(self, request: Request) -> bool:
-        """Whether the numbers that the plan assumed to be small enough still are."""
-
-        def feed(node: Node) -> Array:
-            return request.array(self._hosted[node])
-
-        return all(evaluate(x, feed) <= ceiling for x, ceiling in self._ceilings.items())
-
-    def run(self, request: Request) -> list[Array]:
-        """The outputs of a request with no targets."""
-        arrays = self._checked_arrays(request)
-        results = round_trip(self._device, arrays, lambda fed: self._record(request, fed))
-        count = len(results) - len(self._flagged)
-        raise_if_flagged(self._flagged, results[count:])
-        return results[:count]
-
-    def run_on_device(self, request: Request) -> list[Handle]:
-        """Reads nothing back, unless the device has had indices to check."""
-        assert request.targets is not None
-        fed = [upload(*feed, self._device) for feed in self._checked_arrays(request)]
-        results = self._record(request, fed)
-        if self._flagged:
-            flags = download_checked(self._device, results[-len(self._flagged) :])
-            raise_if_flagged(self._flagged, flags)
-        fresh = iter(results)
-        return [target or next(fresh) for target in request.targets]
-
-    def _checked_arrays(self, request: Request) -> list[tuple[Array, DType]]:
-        for (node, view), check in self._fed_indices:
-            check.verify(view.of(np.ascontiguousarray(request.array(self._hosted[node]))))
-        return [(request.array(position), dtype) for position, dtype in self._uploads]
-
-    def _record(self, request: Request, fed: list[Storage]) -> list[Handle]:
-        starts = {place: start for place, start in enumerate(request.starts.values()) if start}
-        return self.program.run(self._device, [*request.starts, *fed, *self._constants], (), starts)
-
-
-def raise_if_flagged(checks: Sequence[IndexCheck], flags: Sequence[Array]) -> None:
-    for check, failed in zip(checks, flags):
-        if failed:
-            raise check.failure()
-
-
-def _outputs_and_updates(
-    results: Sequence[tuple[str, Value]], targets: Sequence[Value | None]
-) -> tuple[list[Value], list[Node]]:
-    """The results that need new buffers, and what the targets hold once the others are in them."""
-    outputs = []
-    updates: dict[Node, Node] = {}
-    for (name, result), target in zip(results, targets):
-        if target is None:
-            outputs.append(contiguous(result))
-            continue
-        if (target.shape, target.dtype) != (result.shape, result.dtype):
-            raise FeedError(
-                f"output {name!r} is {result.dtype} {result.shape}, but is bound to a value of "
-                f"{target.dtype} {target.shape}. Bind one that fits, or use bind_output(name)."
-            )
-        require_writable(target.view)
-        before = updates.get(target.node, target.node)
-        is_update = isinstance(result.node.op, Write) and result.node.inputs[0].node is before
-        is_in_place = is_update and result.view == target.view
-        updates[target.node] = result.node if is_in_place else store(before, target.view, result)
-    return outputs, [node for node in updates.values() if node.inputs]
+# First segments, which is all that a static model has; and all the others together.
+MAX_PLANS, MAX_LATER_SEGMENTS = 64, 256
 
 
 class Executables:
-    """Keyed by the feeds' shapes and types, and by the values of those that decide a shape."""
+    """A segment is keyed by its feeds' shapes and types, and the values of those that decide."""
 
     def __init__(self, model: Model, device: Device | None, weights: Weights | None = None) -> None:
         self.model = model
-        self._device = device
+        self.draws = itertools.count()
+        self.copying = _stage(Graph(("x",), ("x",), [], {}), ["x"], [Port("x", None, None)])
+        self._device = weights.device if weights else device
         self._weights = weights
-        self._cache: BoundedCache[Executable] = BoundedCache(MAX_PLANS)
-        # These only grow, so that no key made before one grew equals a key made after.
-        self._deciding: tuple[int, ...] = ()
-        # The feeds that some plan needed the host to read, though they were on the device.
-        self._read_back: tuple[int, ...] = ()
+        self._first: BoundedCache[Segment] = BoundedCache(MAX_PLANS)
+        self._later: BoundedCache[Segment] = BoundedCache(MAX_LATER_SEGMENTS)
+        # By the outputs that are wanted, and by the identity of a loop's body.
+        self._entries: BoundedCache[_Entry] = BoundedCache(MAX_PLANS)
+        self._bodies: BoundedCache[Stage] = BoundedCache(MAX_LATER_SEGMENTS)
+        ports = (*model.inputs, *model.outputs)
+        self._has_float64 = any(port.dtype is FLOAT64 for port in ports)
         self._building = Lock()
 
-    def get(self, request: Request) -> tuple[Executable, Request]:
-        """The executable, and the request as it must be run."""
+    @property
+    def device(self) -> Device:
+        self._device = self._device or default_device()
+        return self._device
+
+    def run(self, request: Request) -> list[Any]:
+        """The outputs of a request with no targets: arrays, lists of them, and None."""
+        run, ports, results = self._finish(request)
+        for position, x in enumerate(results):
+            if isinstance(x, Tensors):
+                # Copies, as a tensor may be one of the caller's own feeds.
+                results[position] = [np.array(array) for array in run.read(x.tensors)]
+        return list(map(_as_declared, ports, results)) if self._has_float64 else results
+
+    def run_on_device(self, request: Request) -> list[Handle]:
+        """A static model reads nothing back, unless the device has had indices to check."""
+        assert request.targets is not None
+        run, _, results = self._finish(request)
+        run.settle()
+        fresh = iter(results)
+        return [target or next(fresh) for target in request.targets]
+
+    def explain(self, request: Request) -> Explanation:
+        """A model that has several segments is run, as only that shows which they are."""
+        segment = self.segment(*self._entry(request))
+        if segment.pause is None:
+            return Explanation(segment.program.plan)
+        return Explanation(*self._finish(request)[0].plans.values())
+
+    def body(self, graph: Graph) -> Stage:
+        """The stage holds the graph, so no other can come to have its `id` while it is cached."""
+        return self._bodies.get_or_make(
+            id(graph), lambda: _stage(graph, [*graph.inputs, *captured_by(graph)], None)
+        )
+
+    def segment(self, stage: Stage, request: Request) -> Segment:
+        return self._cached(stage, request) or self._building.hold_once(self._build, stage, request)
+
+    def _finish(self, request: Request) -> tuple[Run, Sequence[Port], list[Any]]:
+        stage, request = self._entry(request)
+        run = Run(self, request.stop)
+        return run, stage.ports or (), run.finish(stage, request)
+
+    def _entry(self, request: Request) -> tuple[Stage, Request]:
+        """The model's first stage, and the request as it must be run."""
         if request.starts:
             request = self._on_own_device(request)
-        built = self._cached(request)
-        return (built, request) if built else self._building.hold_once(self._build, request)
+        if self._has_float64:
+            # Rounding is left to the upload. This refuses what float32 cannot hold.
+            for port, feed in zip(self.model.inputs, request.feeds):
+                rounded(port, feed)
+        wanted = request.wanted
+        return self._entries.get_or_make(wanted, lambda: _Entry(self.model, wanted)), request
 
     def _on_own_device(self, request: Request) -> Request:
-        device = self._weights.device if self._weights else self._device or default_device()
-        if any(x and x.storage.device is not device for x in request.targets or ()):
-            raise DeviceMismatchError(
-                f"An output is bound to a value that is not on the session's device, {device}."
-            )
-        feeds = enumerate(request.feeds)
-        foreign = [
-            n for n, x in feeds if isinstance(x, OnDevice) and x.storage.device is not device
-        ]
-        return request.with_arrays_at([*self._read_back, *foreign])
+        def is_foreign(x: Feed) -> bool:
+            return isinstance(x, OnDevice) and x.storage.device is not self.device
 
-    def _cached(self, request: Request) -> Executable | None:
-        built = self._cache.get(request.key)
+        if any(map(is_foreign, request.targets or ())):
+            raise DeviceMismatchError(
+                f"An output is bound to a value that is not on the session's device, {self.device}."
+            )
+        feeds: Sequence[Any] = request.feeds
+        if not any(map(is_foreign, feeds)):
+            return request
+        return request.with_feeds([x.numpy() if is_foreign(x) else x for x in feeds])
+
+    def _cache_for(self, stage: Stage) -> BoundedCache[Segment]:
+        return self._first if isinstance(stage, _Entry) else self._later
+
+    def _cached(self, stage: Stage, request: Request) -> Segment | None:
+        cache = self._cache_for(stage)
+        built = cache.get((stage, request.key))
         if built and built.admits(request):
             return built
-        built = self._cache.get(self._key_with_values(request)) if self._deciding else None
+        built = cache.get(_key_with_values(stage, request)) if stage.deciding else None
         return built if built and built.admits(request) else None
 
-    def _key_with_values(self, request: Request) -> Hashable:
-        return request.key, *[request.array(position).tobytes() for position in self._deciding]
+    def _build(self, stage: Stage, request: Request) -> Segment:
+        if built := self._cached(stage, request):
+            return built
+        if isinstance(stage, _Entry):
+            for port, feed in zip(self.model.inputs, request.feeds):
+                check_feed(port, feed)
+        self._weights = self._weights or Weights(self.device)
+        fresh, cache = Segment(stage, request, self._weights), self._cache_for(stage)
+        stage.deciding += tuple(fresh.deciding.difference(stage.deciding))
+        key = _key_with_values(stage, request) if fresh.deciding else (stage, request.key)
+        cache.discard(key)
+        return cache.get_or_make(key, lambda: fresh)
 
-    def _build(self, request: Request) -> tuple[Executable, Request]:
-        if built := self._cached(request):
-            return built, request
-        self._weights = self._weights or Weights(self._device or default_device())
-        try:
-            fresh = Executable(self.model, request, self._weights)
-        except _NeedsArrays as needed:
-            self._read_back += tuple(needed.positions)
-            return self._build(request.with_arrays_at(self._read_back))
-        self._deciding += tuple(fresh.deciding.difference(self._deciding))
-        key = self._key_with_values(request) if fresh.deciding else request.key
-        self._cache.discard(key)
-        return self._cache.get_or_make(key, lambda: fresh), request
+
+class _Entry(Stage):
+    """The model from its first step on, without what the wanted outputs do not need."""
+
+    def __init__(self, model: Model, wanted: Sequence[str]) -> None:
+        ports = [model.outputs[position] for position in output_positions(model.outputs, wanted)]
+        graph = replace(model.graph, outputs=tuple(port.name for port in ports))
+        drop_unused(graph)
+        super().__init__(_stage(graph, graph.inputs, ports).start, ports)
+
+
+def _stage(graph: Graph, names: Sequence[str], ports: Sequence[Port] | None) -> Stage:
+    def start(feeds: list[AnyValue]) -> tuple[list[Frame], Answers]:
+        scope = {**dict(zip(names, feeds)), **graph.constants}
+        return [Frame(graph.steps, graph.outputs, scope)], {}
+
+    return Stage(start, ports)
+
+
+def _key_with_values(stage: Stage, request: Request) -> Hashable:
+    # A feed that decided one plan from the host may be on the device in another request.
+    feeds = [
+        request.feeds[position] for position in stage.deciding if position < len(request.feeds)
+    ]
+    return stage, request.key, *[isinstance(x, np.ndarray) and x.tobytes() for x in feeds]
+
+
+def _as_declared(port: Port, result: Any) -> Any:
+    if port.dtype is not FLOAT64 or result is None:
+        return result
+    return [x.astype(FLOAT64) for x in result] if port.is_sequence else result.astype(FLOAT64)

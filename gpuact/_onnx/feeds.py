@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gpuact._core.dtypes import Array, DType
-from gpuact._core.errors import did_you_mean
+from gpuact._core.errors import LimitError, did_you_mean
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Program, input_node
 from gpuact._engine.resident import Resident
 from gpuact._onnx.errors import FeedError
-from gpuact._onnx.model import Port
+from gpuact._onnx.ports import FLOAT64, Port, computed_in
+from gpuact._onnx.tensors import in_float32
+from gpuact._onnx.values import MAX_SEQUENCE
 from gpuact._ops.node import Value, copy
 from gpuact._runtime.index_report import download_checked
 from gpuact._runtime.storage import Storage
@@ -31,17 +33,33 @@ class OnDevice(NamedTuple):
     def dtype(self) -> DType:
         return self.storage.dtype
 
-    def numpy(self) -> Array:
+    def copyable(self) -> "OnDevice":
+        """The same elements, where a readback can take them from."""
         storage, view = self
-        if not (view.is_contiguous and storage.is_copyable):
-            x = Value(input_node(storage.layout), view)
-            ((storage, view),) = Program(storage.device, [x.node], [copy(x)]).run(
-                storage.device, [storage]
-            )
-        return download_checked(storage.device, [(storage, view)])[0]
+        if view.is_contiguous and storage.is_copyable:
+            return self
+        x, device = Value(input_node(storage.layout), view), storage.device
+        return OnDevice(*Program(device, [x.node], [copy(x)]).run(device, [storage])[0])
+
+    def numpy(self) -> Array:
+        return download_checked(self.storage.device, [self.copyable()])[0]
 
 
-Feed: TypeAlias = Array | OnDevice
+class Tensors(NamedTuple):
+    """A sequence, as the host holds it during a run."""
+
+    dtype: DType
+    tensors: tuple[Array | OnDevice, ...]
+
+
+# None is an optional with no element.
+Feed: TypeAlias = Array | OnDevice | Tensors | None
+
+
+def sequence_of(dtype: DType, tensors: Sequence[Array | OnDevice]) -> Tensors:
+    if len(tensors) > MAX_SEQUENCE:
+        raise LimitError(f"a sequence may hold {MAX_SEQUENCE:,} tensors. Stack them instead.")
+    return Tensors(dtype, tuple(tensors))
 
 
 def in_port_order(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Feed]:
@@ -51,12 +69,29 @@ def in_port_order(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Feed]
             raise FeedError(
                 f"the model has no input {name!r}.{did_you_mean(name, names)} It takes {names}."
             )
-    if missing := [name for name in names if name not in feeds]:
+    if missing := [port.name for port in ports if not (port.is_optional or port.name in feeds)]:
         raise FeedError(f"no feed for {missing}. The model takes {names}.")
-    return [_as_feed(port, feeds[port.name]) for port in ports]
+    return [_as_feed(port, feeds.get(port.name)) for port in ports]
 
 
 def _as_feed(port: Port, feed: Any) -> Feed:
+    if feed is None and port.is_optional:
+        return None
+    if not (port.is_sequence and isinstance(feed, list | tuple)):
+        return _as_tensor(port, feed)
+    assert port.dtype is not None
+    tensors = [_as_tensor(port, x) for x in feed]
+    for x in tensors:
+        _check_dtype(port, x)
+    return sequence_of(computed_in(port.dtype), [rounded(port, x) for x in tensors])
+
+
+def rounded(port: Port, feed: Any) -> Any:
+    """float64 becomes float32."""
+    return in_float32(feed, f"input {port.name!r}") if isinstance(feed, np.ndarray) else feed
+
+
+def _as_tensor(port: Port, feed: Any) -> Array | OnDevice:
     if isinstance(feed, Resident):
         return OnDevice(*feed._real())
     try:
@@ -76,12 +111,22 @@ def converted(port: Port, array: Array) -> Array:
     return result if port.dtype.kind == "f" or np.array_equal(result, array) else array
 
 
-def check_feed(port: Port, array: Feed) -> None:
-    if array.dtype.newbyteorder("=") != port.dtype:
+def _check_dtype(port: Port, array: Array | OnDevice) -> None:
+    # No device holds float64, so a value there is what a run has made of it.
+    is_rounded = isinstance(array, OnDevice) and port.dtype is FLOAT64
+    if array.dtype.newbyteorder("=") != (computed_in(FLOAT64) if is_rounded else port.dtype):
         raise FeedError(
             f"input {port.name!r} must be {port.dtype}, not {array.dtype}. "
             f"Convert it with .astype('{port.dtype}')."
         )
+
+
+def check_feed(port: Port, array: Feed) -> None:
+    if array is None or isinstance(array, Tensors):
+        return
+    if port.is_sequence:
+        raise FeedError(f"input {port.name!r} is a sequence. Pass a list of arrays.")
+    _check_dtype(port, array)
     if port.shape is None:
         return
     if len(array.shape) != len(port.shape):

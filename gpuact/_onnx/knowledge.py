@@ -1,23 +1,26 @@
 """What the host knows while one plan is built, and what each run of that plan must check."""
 
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32, Array
+from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, Array
 from gpuact._core.errors import IndexingError, UnsupportedError
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.widen import widen_intermediates
+from gpuact._onnx.pauses import Answers, Paused, Work
+from gpuact._onnx.values import AnyValue
 from gpuact._ops.constant import Constant, constant
-from gpuact._ops.node import Copy, Node, Value
+from gpuact._ops.node import Copy, Node, Value, placeholder
 from gpuact._ops.pointwise import apply, cast
 from gpuact._ops.reduce import accumulate
 
-# Elements of a feed that decides a shape. Its bytes are a part of each plan's key.
-MAX_DECIDING = 2**16
+# The host works shapes out from feeds of up to this many integers, or floats. The bytes of such a
+# feed are then a part of each plan's key. What depends on a larger one is computed on the device.
+_MAX_DECIDING_INTEGERS, _MAX_DECIDING_FLOATS = 2**16, 16
 
 
 class Origin(IntEnum):
@@ -25,9 +28,12 @@ class Origin(IntEnum):
 
     SHAPES = 0
     WEIGHTS = 1
-    # Something that only the device can compute.
+    # It is the same in every run, but only the device can compute it.
     KERNELS = 2
+    # Small feeds, in a way that the host can follow.
     FEEDS = 3
+    # Feeds, in any other way.
+    DEVICE = 4
 
 
 class IndexCheck(NamedTuple):
@@ -49,27 +55,36 @@ class IndexCheck(NamedTuple):
         )
 
 
-class NeededOnHost(Exception):
-    """A shape depends on the elements of a feed that is on the device."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
+def raise_if_flagged(checks: Sequence[IndexCheck], flags: Sequence[Array]) -> None:
+    for check, failed in zip(checks, flags):
+        if failed:
+            raise check.failure()
 
 
 class Knowledge:
     """With no `feeds` the model is loading, and its weights are still on the host.
 
     A feed that is on the device has None for its array. A `shared` one is also where an output
-    goes, so an operator that updates a cache may leave the rest of it as it is.
+    goes, so an operator that updates a cache may leave the rest of it as it is. `answers` are for
+    the first step, which has paused before.
     """
 
     def __init__(
-        self, feeds: Mapping[Node, Array | None] | None = None, shared: Container[Node] = ()
+        self,
+        feeds: Mapping[Node, Array | None] | None = None,
+        shared: Container[Node] = (),
+        answers: Answers | None = None,
     ) -> None:
         self.shared = shared
         self._feeds = feeds or {}
         self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
-        self._origins = dict.fromkeys(self._feeds, Origin.FEEDS)
+        self._origins = {node: _origin_of_feed(array) for node, array in self._feeds.items()}
+        # A leaf that is 0 at the first run that uses it, and counts up from there.
+        self.draw = placeholder((), INT64)
+        self._origins[self.draw.node] = Origin.DEVICE
+        self._first_answers = answers or {}
+        self._answers: Answers = {}
+        self._turn = 0
         self._checked: set[tuple[Hashable, int, int]] = set()
         # Equal nodes, such as those that each layer makes from one input, share a number.
         self._numbers: dict[Node, int] = {}
@@ -85,15 +100,36 @@ class Knowledge:
     def origin(self, value: Value) -> Origin:
         origins = self._origins
         for node in nodes_behind([value], known=origins):
-            own = Origin(isinstance(node.op, Constant) and node.op.is_weight)
-            origins[node] = max((origins[x.node] for x in node.inputs), default=own)
+            origins[node] = _origin_from(node, {origins[x.node] for x in node.inputs})
         return origins[value.node]
 
-    def read(self, value: Value) -> Array:
-        return evaluate(widen_intermediates([value])[0], self._feed)
+    def start_step(self) -> None:
+        self._answers, self._first_answers, self._turn = self._first_answers, {}, 0
+
+    def ask_host(self, work: Work | None, *operands: AnyValue) -> Sequence[Any]:
+        """What `work` gives at each run. It pauses the build, and the step is then built again."""
+        turn, self._turn = self._turn, self._turn + 1
+        if turn not in self._answers:
+            raise Paused(work, operands, turn, self._answers)
+        return self._answers[turn]
+
+    def read(self, value: Value, from_device: bool = False) -> Array:
+        """The elements. Each different result gets a plan of its own for the rest of the model.
+
+        `from_device` is for what many different feeds have in common, such as a count.
+        """
+        origin = self.origin(value)
+        needs_device = origin in (Origin.KERNELS, Origin.DEVICE)
+        if needs_device or (from_device and origin == Origin.FEEDS) or self._turn in self._answers:
+            (value,) = self.ask_host(None, value)
+        else:
+            self._turn += 1
+        return self._evaluate(value)
 
     def read_at_least(self, number: Value, floor: int) -> int:
         """max(number, floor). While that is the floor, a new number needs no new plan."""
+        if self.origin(number) != Origin.FEEDS or self._turn in self._answers:
+            return int(self.read(apply("maximum", number, floor)))
         deciding = self.deciding.copy()
         found = int(self.read(number))
         if found <= floor and self.deciding != deciding:
@@ -105,7 +141,7 @@ class Knowledge:
         """The elements, if they are the same in every run and the host can work them out."""
         if self.origin(value) < Origin.KERNELS:
             try:
-                return self.read(value)
+                return self._evaluate(value)
             except UnsupportedError:
                 self._origins[value.node] = Origin.KERNELS
         return None
@@ -126,7 +162,7 @@ class Knowledge:
     def _leaves_range(self, value: Value, rounded: Array) -> bool:
         """Whether float16 made an infinity or a zero of a number that later steps may need."""
         lost = np.isinf(rounded) | (rounded == 0)
-        return bool(lost.any() and (self.read(cast(value, FLOAT32))[lost] != rounded[lost]).any())
+        return bool(lost.any() and (self._evaluate(cast(value, FLOAT32)) != rounded)[lost].any())
 
     def check_indices(self, indices: Value, check: IndexCheck) -> None:
         key = (self._number_of(indices.node), indices.view), check.length, check.least
@@ -162,14 +198,30 @@ class Knowledge:
                 indices = source
         return indices if self._feeds.get(indices.node) is not None else None
 
+    def _evaluate(self, value: Value) -> Array:
+        return evaluate(widen_intermediates([value])[0], self._feed)
+
     def _feed(self, node: Node) -> Array:
         array = self._feeds[node]
-        if array is None:
-            raise NeededOnHost(node)
-        if node.size > MAX_DECIDING:
-            raise UnsupportedError(
-                f"a shape, an axis or a branch depends on a feed of {node.size:,} elements, "
-                f"and the limit for such a feed is {MAX_DECIDING:,}. Split the model there."
-            )
+        assert array is not None
         self.deciding.add(node)
         return array
+
+
+def _origin_of_feed(array: Array | None) -> Origin:
+    if array is None:
+        return Origin.DEVICE
+    limit = _MAX_DECIDING_INTEGERS if array.dtype.kind in "iub" else _MAX_DECIDING_FLOATS
+    return Origin.FEEDS if array.size <= limit else Origin.DEVICE
+
+
+def _origin_from(node: Node, inputs: set[Origin]) -> Origin:
+    if not inputs:
+        return Origin(isinstance(node.op, Constant) and node.op.is_weight)
+    latest = max(inputs)
+    has_twin = node.op.has_twin
+    if latest == Origin.FEEDS:
+        is_small = max(node.size, *(x.size for x in node.inputs)) <= _MAX_DECIDING_INTEGERS
+        is_shape_arithmetic = has_twin and is_small and inputs <= {Origin.SHAPES, Origin.FEEDS}
+        return Origin.FEEDS if is_shape_arithmetic else Origin.DEVICE
+    return latest if has_twin else max(latest, Origin.KERNELS)

@@ -1,50 +1,34 @@
 """Loads a model: its interface, and its graph made ready for any input signature."""
 
 import io
+import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, checker, shape_inference
 
-from gpuact._core.dtypes import DType
-from gpuact._core.errors import UnsupportedError
+from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.graph import Graph
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
 from gpuact._onnx.packing import pack_weights
 from gpuact._onnx.parse import Context, Parser, opsets_of
+from gpuact._onnx.ports import FLOAT64, Port, port_of
+from gpuact._onnx.ports import NodeArg as NodeArg  # Users' pickles name it by this module.
 from gpuact._onnx.prepare import prepare
 from gpuact._onnx.skim import skim
-from gpuact._onnx.tensors import TYPE_NAMES, dtype_of
 from gpuact._ops.constant import is_constant, keep_in_memory
 from gpuact._ops.node import Node
 
 # A smaller file is parsed in one go, which is quicker.
 _SKIMMED_BYTES = 2**22
-
-
-class Port(NamedTuple):
-    """An input or an output as the model declares it. None stands for what it leaves open."""
-
-    name: str
-    dtype: DType | None
-    shape: list[int | str | None] | None
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or an output, as ONNX Runtime describes one."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-    @staticmethod
-    def of(port: Port) -> "NodeArg":
-        kind = "tensor(undefined)" if port.dtype is None else TYPE_NAMES[port.dtype]
-        return NodeArg(port.name, kind, list(port.shape or ()))
+_ROUNDED = (
+    "This model has float64 tensors. gpuact rounds them to float32 and computes there, so results "
+    "have about 7 digits, whatever their type."
+)
 
 
 @dataclass(frozen=True)
@@ -125,20 +109,24 @@ def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
     for info in proto.graph.input:
         if info.name in initialized:
             with Parser().reading("input", info.name):
-                overridable.append(_port(info))
+                overridable.append(port_of(info))
             continue
         with parser.reading("input", info.name):
-            inputs.append(_port(info))
+            inputs.append(port_of(info))
             require(inputs[-1].dtype is not None, "it has no type.")
     for info in proto.graph.output:
         with parser.reading("output", info.name):
-            outputs.append(_port(info))
+            outputs.append(port_of(info))
     names = [port.name for port in inputs]
     require(all(names) and len(set(names)) == len(names), "each input needs a name of its own.")
     graph = parser.graph(proto.graph, Context(opsets_of(proto.opset_import), {}), names)
     parser.refuse_if_unsupported()
     if graph.captured:
         raise ModelError(f"the model reads {graph.captured[0]!r}, which nothing defines.")
+    if parser.has_float64 or any(port.dtype is FLOAT64 for port in (*inputs, *outputs)):
+        warnings.warn(_ROUNDED, stacklevel=5)
+        if any(port.dtype is None for port in outputs):
+            outputs = _with_output_types(proto, outputs)
     metadata = ModelMetadata(
         proto.producer_name,
         proto.graph.name,
@@ -151,19 +139,12 @@ def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
     return Model(graph, inputs, outputs, overridable, metadata)
 
 
-def _port(info: ValueInfoProto) -> Port:
-    # Protobuf gives bytes for a string that is not UTF-8.
-    require(isinstance(info.name, str), "its name is not UTF-8. Is the file damaged?")
-    kind = info.type.WhichOneof("value")
-    if kind not in (None, "tensor_type"):
-        raise UnsupportedError(f"a {str(kind).removesuffix('_type')} is not supported")
-    tensor = info.type.tensor_type
-    dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    shape = [_size(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
-    return Port(info.name, dtype, shape)
-
-
-def _size(dim: Any) -> int | str | None:
-    # Paddle writes −1 for a size that is free.
-    is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
-    return int(dim.dim_value) if is_fixed else dim.dim_param or None
+def _with_output_types(proto: ModelProto, outputs: list[Port]) -> list[Port]:
+    """Only ONNX's inference can tell which outputs of no declared type are float64."""
+    with suppress(shape_inference.InferenceError, checker.ValidationError, GpuactError):
+        inferred = map(port_of, shape_inference.infer_shapes(proto).graph.output)
+        return [
+            port._replace(dtype=FLOAT64) if port.dtype is None and found.dtype is FLOAT64 else port
+            for port, found in zip(outputs, inferred, strict=True)
+        ]
+    return outputs

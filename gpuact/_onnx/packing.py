@@ -118,7 +118,7 @@ def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
 
 def _as_reader(step: Step, constants: list[Value | None]) -> _Reader | None:
     """`constants` has None for each input that is not one."""
-    names, get = (*step.inputs, "", "", ""), step.attributes.get
+    names, get = (*step.inputs, "", "", "", ""), step.attributes.get
     first, second, third, fourth, *_ = (*constants, None, None, None, None)
     knows_zero_points = fourth or not names[3]
     if step.op == MATMUL and second and third and knows_zero_points and not names[4]:

@@ -15,6 +15,7 @@ from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
+from gpuact._onnx.ports import port_of
 from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_constant
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
@@ -48,6 +49,7 @@ class Parser:
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._nodes = 0
+        self.has_float64 = False
         # A function's body is parsed once for each call, and all the calls share its constants.
         # Each entry keeps its message alive, so that no other can come to have its `id`.
         self._constants: dict[Hashable, tuple[Any, Value]] = {}
@@ -158,8 +160,8 @@ class Parser:
         known = schemas.signature(op, opset)
         schemas.check_node(node, given, known)
         step = Step(op, name, inputs, outputs, dict(known.defaults), opset)
+        inner = context._replace(depth=context.depth + 1)
         if op == "If":
-            inner = context._replace(depth=context.depth + 1)
             step.bodies = tuple(self.graph(given[f"{x}_branch"].g, inner) for x in ("then", "else"))
             counts = {len(body.outputs) for body in step.bodies}
             require(counts == {len(outputs)}, "its branches must give as many outputs as it has.")
@@ -175,8 +177,15 @@ class Parser:
             return step
         for key, attribute in given.items():
             value = schemas.plain(attribute)
-            is_tensor = isinstance(value, TensorProto)
-            step.attributes[key] = to_array(value, self._path) if is_tensor else value
+            if isinstance(value, GraphProto):
+                step.bodies = (self.graph(value, inner, [x.name for x in value.input]),)
+                value = [port_of(output) for output in value.output]
+            elif isinstance(value, TensorProto):
+                self.has_float64 |= value.data_type == TensorProto.DOUBLE
+                value = to_array(value, self._path)
+            elif key in ("to", "dtype"):
+                self.has_float64 |= value == TensorProto.DOUBLE
+            step.attributes[key] = value
         if op in BY_FUNCTION_BODY:
             step.proto = _with_attributes(node, given).SerializeToString()
         check_supported(step)
@@ -189,6 +198,7 @@ class Parser:
             key = (message.data_type, *message.dims, *map(str, message.external_data))
         if key not in self._constants:
             if isinstance(message, TensorProto):
+                self.has_float64 |= message.data_type == TensorProto.DOUBLE
                 value = to_constant(message, self._path)
             else:
                 is_float = message.type in (AttributeProto.FLOAT, AttributeProto.FLOATS)

@@ -4,7 +4,7 @@ import pickle
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import nullcontext, suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.batch_norm import freeze_batch_norms
@@ -13,10 +13,12 @@ from gpuact._graph.steps.recognise import recognise
 from gpuact._graph.steps.unused import drop_unused
 from gpuact._onnx.build import build_step
 from gpuact._onnx.knowledge import Knowledge
+from gpuact._onnx.pauses import Paused
+from gpuact._onnx.values import AnyValue
 from gpuact._ops.node import Value
 
 # The results of the steps that were folded inside functions, so that all calls share them.
-_Folded: TypeAlias = dict[Hashable, dict[str, Value]]
+_Folded: TypeAlias = dict[Hashable, dict[str, Any]]
 
 
 def prepare(graph: Graph) -> None:
@@ -47,9 +49,9 @@ def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -
     for step in graph.steps:
         results = None
         if all(name in graph.constants for name in step.reads):
-            with suppress(GpuactError) if may_never_run else nullcontext():
+            with suppress(Paused), suppress(GpuactError) if may_never_run else nullcontext():
                 results = _fold(step, graph.constants, folded)
-        if results is None or any(x.node.inputs for x in results.values()):
+        if results is None or not all(map(_is_folded, results.values())):
             left.append(step)
             continue
         graph.constants |= results
@@ -61,7 +63,11 @@ def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -
     graph.steps = left
 
 
-def _fold(step: Step, constants: dict[str, Value], folded: _Folded | None) -> dict[str, Value]:
+def _is_folded(x: AnyValue) -> bool:
+    return isinstance(x, Value) and not x.node.inputs
+
+
+def _fold(step: Step, constants: dict[str, Value], folded: _Folded | None) -> dict[str, Any]:
     if folded is None or step.bodies:
         return build_step(step, constants, Knowledge())
     inputs = tuple(constants.get(name) for name in step.inputs)

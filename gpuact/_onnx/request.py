@@ -1,11 +1,12 @@
 """One call of a session: its feeds, where its outputs go, and the key of its plan."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 from gpuact._core.dtypes import Array
 from gpuact._core.view import View
 from gpuact._engine.program import Layout, layout_from, start_of
-from gpuact._onnx.feeds import Feed, OnDevice
+from gpuact._onnx.feeds import Feed, OnDevice, Tensors
 from gpuact._runtime.storage import Storage
 
 
@@ -13,6 +14,7 @@ class Request:
     """With no `targets` the outputs go to the host.
 
     Otherwise they stay on the device: each is written to its target, or is new where that is None.
+    `stop` is asked between the iterations of a loop, and ends the run if it gives True.
     """
 
     def __init__(
@@ -20,8 +22,9 @@ class Request:
         wanted: tuple[str, ...],
         feeds: Sequence[Feed],
         targets: Sequence[OnDevice | None] | None = None,
+        stop: Callable[[], bool] | None = None,
     ) -> None:
-        self.wanted, self.feeds, self.targets = wanted, feeds, targets
+        self.wanted, self.feeds, self.targets, self.stop = wanted, feeds, targets, stop
         # Where each storage is taken to begin, so that a slice may move and keep its plan.
         self.starts: dict[Storage, int] = {}
         for x in (*feeds, *(targets or ())):
@@ -29,7 +32,7 @@ class Request:
                 start = start_of(*x)
                 self.starts[x.storage] = min(start, self.starts.get(x.storage, start))
         self._places = {storage: place for place, storage in enumerate(self.starts)}
-        fed = [self.placed(x) if type(x) is OnDevice else (x.shape, x.dtype) for x in feeds]
+        fed = [self._key_of(x) for x in feeds]
         places = None if targets is None else tuple(x and self.placed(x) for x in targets)
         self.key: Hashable = (wanted, tuple(fed), places)
 
@@ -39,11 +42,13 @@ class Request:
         return self._places[x.storage], layout_from(x.storage, start), x.view.shifted(-start)
 
     def array(self, position: int) -> Array:
-        feed = self.feeds[position]
-        return feed.numpy() if isinstance(feed, OnDevice) else feed
+        """A feed that is known to be on the host."""
+        return cast(Array, self.feeds[position])
 
-    def with_arrays_at(self, positions: Sequence[int]) -> "Request":
-        if not any(isinstance(self.feeds[position], OnDevice) for position in positions):
-            return self
-        feeds = [self.array(n) if n in positions else x for n, x in enumerate(self.feeds)]
-        return Request(self.wanted, feeds, self.targets)
+    def with_feeds(self, feeds: Sequence[Feed]) -> "Request":
+        return Request(self.wanted, feeds, self.targets, self.stop)
+
+    def _key_of(self, x: Feed) -> Hashable:
+        if x is None or isinstance(x, Tensors):
+            return x and (Tensors, x.dtype)
+        return self.placed(x) if isinstance(x, OnDevice) else (x.shape, x.dtype)

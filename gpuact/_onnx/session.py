@@ -10,15 +10,15 @@ import numpy as np
 from onnx import ModelProto
 
 from gpuact._core.cache import BoundedCache
-from gpuact._core.dtypes import Array
 from gpuact._core.errors import DTypeError
 from gpuact._engine.explain import Explanation
 from gpuact._engine.resident import Resident
 from gpuact._onnx.binding import IOBinding, OrtValue
 from gpuact._onnx.errors import FeedError
-from gpuact._onnx.executable import Executable, Executables
+from gpuact._onnx.executable import Executables
 from gpuact._onnx.feeds import OnDevice, in_port_order
-from gpuact._onnx.model import ModelMetadata, NodeArg, load
+from gpuact._onnx.model import ModelMetadata, load
+from gpuact._onnx.ports import NodeArg
 from gpuact._onnx.request import Request
 from gpuact._runtime.device import Device
 
@@ -56,13 +56,14 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: object = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """The named outputs, or all of them for None, as NumPy arrays.
 
+        A sequence is a list of arrays, and an optional with no element is None.
         A feed that is a Tensor or an OrtValue is read where it is, on the device.
         """
-        executable, request = self._executable(output_names, input_feed)
-        return executable.run(request)
+        executables, request = self._request(output_names, input_feed)
+        return executables.run(request)
 
     def run_with_ort_values(
         self,
@@ -87,7 +88,8 @@ class InferenceSession:
 
     def explain(self, feeds: Mapping[str, Any]) -> Explanation:
         """The plan that `run` follows for these feeds. Print it for a line on each kernel."""
-        return Explanation(self._executable(None, feeds)[0].program.plan)
+        executables, request = self._request(None, feeds)
+        return executables.explain(request)
 
     def get_inputs(self) -> list[NodeArg]:
         """The name, type and shape of each input that needs a feed."""
@@ -123,20 +125,20 @@ class InferenceSession:
         feeds: Mapping[str, Any],
         targets: Sequence[OnDevice | None],
     ) -> list[OrtValue]:
-        executable, request = self._executable(names, feeds, targets)
-        return [OrtValue(Resident(*handle)) for handle in executable.run_on_device(request)]
+        executables, request = self._request(names, feeds, targets)
+        return [OrtValue(Resident(*handle)) for handle in executables.run_on_device(request)]
 
-    def _executable(
+    def _request(
         self,
         output_names: Sequence[str] | None,
         feeds: Mapping[str, Any],
         targets: Sequence[OnDevice | None] | None = None,
-    ) -> tuple[Executable, Request]:
+    ) -> tuple[Executables, Request]:
         wanted = () if output_names is None else _as_names(output_names)
         if type(feeds) is dict and len(feeds) == len(self._input_names):
             arrays = [x for name in self._input_names if type(x := feeds.get(name)) is np.ndarray]
             if len(arrays) == len(feeds):
-                return self._executables.get(Request(wanted, arrays, targets))
+                return self._executables, Request(wanted, arrays, targets)
         if not isinstance(feeds, Mapping):
             raise FeedError(
                 f"feeds must be a dict with the keys {self._input_names}, "
@@ -146,7 +148,7 @@ class InferenceSession:
         if overridden := frozenset(p.name for p in self._model.overridable if p.name in feeds):
             executables = self._variants.get_or_make(overridden, partial(self._load, overridden))
         ordered = in_port_order(executables.model.inputs, feeds)
-        return executables.get(Request(wanted, ordered, targets))
+        return executables, Request(wanted, ordered, targets)
 
     def _load(self, overridden: frozenset[str]) -> Executables:
         return Executables(load(self._source, overridden), self._device)

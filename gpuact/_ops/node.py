@@ -67,12 +67,14 @@ class Op:
         """For a composite or a fused op: the node's value, in simpler ops."""
         raise NotImplementedError
 
+    @property
+    def has_twin(self) -> bool:
+        """Whether `on_host` works. A `Call` outside the catalogue has no row, and no twin."""
+        return type(self).on_host is not Op.on_host and getattr(self, "row", self) is not None
+
     def on_host(self, node: Node, *inputs: Array) -> Any:
         """The op's NumPy twin: the node's elements in row-major order, from those of its inputs."""
-        raise UnsupportedError(
-            f"a shape, an axis or a branch depends on {self.label}, which runs only on the device. "
-            "Split the model there."
-        )
+        raise UnsupportedError(f"{self.label} runs only on the device.")
 
 
 class Node:

@@ -4,9 +4,21 @@ import math
 
 from gpuact._core.dtypes import FLOAT32, INT64
 from gpuact._core.view import Shape
-from gpuact._ops.node import Value, arange, reshape
-from gpuact._ops.pointwise import Call, Operand, add, apply, multiply, pointwise, subtract
-from gpuact._ops.reduce import arg_extreme
+from gpuact._ops.movement import take_along
+from gpuact._ops.node import Value, arange, full, reshape
+from gpuact._ops.normalize import softmax
+from gpuact._ops.pointwise import (
+    Call,
+    Operand,
+    add,
+    apply,
+    cast,
+    multiply,
+    pointwise,
+    subtract,
+    where,
+)
+from gpuact._ops.reduce import arg_extreme, running_sum
 
 
 def random_bits(key: Value, draw: Operand, shape: Shape) -> Value:
@@ -18,7 +30,33 @@ def random_bits(key: Value, draw: Operand, shape: Shape) -> Value:
 
 def uniform(key: Value, draw: Operand, shape: Shape) -> Value:
     """float32 numbers between 0 and 1, and never either."""
-    return pointwise(Call("uniform", "unit_interval"), (random_bits(key, draw, shape),), FLOAT32)
+    return _unit_interval(random_bits(key, draw, shape))
+
+
+def _unit_interval(bits: Value) -> Value:
+    """From the low 32 bits."""
+    return pointwise(Call("uniform", "unit_interval"), (bits,), FLOAT32)
+
+
+def normal(key: Value, draw: Operand, shape: Shape) -> Value:
+    """Of mean 0 and variance 1, by the Box-Muller transform of each half of an element's bits."""
+    bits = random_bits(key, draw, shape)
+    first, second = (_unit_interval(half) for half in (bits, apply("divide", bits, 2**32)))
+    radius = apply("sqrt", multiply(apply("log", first), -2))
+    return multiply(radius, apply("cos", multiply(second, 2 * math.pi)))
+
+
+def multinomial(key: Value, draw: Operand, logits: Value, count: int) -> Value:
+    """`count` indices for each row, by bisecting the running sum of its softmax."""
+    rows, classes = logits.shape
+    sums = running_sum(softmax(cast(logits, FLOAT32), 1, log=False), 1)
+    wanted = multiply(uniform(key, draw, (rows, count)), sums.narrow(1, classes - 1, 1))
+    found = full((rows, count), 0, INT64)
+    for bit in reversed(range((classes - 1).bit_length())):
+        # A probe past the end gives NaN, which is below nothing.
+        probe = add(found, 2**bit - 1)
+        found = where(apply("less", take_along(sums, probe, 1), wanted), add(probe, 1), found)
+    return found
 
 
 def categorical(key: Value, draw: Operand, logits: Value) -> Value:

@@ -53,6 +53,11 @@ def on_cpu(model, feeds):
 def assert_agree(found, expected, tolerance=1e-5):
     """Floats to a share of the largest finite value; integers exactly."""
     for ours, theirs in zip(found, expected, strict=True):
+        if not isinstance(theirs, np.ndarray):
+            # A sequence, or an empty optional.
+            assert type(ours) is type(theirs)
+            assert_agree(ours or (), theirs or (), tolerance)
+            continue
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind != "f":
             np.testing.assert_array_equal(ours, theirs)

@@ -93,7 +93,7 @@ def test_a_length_within_the_cache_needs_no_new_plan():
     for length in (3, 8, 5, 9, 4):
         feeds |= {"last": np.int32([length - 1]), "total": np.array(length, np.int32)}
         assert_agree(session.run(None, feeds), on_cpu(model, feeds))
-    assert len(session._executables._cache) == 2
+    assert len(session._executables._first) == 2
 
 
 @pytest.mark.parametrize(

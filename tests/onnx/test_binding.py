@@ -137,4 +137,4 @@ def test_a_cache_that_is_bound_on_both_sides_is_updated_in_place(tmp_path, count
             rows.append(binding.get_outputs()[0].numpy()[0, 0])
     assert_agree([np.float64(rows)], [tiny.logits_on_cpu(tmp_path, TEXT)])
     assert (used.uploads, used.pipelines_compiled, used.buffers_created) == (2, 0, 0)
-    assert len(session._executables._cache) == 1
+    assert len(session._executables._first) == 1

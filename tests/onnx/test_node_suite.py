@@ -26,25 +26,50 @@ def cases():
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
 
 
-def as_array(x):
+def as_value(x):
+    """An array, a list of them for a sequence, or None for an empty optional."""
+    if x is None or isinstance(x, list):
+        return x and [as_value(each) for each in x]
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
+def is_random(case):
+    """Then only types and shapes can be compared. test_random.py tests the distributions."""
+    return any(
+        node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        or (node.op_type == "Dropout" and any(node.input[2:]) and "zero_ratio" not in case.name)
+        for node in case.model.graph.node
+    )
+
+
+def assert_same(found, expected, case):
+    if not isinstance(expected, np.ndarray):
+        assert type(found) is type(expected), "kind"
+        for pair in zip(found or (), expected or (), strict=True):
+            assert_same(*pair, case)
+        return
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), "type or shape"
+    if is_random(case):
+        return
+    if expected.dtype.kind in "iub":
+        np.testing.assert_array_equal(found, expected)
+    else:
+        # ONNX's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        np.testing.assert_allclose(np.float64(found), np.float64(expected), rtol, case.atol)
+
+
 def run(case, folded):
-    prepared = ga.onnx.Backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
-        feeds = {port.name: as_array(x) for port, x in zip(case.model.graph.input, inputs)}
-        if folded:
-            prepared, feeds = (
-                ga.onnx.Backend.prepare(with_feeds_as_constants(case.model, feeds)),
-                {},
-            )
-        for found, expected in zip(prepared.run(feeds), map(as_array, outputs), strict=True):
-            assert (found.dtype, found.shape) == (expected.dtype, expected.shape), "type or shape"
-            if expected.dtype.kind == "f":
-                np.testing.assert_allclose(found, expected, case.rtol, case.atol)
-            else:
-                np.testing.assert_array_equal(found, expected)
+        feeds = {port.name: as_value(x) for port, x in zip(case.model.graph.input, inputs)}
+        model = case.model
+        if folded and all(port.type.HasField("tensor_type") for port in model.graph.input):
+            model, feeds = with_feeds_as_constants(model, feeds), {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This model has float64")
+            results = ga.onnx.Backend.prepare(model).run(feeds)
+        for found, expected in zip(results, outputs, strict=True):
+            assert_same(found, as_value(expected), case)
 
 
 def passing(cases, folded=False):

@@ -124,7 +124,7 @@ def test_the_plan_cache_is_bounded(monkeypatch):
     session = session_of("y = Relu(x)", {"x": X})
     for rows in range(1, 9):
         session.run(None, {"x": randoms(rows, 4)})
-    assert len(session._executables._cache) == 3
+    assert len(session._executables._first) == 3
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])

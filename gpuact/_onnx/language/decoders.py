@@ -21,11 +21,12 @@ from gpuact._graph.widen import widen_intermediates
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.executable import MAX_PLANS, Executables
 from gpuact._onnx.feeds import Feed, OnDevice
-from gpuact._onnx.knowledge import IndexCheck, Knowledge, NeededOnHost
+from gpuact._onnx.knowledge import IndexCheck, Knowledge
 from gpuact._onnx.language.concatenated import LeftPadded, with_fixed_cache
 from gpuact._onnx.language.interface import Interface, host_feeds, token_feeds
 from gpuact._onnx.model import Model
 from gpuact._onnx.operators.attention import GROUP_QUERY
+from gpuact._onnx.pauses import Paused
 from gpuact._onnx.request import Request
 from gpuact._ops.constant import is_constant
 from gpuact._ops.movement import Scatter, assemble
@@ -164,7 +165,7 @@ class FixedCacheDecoder:
         knowledge = Knowledge(fed, {x.node for x in caches})
         try:
             built = build_graph(self._model.graph, feeds, knowledge)
-        except NeededOnHost:
+        except Paused:
             raise NoFixedCache from None
         results = dict(zip(self._model.graph.outputs, built))
         values = [results[interface.logits], *(results[x.present] for x in interface.caches)]
@@ -207,7 +208,6 @@ class GrowingCacheDecoder:
             feeds[cache.past] = OnDevice(storage, view.narrow(len(view.shape) - 2, 0, start))
         wanted = (*(cache.present for cache in caches), *more)
         ordered = [feeds[port.name] for port in self._model.inputs]
-        executable, request = self._executables.get(Request(wanted, ordered, [None] * len(wanted)))
-        results = executable.run_on_device(request)
+        results = self._executables.run_on_device(Request(wanted, ordered, [None] * len(wanted)))
         self._caches = results[: len(caches)]
         return results[len(caches) :]

@@ -10,8 +10,9 @@ from gpuact._graph.evaluate import evaluate
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import ModelError
 from gpuact._onnx.knowledge import Knowledge
-from gpuact._onnx.model import Model, Port
+from gpuact._onnx.model import Model
 from gpuact._onnx.operators.attention import GROUP_QUERY
+from gpuact._onnx.ports import Port
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value, arange, full, placeholder, reshape
 from gpuact._ops.pointwise import add, apply, cast, subtract
@@ -62,7 +63,7 @@ def token_feeds(ports: list[Port], ids: Value, start: Value, mask: Value) -> dic
         "logits_to_keep": full((), 1, INT64),
     }
     feeds = {}
-    for name, dtype, declared in ports:
+    for name, dtype, declared, *_ in ports:
         if name not in known:
             raise ModelError(
                 f"the model is no decoder that gpuact can drive: it takes {name!r}. {_ADVICE}"

@@ -17,7 +17,7 @@ from gpuact._core.errors import (
 )
 from gpuact._core.lock import Lock
 from gpuact._engine.weights import Weights
-from gpuact._onnx.executable import raise_if_flagged
+from gpuact._onnx.knowledge import raise_if_flagged
 from gpuact._onnx.language.decoders import FixedCacheDecoder, GrowingCacheDecoder, NoFixedCache
 from gpuact._onnx.language.interface import find_interface
 from gpuact._onnx.language.sampler import Sampler, Sampling

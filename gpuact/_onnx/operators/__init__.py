@@ -17,12 +17,17 @@ BY_FUNCTION_BODY = frozenset(
     {
         "Attention",
         "BlackmanWindow",
+        "CausalConvWithState",
         "CenterCropPad",
         "GeGLU",
+        "GroupedMatMul",
         "HammingWindow",
         "HannWindow",
+        "LinearAttention",
         "NegativeLogLikelihoodLoss",
+        "Pack",
         "SoftmaxCrossEntropyLoss",
+        "Unpack",
     }
 )
 

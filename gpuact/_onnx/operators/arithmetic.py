@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float
-from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.catalogue import FUNCTIONS
@@ -49,7 +48,6 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "Reciprocal": partial(divide, 1.0),
     "Not": lambda x: apply("equal", x, False),
     "IsNaN": lambda x: apply("not_equal", x, x),
-    "Identity": lambda x: x,
 }
 
 
@@ -107,12 +105,3 @@ def cast_(site: Site, x: Value) -> Value:
 @operator("CastLike")
 def cast_like(site: Site, x: Value, like: Value) -> Value:
     return _as_asked(x, like.dtype)
-
-
-@operator("Dropout")
-def dropout(
-    site: Site, x: Value, ratio: Value | None = None, training: Value | None = None
-) -> list[Value]:
-    if site.number(training, False) and site.number(ratio, 0.5):
-        raise UnsupportedError("training mode is random. Export the model in eval mode.")
-    return [x, full(x.shape, 1, BOOL if site.opset >= 10 else x.dtype)]

@@ -10,24 +10,41 @@ from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.knowledge import IndexCheck, Knowledge
 from gpuact._onnx.schemas import declare, signature
+from gpuact._onnx.values import AnyValue
 from gpuact._ops.indexing import resolve_axes, resolve_axis
 from gpuact._ops.node import Value, reshape
 
 # Takes a Site, then the node's inputs, with None for each that is left out. One that ONNX also
 # defines by a function may give None, and so leave the node to that function.
-Operator: TypeAlias = Callable[..., Value | Sequence[Value] | None]
+Operator: TypeAlias = Callable[..., "AnyValue | Sequence[AnyValue] | Later | None"]
 F = TypeVar("F", bound=Operator)
 
 # Outside the default domain a key is "domain.Name".
 OPERATORS: dict[str, Operator] = {}
+# These check their own inputs, which may be sequences and optionals.
+TAKE_ANY_VALUE: set[str] = set()
+# The attribute that holds the function of a `Later`. No model can spell it.
+SECOND_HALF = "\0second half"
 # What refuses, as a model loads, the forms of an operator that we do not run.
 FORM_CHECKS: dict[str, Callable[[Step], None]] = {}
 # A list of sizes, axes or counts is no longer than this.
 _MAX_LIST = 2**16
 
 
-def operator(*names: str) -> Callable[[F], F]:
+class Later:
+    """What an operator returns if it must read a number that it has itself computed.
+
+    `function` is called as an operator is, with `operands`, and may read them. They stay on the
+    device meanwhile. It must use no other tensor.
+    """
+
+    def __init__(self, function: Operator, *operands: Value) -> None:
+        self.function, self.operands = function, operands
+
+
+def operator(*names: str, any_value: bool = False) -> Callable[[F], F]:
     def enter(function: F) -> F:
+        TAKE_ANY_VALUE.update(names if any_value else ())
         OPERATORS.update(dict.fromkeys(names, function))
         return function
 
@@ -68,6 +85,8 @@ def plain_form(
 class Site(NamedTuple):
     step: Step
     knowledge: Knowledge
+    # What the node's bodies may capture.
+    scope: Mapping[str, AnyValue]
 
     @property
     def op(self) -> str:
@@ -103,6 +122,10 @@ class Site(NamedTuple):
 
     def number(self, given: Value | None, default: Any = None) -> Any:
         return default if given is None else self.knowledge.read(scalar(given)).item()
+
+    def count(self, given: Value) -> int:
+        """How many elements of a buffer are in use. It is read back, in a `Later`."""
+        return int(self.knowledge.read(scalar(given), from_device=True).item())
 
     def wants(self, output: int) -> bool:
         return any(self.step.outputs[output : output + 1])

@@ -1,0 +1,49 @@
+"""Checks a model's results against its outputs, and against the values that they are bound to."""
+
+from collections.abc import Sequence
+
+from gpuact._core.errors import UnsupportedError
+from gpuact._onnx.errors import FeedError, require
+from gpuact._onnx.ports import Port, computed_in
+from gpuact._onnx.values import ABSENT, AnyValue, SequenceValue, describe
+from gpuact._ops.movement import Write, store
+from gpuact._ops.node import Node, Value
+from gpuact._ops.subscript import require_writable
+
+
+def check_output(port: Port, result: AnyValue, stays_on_device: bool) -> None:
+    if stays_on_device and not isinstance(result, Value):
+        raise UnsupportedError(
+            f"output {port.name!r} is {describe(result)}, and only a tensor can stay on the "
+            "device. Use run."
+        )
+    if port.dtype is not None and result is not ABSENT:
+        is_sequence = isinstance(result, SequenceValue)
+        require(
+            (computed_in(port.dtype), port.is_sequence) == (result.dtype, is_sequence),
+            f"output {port.name!r} is declared {port.dtype}, but is {describe(result)}.",
+        )
+
+
+def outputs_and_updates(
+    results: Sequence[tuple[str, AnyValue]], targets: Sequence[Value | None]
+) -> tuple[list[AnyValue], list[Node]]:
+    """The results that need new buffers, and what the targets hold once the others are in them."""
+    outputs = []
+    updates: dict[Node, Node] = {}
+    for (name, result), target in zip(results, targets):
+        if target is None:
+            outputs.append(result)
+            continue
+        assert isinstance(result, Value)
+        if (target.shape, target.dtype) != (result.shape, result.dtype):
+            raise FeedError(
+                f"output {name!r} is {result.dtype} {result.shape}, but is bound to a value of "
+                f"{target.dtype} {target.shape}. Bind one that fits, or use bind_output(name)."
+            )
+        require_writable(target.view)
+        before = updates.get(target.node, target.node)
+        is_update = isinstance(result.node.op, Write) and result.node.inputs[0].node is before
+        is_in_place = is_update and result.view == target.view
+        updates[target.node] = result.node if is_in_place else store(before, target.view, result)
+    return outputs, [node for node in updates.values() if node.inputs]

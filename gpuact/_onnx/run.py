@@ -1,0 +1,97 @@
+"""One run of a model: its segments in turn, and the host's work at each pause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpuact._core.dtypes import Array
+from gpuact._core.errors import GpuactError
+from gpuact._engine.plan import Plan
+from gpuact._graph.steps.graph import Graph
+from gpuact._onnx.build import at_step
+from gpuact._onnx.errors import StoppedError
+from gpuact._onnx.feeds import Feed, OnDevice
+from gpuact._onnx.knowledge import IndexCheck, raise_if_flagged
+from gpuact._onnx.request import Request
+from gpuact._onnx.segment import Pause, Segment, Stage
+from gpuact._runtime.index_report import download_checked
+from gpuact._runtime.round_trip import round_trip
+from gpuact._runtime.storage import upload
+
+if TYPE_CHECKING:
+    from gpuact._onnx.executable import Executables
+
+# A loop whose indices the device checks reads its flags back once this many are waiting.
+_MAX_WAITING_FLAGS = 1024
+
+
+class Run:
+    def __init__(self, executables: Executables, stop: Callable[[], bool] | None) -> None:
+        self.device = executables.device
+        # Those of the segments that have run.
+        self.plans: dict[int, Plan] = {}
+        self._executables, self._stop = executables, stop
+        self._flags: list[OnDevice] = []
+        self._checks: list[IndexCheck] = []
+
+    def finish(self, stage: Stage, request: Request) -> list[Any]:
+        """The results of the stage's last segment."""
+        while True:
+            segment = self._executables.segment(stage, request)
+            results = self._results(segment, request)
+            if (pause := segment.pause) is None:
+                return results
+            stage, request = pause.rest, request.with_feeds(self._after(pause, results))
+
+    def body(self, graph: Graph, feeds: Sequence[Feed]) -> list[Feed]:
+        """One iteration. The feeds are the graph's inputs, and then what it captures."""
+        if self._stop and self._stop():
+            raise StoppedError("the run was stopped, as its RunOptions' terminate flag is set.")
+        return self.finish(self._executables.body(graph), Request((), feeds))
+
+    def write(self, target: OnDevice, source: Feed) -> None:
+        self.finish(self._executables.copying, Request((), [source], [target]))
+
+    def read(self, feeds: Sequence[Any]) -> list[Array]:
+        """As arrays, in at most one readback, which also settles the checks that are waiting."""
+        there = [x.copyable() for x in feeds if isinstance(x, OnDevice)]
+        arrays = iter(self._download(there) if there else ())
+        return [next(arrays) if isinstance(x, OnDevice) else x for x in feeds]
+
+    def settle(self) -> None:
+        if self._flags:
+            self._download([])
+
+    def _download(self, tensors: list[OnDevice]) -> list[Array]:
+        flags, checks, self._flags, self._checks = self._flags, self._checks, [], []
+        arrays = download_checked(self.device, [*tensors, *flags])
+        raise_if_flagged(checks, arrays[len(tensors) :])
+        return arrays[: len(tensors)]
+
+    def _results(self, segment: Segment, request: Request) -> list[Any]:
+        self.plans[id(segment)] = segment.program.plan
+        uploads = segment.uploads(request, self._executables.draws)
+        if segment.is_for_host:
+            self.settle()
+            arrays = round_trip(self.device, uploads, lambda fed: segment.record(request, fed))
+            raise_if_flagged(segment.checks, arrays[len(arrays) - len(segment.checks) :])
+            return segment.results(request, arrays)
+        handles = segment.record(request, [upload(*each, self.device) for each in uploads])
+        outputs = [OnDevice(*handle) for handle in handles]
+        self._flags += outputs[len(outputs) - len(segment.checks) :]
+        self._checks += segment.checks
+        if len(self._flags) >= _MAX_WAITING_FLAGS:
+            self.settle()
+        return segment.results(request, outputs)
+
+    def _after(self, pause: Pause, results: list[Any]) -> list[Feed]:
+        """The feeds of the next segment."""
+        if pause.work is None:
+            for position, array in zip(pause.read, self.read([results[n] for n in pause.read])):
+                results[position] = array
+            return results
+        try:
+            return [*results[: pause.carried], *pause.work(self, *results[pause.carried :])]
+        except GpuactError as error:
+            raise at_step(pause.step, error) from None

@@ -1,0 +1,289 @@
+"""A stretch of a model, up to a pause or to the end, planned for one signature of feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gpuact._core.dtypes import FLOAT32, INT64, Array, DType, is_float
+from gpuact._engine.program import Handle, Program, input_node
+from gpuact._engine.weights import Weights
+from gpuact._graph.absorb import absorb_operands
+from gpuact._graph.evaluate import evaluate
+from gpuact._graph.order import nodes_behind
+from gpuact._graph.steps.graph import Step
+from gpuact._graph.widen import widen_intermediates
+from gpuact._onnx.build import resume
+from gpuact._onnx.feeds import Feed, OnDevice, Tensors, sequence_of
+from gpuact._onnx.knowledge import Knowledge, Origin
+from gpuact._onnx.outputs import check_output, outputs_and_updates
+from gpuact._onnx.pauses import Answers, Frame, Paused, Work
+from gpuact._onnx.ports import Port, computed_in
+from gpuact._onnx.request import Request
+from gpuact._onnx.tensors import checked_shape
+from gpuact._onnx.values import ABSENT, AnyValue, SequenceValue, map_values
+from gpuact._ops.constant import is_constant
+from gpuact._ops.node import Node, Value, contiguous, copy, placeholder
+from gpuact._ops.pointwise import cast
+from gpuact._runtime.storage import Storage
+
+# Up to this many integers may well be a shape or a counter, so the host carries them over a pause.
+_SHAPE_SIZED = 8
+
+# Gives one of a segment's results, from its request and from the outputs of its program.
+_Export: TypeAlias = Callable[[Request, Sequence[Any]], Any]
+
+
+class Stage:
+    """Work that is still to be planned: a model, a loop's body, or what follows a pause.
+
+    `start` takes the values of the feeds. `ports` are the outputs, if a caller will see them.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[list[AnyValue]], tuple[list[Frame], Answers]],
+        ports: Sequence[Port] | None,
+    ) -> None:
+        self.start, self.ports = start, ports
+        # The feeds whose values are part of a plan's key. This only grows, so that no key made
+        # before it grew equals a key made after.
+        self.deciding: tuple[int, ...] = ()
+
+
+class Pause(NamedTuple):
+    """The first `carried` results of its segment, and then what `work` gives, are `rest`'s feeds.
+
+    The other results are the operands. With no `work`, the results at `read` are read back.
+    """
+
+    step: Step
+    work: Work | None
+    carried: int
+    read: list[int]
+    rest: Stage
+
+
+class _Inputs:
+    """The leaves of the graph for one request."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        # By the position of their storage in the request, and by that of their feed.
+        self.resident: dict[int, Node] = {}
+        self.hosted: dict[Node, int] = {}
+        self.sequences: dict[Node, int] = {}
+        self.feeds = [self._feed(position, x) for position, x in enumerate(request.feeds)]
+        self.targets = [x and self._on_device(x) for x in request.targets or ()]
+
+    def _feed(self, position: int, x: Feed) -> AnyValue:
+        if x is None:
+            return ABSENT
+        if isinstance(x, Tensors):
+            token = placeholder((), x.dtype)
+            self.sequences[token.node] = position
+            return SequenceValue(x.dtype, (), token)
+        shape = checked_shape(x.shape)
+        if isinstance(x, OnDevice):
+            return self._on_device(x)
+        value = placeholder(shape, computed_in(x.dtype))
+        self.hosted[value.node] = position
+        return value
+
+    def _on_device(self, x: OnDevice) -> Value:
+        place, layout, view = self._request.placed(x)
+        return Value(self.resident.setdefault(place, input_node(layout)), view)
+
+    def knowledge(self, answers: Answers) -> Knowledge:
+        arrays = {node: self._request.array(position) for node, position in self.hosted.items()}
+        unknown = dict.fromkeys([*self.resident.values(), *self.sequences])
+        shared = {target.node for target in self.targets if target}
+        return Knowledge({**unknown, **arrays}, shared, answers)
+
+
+class _Exports:
+    """Collects the outputs of the program, and says how each result is got from them."""
+
+    def __init__(self, inputs: _Inputs, knowledge: Knowledge) -> None:
+        self._hosted, self._sequences = inputs.hosted, inputs.sequences
+        self._knowledge = knowledge
+        self.outputs: list[Value] = []
+
+    def of(self, x: AnyValue, tensor: Callable[[Value], _Export]) -> _Export:
+        """`tensor` exports each tensor in `x`."""
+        if x is ABSENT:
+            return lambda request, outputs: None
+        if isinstance(x, Value):
+            return tensor(x)
+        dtype, parts = x.dtype, [tensor(each) for each in x.tensors]
+        earlier = x.earlier and self.as_it_is(x.earlier)
+
+        def sequence(request: Request, outputs: Sequence[Any]) -> Tensors:
+            before = earlier(request, outputs).tensors if earlier else ()
+            return sequence_of(dtype, (*before, *(part(request, outputs) for part in parts)))
+
+        return sequence
+
+    def on_device(self, x: Value) -> _Export:
+        position = len(self.outputs)
+        self.outputs.append(x)
+        return lambda request, outputs: outputs[position]
+
+    def as_it_is(self, x: Value) -> _Export:
+        """For later work: on the host if it is like a shape and the host knows it, else a view."""
+        hosted, origin = self._hosted, self._knowledge.origin(x)
+        fed = self._sequences.get(x.node)
+        if fed is not None:
+            return lambda request, outputs: request.feeds[fed]
+        is_arithmetic = is_float(x.dtype) and bool(x.node.inputs)
+        if x.size > _SHAPE_SIZED or is_arithmetic or origin not in (Origin.SHAPES, Origin.FEEDS):
+            return self.on_device(x)
+        return lambda request, outputs: evaluate(x, lambda node: request.array(hosted[node]))
+
+
+class Segment:
+    def __init__(self, stage: Stage, request: Request, weights: Weights) -> None:
+        inputs = _Inputs(request)
+        frames, answers = stage.start(inputs.feeds)
+        knowledge = inputs.knowledge(answers)
+        exports = _Exports(inputs, knowledge)
+        self.pause: Pause | None = None
+        updates: list[Node] = []
+        try:
+            results = resume(frames, knowledge)
+        except Paused as paused:
+            self.pause, self._exports = _pause(paused, stage, exports, knowledge)
+        else:
+            if stage.ports is None:
+                self._exports = [exports.of(x, exports.as_it_is) for x in results]
+            else:
+                self._exports, updates = _final(stage.ports, results, request, inputs, exports)
+        # Whether its outputs go straight back to the caller, as arrays.
+        self.is_for_host = not (self.pause or stage.ports is None) and request.targets is None
+        outputs = [*exports.outputs, *(flag for flag, _ in knowledge.flags)]
+        finals = absorb_operands(widen_intermediates([*outputs, *(x.value for x in updates)]))
+        leaves = [node for node in nodes_behind(finals) if not node.inputs]
+        hosted = [node for node in leaves if node in inputs.hosted]
+        constants = [node for node in leaves if is_constant(node)]
+        resident = [inputs.resident[place] for place in sorted(inputs.resident)]
+        drawn = [node for node in leaves if node is knowledge.draw.node]
+
+        self.program = Program(
+            weights.device,
+            [*resident, *hosted, *drawn, *constants],
+            finals[: len(outputs)],
+            [x.node for x in finals[len(outputs) :]],
+            for_host=self.is_for_host,
+        )
+        self.deciding = {inputs.hosted[node] for node in knowledge.deciding}
+        # One for each of the program's last outputs, which is not 0 if the check has failed.
+        self.checks = [check for _, check in knowledge.flags]
+        self._device = weights.device
+        self._hosted = inputs.hosted
+        self._uploads = [(inputs.hosted[node], node.dtype) for node in hosted]
+        self._is_random = bool(drawn)
+        self._constants = [weights.storage_of(node) for node in constants]
+        self._ceilings = knowledge.ceilings
+        self._fed_indices = knowledge.fed_indices
+
+    def admits(self, request: Request) -> bool:
+        """Whether the numbers that the plan assumed to be small enough still are."""
+
+        def feed(node: Node) -> Array:
+            return request.array(self._hosted[node])
+
+        return all(evaluate(x, feed) <= ceiling for x, ceiling in self._ceilings.items())
+
+    def uploads(self, request: Request, draws: Iterator[int]) -> list[tuple[Array, DType]]:
+        """The arrays that `record` needs on the device, once their indices have been checked."""
+        for (node, view), check in self._fed_indices:
+            check.verify(view.of(np.ascontiguousarray(request.array(self._hosted[node]))))
+        arrays = [(request.array(position), dtype) for position, dtype in self._uploads]
+        return [*arrays, (np.array(next(draws)), INT64)] if self._is_random else arrays
+
+    def record(self, request: Request, uploaded: list[Storage]) -> list[Handle]:
+        starts = {place: start for place, start in enumerate(request.starts.values()) if start}
+        inputs = [*request.starts, *uploaded, *self._constants]
+        return self.program.run(self._device, inputs, (), starts)
+
+    def results(self, request: Request, outputs: Sequence[Any]) -> list[Any]:
+        return [export(request, outputs) for export in self._exports]
+
+
+def _final(
+    ports: Sequence[Port],
+    results: Sequence[AnyValue],
+    request: Request,
+    inputs: _Inputs,
+    exports: _Exports,
+) -> tuple[list[_Export], list[Node]]:
+    """The exports of the results that have no target, and the updates of those that have."""
+    for port, result in zip(ports, results):
+        check_output(port, result, stays_on_device=request.targets is not None)
+    named = [(port.name, result) for port, result in zip(ports, results)]
+    fresh, updates = outputs_and_updates(named, inputs.targets or [None] * len(named))
+    # A result must not be a feed or a weight itself: the caller may write to it.
+    may_share = not inputs.resident and request.targets is None
+
+    def tensor(x: Value) -> _Export:
+        return exports.on_device(contiguous(x) if may_share or x.node.inputs else copy(x))
+
+    return [exports.of(x, tensor) for x in fresh], updates
+
+
+def _pause(
+    paused: Paused, stage: Stage, exports: _Exports, knowledge: Knowledge
+) -> tuple[Pause, list[_Export]]:
+    """Each live value that depends on a feed is carried over, as a feed of the next segment."""
+    carried: dict[Value, None] = {}
+    # The rest keeps each value's place by a leaf, and so does not keep this segment's graph alive.
+    stand_ins: dict[Value, Value] = {}
+
+    def carry(x: Value) -> Value:
+        if knowledge.origin(x) < Origin.FEEDS:
+            return x
+        carried[x] = None
+        return stand_ins.setdefault(x, placeholder((), x.dtype))
+
+    frames, answers = _with_values(paused.frames, paused.answers, carry)
+    # As within a segment, a narrow float that arithmetic has made keeps all its digits.
+    values = [_widened(x) if is_float(x.dtype) and x.node.inputs else x for x in carried]
+    read = [n for n, x in enumerate(values) if x.size <= _SHAPE_SIZED and not is_float(x.dtype)]
+    if paused.work is None:
+        # Whatever else may decide a shape comes back in the same readback.
+        values = [contiguous(x) if n in read else x for n, x in enumerate(values)]
+        (wanted,) = paused.operands
+        assert isinstance(wanted, Value)
+        operands = [exports.on_device(contiguous(wanted))]
+    else:
+        operands = [exports.of(x, exports.as_it_is) for x in paused.operands]
+    results = [*map(exports.as_it_is, values), *operands]
+    leaves, turn = [stand_ins[x] for x in carried], paused.turn
+
+    def start(feeds: list[AnyValue]) -> tuple[list[Frame], Answers]:
+        fed: dict[Value, Value] = {}
+        for leaf, x in zip(leaves, feeds):
+            value = x.earlier if isinstance(x, SequenceValue) else x
+            assert isinstance(value, Value)
+            fed[leaf] = cast(value, leaf.dtype)
+        resumed, earlier = _with_values(frames, answers, lambda x: fed.get(x, x))
+        return resumed, {**earlier, turn: feeds[len(leaves) :]}
+
+    rest = Stage(start, stage.ports)
+    return Pause(frames[0].steps[0], paused.work, len(leaves), [*read, len(leaves)], rest), results
+
+
+def _widened(x: Value) -> Value:
+    return x if x.dtype == FLOAT32 else Value(cast(x.node.value, FLOAT32).node, x.view)
+
+
+def _with_values(
+    frames: Sequence[Frame], answers: Answers, function: Callable[[Value], Value]
+) -> tuple[list[Frame], Answers]:
+    mapped = [
+        frame._replace(scope={name: map_values(x, function) for name, x in frame.scope.items()})
+        for frame in frames
+    ]
+    return mapped, {turn: [map_values(x, function) for x in xs] for turn, xs in answers.items()}
