@@ -1,0 +1,53 @@
+"""A Piper voice and an optimised MiniLM, fetched or made on first use, and feeds for them.
+
+Run: python -m tools.real_models
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.models import minilm
+from tools.decoder_exports import cached
+
+_VOICES, _VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+HELLO_WORLD = "həlˈoʊ wˈɜːld."
+
+
+def piper() -> Path:
+    """The LJ Speech voice. Its settings lie beside it, in a file of the same name and ".json"."""
+    from huggingface_hub import hf_hub_download
+
+    hf_hub_download(_VOICES, f"{_VOICE}.json")
+    return Path(hf_hub_download(_VOICES, _VOICE))
+
+
+def piper_feeds(phonemes: str = HELLO_WORLD) -> dict[str, NDArray[Any]]:
+    """Both noise scales are 0, so that any two engines should give the same samples."""
+    table = json.loads(Path(f"{piper()}.json").read_text("utf-8"))["phoneme_id_map"]
+    ids = [table[sound][0] for sound in "_".join(f"^{phonemes}$")]
+    return {
+        "input": np.array([ids], np.int64),
+        "input_lengths": np.array([len(ids)], np.int64),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def minilm_optimised() -> Path:
+    """MiniLM with the fused nodes that ONNX Runtime's optimiser for transformers writes."""
+
+    def optimise(path: Path) -> None:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        model = optimize_model(str(minilm()), "bert", num_heads=12, hidden_size=384, opt_level=0)
+        model.save_model_to_file(str(path))
+
+    return cached("minilm_optimised.onnx", optimise)
+
+
+if __name__ == "__main__":
+    for fetch in (piper, minilm_optimised):
+        print(fetch())
