@@ -59,6 +59,10 @@ def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtyp
 
 
 def product_of_any_rank(label: str, a: Value, b: Value) -> Value:
+    return without_added_axes(product(*as_matrices(label, a, b)), a, b)
+
+
+def as_matrices(label: str, a: Value, b: Value) -> tuple[Value, Value]:
     """As in NumPy, a vector is a row on the left and a column on the right."""
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeError(f"{label}: a 0-d tensor is no matrix. Use * to scale.")
@@ -70,7 +74,11 @@ def product_of_any_rank(label: str, a: Value, b: Value) -> Value:
             f"{left.shape[-1]} columns, and the second {right.shape[-2]} rows. They must be equal; "
             "transpose one if it is the other way."
         )
-    y = product(left, right)
+    return left, right
+
+
+def without_added_axes(y: Value, a: Value, b: Value) -> Value:
+    """The product `y`, less the axes that `as_matrices` gave to a vector."""
     y = y.select(y.ndim - 2, 0) if a.ndim == 1 else y
     return y.select(y.ndim - 1, 0) if b.ndim == 1 else y
 

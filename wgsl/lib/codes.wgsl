@@ -1,0 +1,46 @@
+// Linear quantisation, in which an integer code stands for (code - zero point) * scale.
+
+// |x| as a significand of 24 bits and a biased exponent, for a finite x that is not zero.
+fn normalised_parts(x: f32) -> vec2<i32> {
+    let bits = bitcast<i32>(lifted_magnitude(x));
+    return vec2((bits & 0x7fffff) | 0x800000, (bits >> 23u) - select(0, 24, is_below_normal(x)));
+}
+
+// a / b, correctly rounded, or 0 where that is subnormal. A GPU's own division is up to 2.5 ULP
+// off, which is enough to pick the wrong code. Here the remainder of the significands corrects it.
+// That remainder is small, so it is exact even though the products behind it wrap.
+fn nearest_quotient(a: f32, b: f32) -> f32 {
+    let top = normalised_parts(a);
+    let bottom = normalised_parts(b);
+    let is_less = top.x < bottom.x;
+    let dividend = top.x << u32(is_less);
+    let reciprocal = 1.0 / f32(bottom.x);
+    let guess = i32(f32(dividend) * reciprocal * 0x1p23f);
+    let rest = i32((u32(dividend) << 23u) - u32(guess) * u32(bottom.x));
+    // Rounding down after adding a quarter leaves the quotient right or 1 short.
+    let steps = i32(floor(f32(rest) * reciprocal + 0.25));
+    let significand = guess + steps + i32(2 * (rest - steps * bottom.x) > bottom.x);
+    let exponent = top.y - bottom.y - i32(is_less) + 127;
+    let bits = min((u32(clamp(exponent, 1, 255) - 1) << 23u) + u32(significand), INFINITY_BITS);
+    let sign = (bitcast<u32>(a) ^ bitcast<u32>(b)) & SIGN_BIT;
+    let is_ordinary = is_finite(a) & is_finite(b) & !is_zero(a) & !is_zero(b);
+    return select(a / b, from_bits(select(0u, bits, exponent > 0) | sign), is_ordinary);
+}
+
+// The code that lies `steps` above the zero point, with halves going to the even step.
+// NaN gives the lowest code.
+fn nearest_code(steps: f32, zero_point: Int, lowest: f32, highest: f32) -> Int {
+    let size = round(magnitude_up_to(steps, 0x1p20f));
+    let signed = select(times_sign_of(steps, size), -size, is_nan(steps));
+    return int_from_word(u32(i32(clamp(signed + f32(i32(zero_point.x)), lowest, highest))));
+}
+
+// Codes have at most 32 bits, and their difference wraps there.
+fn centred_code(code: Int, zero_point: Int) -> f32 {
+    return f32(i32(code.x - zero_point.x));
+}
+
+// For a whole number of at most 2^24, which needs none of the care that `truncate` takes.
+fn whole_as_int(x: f32) -> Int {
+    return int_from_word(u32(i32(x)));
+}
