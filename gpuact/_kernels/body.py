@@ -13,7 +13,7 @@ from gpuact._core.view import Shape, View
 from gpuact._graph.group import Body, Chain, Group, evaluations, extended, inlined_inputs
 from gpuact._kernels.shader import Shader
 from gpuact._ops.movement import Scatter, Take
-from gpuact._ops.node import Index, Kind, Node, Scalar
+from gpuact._ops.node import Index, Kind, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
 
 
@@ -272,6 +272,13 @@ class MatrixWriter(_Writer):
 
     def _live_count(self, node: Node) -> str:
         return "count"
+
+
+def define_reader(shader: Shader, name: str, x: Value) -> None:
+    """For a routine: `name(i)`, the element of `x` at a row-major index."""
+    offset = shader.params.offset(extended((), x.view), "i")
+    signature = f"{name}(i: u32) -> {FORMATS[x.dtype].register}"
+    shader.function(signature, f"{shader.bind(x.node)}_read({offset})")
 
 
 def _aligned_start(chain: Chain) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import INT64, Array, DType, promote
+from gpuact._core.dtypes import INT64, Array, DType, is_float, promote
 from gpuact._core.errors import GradientError, ShapeError
 from gpuact._core.view import Shape, View
 from gpuact._ops.node import (
@@ -22,7 +22,7 @@ from gpuact._ops.node import (
     make,
     reshape,
 )
-from gpuact._ops.pointwise import apply, cast, where
+from gpuact._ops.pointwise import add, apply, cast, where
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,18 @@ class Scatter(Write):
         taken = make(Take(), (Value(whole, self.overwrites), indices), indices.shape, grad.dtype)
         return where(is_in_range(indices, self.length), taken, 0)
 
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        target, values, indices = inputs[0].reshape(-1), inputs[1], inputs[2].astype(INT64)
+        steps = zip(np.indices(self.view.shape, sparse=True), self.view.strides)
+        offsets = sum((i * stride for i, stride in steps), indices % self.length * self.stride)
+        inside = (-self.length <= indices) & (indices < self.length)
+        places = (offsets + self.view.offset)[inside]
+        if self.keeps_maximum:
+            np.maximum.at(target, places, values[inside])
+        else:
+            target[places] = values[inside]
+        return target
+
 
 @dataclass(frozen=True)
 class Take(Op):
@@ -110,11 +122,20 @@ class Take(Op):
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         rows, indices = inputs
-        return np.take_along_axis(rows, indices.astype(INT64)[..., None] % rows.shape[-1], -1)
+        places, length = indices.astype(INT64)[..., None], rows.shape[-1]
+        missing = np.array(np.nan if is_float(node.dtype) else 0, node.dtype)
+        taken = np.take_along_axis(rows, places % length, -1)
+        return np.where((-length <= places) & (places < length), taken, missing)
 
 
 def is_in_range(indices: Value, length: int) -> Value:
     return apply("minimum", apply("less_equal", -length, indices), apply("less", indices, length))
+
+
+def from_the_front(indices: Value, length: int) -> Value:
+    """As int64, with the negative ones counted from the end."""
+    wide = cast(indices, INT64)
+    return where(apply("less", wide, 0), add(wide, length), wide)
 
 
 def _written(op: Write, target: Node, *inputs: Value) -> Node:

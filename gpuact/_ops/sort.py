@@ -37,6 +37,17 @@ class MergeRuns(Op):
         return node.inputs[1] if self.run > 1 else None
 
 
+def sorting_order(rows: Value, k: int, largest: bool) -> Value:
+    """For each row of a matrix, the int32 indices of its first k elements in order."""
+    count, length = rows.shape
+    order, run = full((count, 1, k), 0, INT32), 1
+    while run < length:
+        shape = (count, ceil_div(length, run * FAN_IN), min(run * FAN_IN, k))
+        inputs = (rows, order) if run > 1 else (rows,)
+        order, run = make(MergeRuns(run, k, largest), inputs, shape, INT32), run * FAN_IN
+    return reshape(order, (count, k))
+
+
 def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
     """The k largest or smallest elements along `axis`, in order, and their int64 indices.
 
@@ -49,10 +60,5 @@ def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value
     axes = [*(other for other in range(x.ndim) if other != axis), axis]
     lead = x.permute(axes).shape[:-1]
     rows = reshape(x.permute(axes), (math.prod(lead), length))
-    order, run = full((rows.shape[0], 1, k), 0, INT32), 1
-    while run < length:
-        shape = (rows.shape[0], ceil_div(length, run * FAN_IN), min(run * FAN_IN, k))
-        inputs = (rows, order) if run > 1 else (rows,)
-        order, run = make(MergeRuns(run, k, largest), inputs, shape, INT32), run * FAN_IN
-    indices = reshape(order, (*lead, k)).permute(inverse_order(axes))
+    indices = reshape(sorting_order(rows, k, largest), (*lead, k)).permute(inverse_order(axes))
     return take_along(x, indices, axis), cast(indices, INT64)

@@ -7,7 +7,7 @@ from gpuact._core.dtypes import INT64, UINT32
 from gpuact._core.errors import IndexingError, ShapeError
 from gpuact._core.view import Shape, View
 from gpuact._ops.indexing import Picks, broadcast_shapes
-from gpuact._ops.movement import Scatter, Take, is_in_range, scatter, store, take
+from gpuact._ops.movement import Scatter, Take, from_the_front, is_in_range, scatter, store, take
 from gpuact._ops.node import Empty, Node, Value, along, arange, full, make, reshape
 from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, where
 from gpuact._ops.reduce import accumulate
@@ -31,7 +31,7 @@ def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks
     strides = fitted.view.strides[picks.position : picks.position + index.ndim]
     if index.size > 1 and any(strides):
         flat, length = _row_major_index(target.shape, indices, picks)
-        index = where(_is_last(flat, length), cast(index, INT64), op.length)
+        index = where(is_last(flat, length), cast(index, INT64), op.length)
     return scatter(target.node, op, fitted, _spread(index, op.view.shape, picks))
 
 
@@ -77,18 +77,13 @@ def _spread(index: Value, shape: Shape, picks: Picks) -> Value:
     return along(index, picks.position, len(shape)).expand(shape)
 
 
-def _from_the_front(index: Value, length: int) -> Value:
-    wide = cast(index, INT64)
-    return where(apply("less", wide, 0), add(wide, length), wide)
-
-
 def _combined(
     indices: Sequence[Value], sizes: Sequence[int], steps: Sequence[int], first: int, end: int
 ) -> Value:
     """first + Σ index · step, or `end` where any index is out of range."""
     total = full((), first, INT64)
     for index, size, step in zip(indices, sizes, steps):
-        total = add(total, multiply(_from_the_front(index, size), step))
+        total = add(total, multiply(from_the_front(index, size), step))
     for index, size in zip(indices, sizes):
         total = where(is_in_range(index, size), total, end)
     return total
@@ -122,7 +117,7 @@ def _row_major_index(shape: Shape, indices: Sequence[Value], picks: Picks) -> tu
     return _combined(indices, grid.shape, grid.strides, 0, grid.size), grid.size
 
 
-def _is_last(index: Value, length: int) -> Value:
+def is_last(index: Value, length: int) -> Value:
     """For each element of `index`, whether no later one is equal to it."""
     flat, order = reshape(index, (index.size,)), arange(index.size)
     if index.size <= _MAX_PAIRED or index.size**2 <= length:

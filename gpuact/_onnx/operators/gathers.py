@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from gpuact._core.dtypes import INT64
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, scalar
-from gpuact._ops.movement import take, take_along
+from gpuact._ops.movement import from_the_front, take, take_along
 from gpuact._ops.node import Value, full, reshape
 from gpuact._ops.pad import pad, pad_from_edges
-from gpuact._ops.pointwise import add, apply, cast, multiply, where
+from gpuact._ops.pointwise import add, cast, multiply
 
 
 @operator("Gather")
@@ -35,12 +35,12 @@ def gather_elements(site: Site, x: Value, indices: Value) -> Value:
 
 def flat_indices(site: Site, indices: Value, sizes: Sequence[int]) -> Value:
     """The last axis of `indices` holds coordinates among `sizes`. Gives their row-major places."""
-    require(0 < indices.shape[-1] == len(sizes), f"indices {indices.shape} have too many axes.")
+    require(indices.shape[-1] == len(sizes), f"indices {indices.shape} have too many axes.")
     flat = full(indices.shape[:-1], 0, INT64)
     for position, size in enumerate(sizes):
         index = cast(indices.select(indices.ndim - 1, position), INT64)
         site.check_indices(index, size)
-        flat = add(multiply(flat, size), where(apply("less", index, 0), add(index, size), index))
+        flat = add(multiply(flat, size), from_the_front(index, size))
     return flat
 
 

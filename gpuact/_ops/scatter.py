@@ -1,0 +1,188 @@
+"""Scatters whose indices may repeat: the last update stays, or all of them are combined.
+
+Combining sorts the updates by index and reduces each segment of equal indices as a tree. That takes
+no atomics, which WGSL lacks for floats and for 64 bits, and gives the same bits on every run.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuact._core.dtypes import BOOL, INT32, INT64, Array, in_registers, is_float, register_dtype
+from gpuact._core.view import View, inverse_order
+from gpuact._ops.movement import Scatter, from_the_front, is_in_range, scatter, take_along
+from gpuact._ops.node import Kind, Node, Op, Value, along, arange, as_node, full, make, reshape
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
+from gpuact._ops.sort import sorting_order
+from gpuact._ops.subscript import is_last
+
+# The partial results that one invocation combines in a pass.
+SEGMENT_FAN_IN = 128
+
+
+@dataclass(frozen=True)
+class ReduceSegments(Op):
+    """One pass over (rows, count, width) values, whose keys, (rows, count), are sorted in each row.
+
+    A row is cut into pieces at each new key and at each multiple of `span`, and the first element
+    of a piece holds its total. The node has the same for a span SEGMENT_FAN_IN times as long, and
+    leaves all other elements unset.
+    """
+
+    kind = Kind.ROUTINE
+    combine: str
+    span: int
+
+    @property
+    def label(self) -> str:
+        return f"segment_{self.combine}"
+
+
+@dataclass(frozen=True)
+class ScatterReduce(Op):
+    """The first input, with each element of the third combined into it where the second says.
+
+    `combine` is add, multiply, maximum or minimum. The inputs are those of `scatter_along`.
+    """
+
+    kind = Kind.COMPOSITE
+    combine: str
+    axis: int
+
+    @property
+    def label(self) -> str:
+        return f"scatter_{self.combine}"
+
+    def decompose(self, node: Node) -> Value:
+        x, indices, updates = node.inputs
+        axis, length, count = self.axis, x.shape[self.axis], updates.shape[self.axis]
+        # Axes along which the indices only repeat go last, and share one sort.
+        shared = [a for a in range(x.ndim) if a != axis and indices.shape[a] == 1]
+        order = [*(a for a in range(x.ndim) if a != axis and a not in shared), axis, *shared]
+        rows = indices.size // count
+        places = where(is_in_range(indices, length), from_the_front(indices, length), length)
+        keys, totals = _totals_by_key(
+            self.combine,
+            reshape(cast(places, INT32).permute(order), (rows, count)),
+            reshape(updates.permute(order), (rows, count, updates.size // indices.size)),
+            length,
+        )
+        keys = reshape(keys, indices.permute(order).shape).permute(inverse_order(order))
+        totals = reshape(totals, updates.permute(order).shape).permute(inverse_order(order))
+        old = take_along(
+            Value(x.node, _part(x.view, updates, axis)), keys.expand(totals.shape), axis
+        )
+        return _put(cast(x, node.dtype), keys, axis, apply(self.combine, old, totals))
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
+        if self.combine != "add":
+            return super().gradient(node, grad, position)
+        if position == 0:
+            return grad
+        _, indices, updates = node.inputs
+        reached = Value(grad.node, _part(grad.view, updates, self.axis))
+        taken = take_along(reached, indices.expand(updates.shape), self.axis)
+        return where(is_in_range(indices, grad.shape[self.axis]), taken, 0)
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        x, indices, updates = inputs
+        result, length = in_registers(x).copy(), x.shape[self.axis]
+        places: list[Any] = list(np.indices(updates.shape))
+        places[self.axis] = picked = np.broadcast_to(indices.astype(INT64), updates.shape)
+        inside = (-length <= picked) & (picked < length)
+        combine_at = getattr(np, self.combine).at
+        combine_at(result, tuple(p[inside] for p in places), in_registers(updates)[inside])
+        return result
+
+
+def _totals_by_key(combine: str, keys: Value, values: Value, unused: int) -> tuple[Value, Value]:
+    """Each row's distinct keys and their totals, among other entries whose key is `unused`."""
+    count = keys.shape[1]
+    order = sorting_order(keys, count, largest=False)
+    keys = take_along(keys, order, 1)
+    totals, span = take_along(values, along(order, 0, 3).expand(values.shape), 1), 1
+    while span < count:
+        op = ReduceSegments(combine, span)
+        totals = make(op, (totals, keys), values.shape, register_dtype(values.dtype))
+        span *= SEGMENT_FAN_IN
+    before = take_along(keys, subtract(arange(count), 1).expand(keys.shape), 1)
+    is_repeat = multiply(apply("equal", before, keys), apply("less", 0, arange(count)))
+    return where(is_repeat, unused, keys), totals
+
+
+def _part(view: View, updates: Value, axis: int) -> View:
+    """The part of `view` that `updates` can reach."""
+    shape = (*updates.shape[:axis], view.shape[axis], *updates.shape[axis + 1 :])
+    return view._replace(shape=shape)
+
+
+def _put(x: Value, indices: Value, axis: int, updates: Value) -> Value:
+    """No two indices of a row may be equal, unless they are out of range."""
+    whole = View.row_major(x.shape)
+    starts = _part(whole, updates, axis).narrow(axis, 0, 1).expand(updates.shape)
+    op = Scatter(starts, x.shape[axis], whole.strides[axis])
+    return Value(scatter(as_node(x), op, updates, indices.expand(updates.shape)), whole)
+
+
+def _only_the_last(indices: Value, axis: int, length: int) -> Value:
+    """`indices`, with each that a later one in its row repeats moved out of range."""
+    lead = (*indices.shape[:axis], 1, *indices.shape[axis + 1 :])
+    rows = math.prod(lead)
+    flat = add(multiply(reshape(arange(rows), lead), length), from_the_front(indices, length))
+    flat = where(is_in_range(indices, length), flat, rows * length)
+    return where(is_last(flat, rows * length), cast(indices, INT64), length)
+
+
+def _mean(x: Value, indices: Value, axis: int, updates: Value) -> Value:
+    def total(first: Value, rest: Value) -> Value:
+        return scatter_along(first, indices, axis, rest, "add")
+
+    counts = total(full(x.shape, 1, INT64), full(updates.shape, 1, INT64))
+    reached = Value(counts.node, _part(counts.view, updates, axis))
+    shares = take_along(reached, indices.expand(updates.shape), axis)
+    wide = register_dtype(x.dtype)
+    first, rest = cast(x, wide), cast(updates, wide)
+    # A sum may overflow where the mean does not, so each term is also divided on its own.
+    if is_float(x.dtype):
+        mean = divide(total(first, rest), counts)
+        is_finite = apply("less", apply("abs", mean), math.inf)
+        mean = where(is_finite, mean, total(divide(first, counts), divide(rest, shares)))
+    else:
+        quotients = total(apply("divide", first, counts), apply("divide", rest, shares))
+        left = total(apply("fmod", first, counts), apply("fmod", rest, shares))
+        whole = subtract(left, apply("remainder", left, counts))
+        mean = add(quotients, apply("divide", whole, counts))
+    return cast(mean, x.dtype)
+
+
+def scatter_along(
+    x: Value,
+    indices: Value,
+    axis: int,
+    updates: Value,
+    combine: str | None = None,
+    are_distinct: bool = False,
+) -> Value:
+    """`x`, with `updates` put where `take_along` would read them.
+
+    `indices` broadcast to `updates`, which off `axis` may be smaller than `x`. A negative index
+    counts from the end, and one out of range writes nothing. `combine` is add, multiply, maximum,
+    minimum or mean, which counts the old element too and rounds integers down. With none, the last
+    of the updates that share an index stays; `are_distinct` promises that none do.
+    """
+    if updates.size == 0 or x.size == 0:
+        return x
+    view = indices.expand(updates.shape).view.without_repeats()
+    indices = Value(indices.node, view)
+    indices = indices.expand((*view.shape[:axis], updates.shape[axis], *view.shape[axis + 1 :]))
+    if combine is None:
+        if not are_distinct and updates.shape[axis] > 1:
+            indices = _only_the_last(indices, axis, x.shape[axis])
+        return _put(x, indices, axis, updates)
+    if combine == "mean":
+        return _mean(x, indices, axis, updates)
+    if x.dtype == BOOL and combine == "add":
+        combine = "maximum"
+    return make(ScatterReduce(combine, axis), (x, indices, updates), x.shape, x.dtype)
