@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuact._core.dtypes import BOOL, FLOAT32, Array, DType, is_float
+from gpuact._core.dtypes import BOOL, FLOAT32, FORMATS, Array, DType, is_float
 from gpuact._core.errors import DTypeError
 
 
@@ -30,9 +30,9 @@ def number_bits(label: str, number: float, dtype: DType) -> bytes:
     """`number` as an element of `dtype`, in the float32 or int64 that a kernel holds it in."""
     if is_float(dtype):
         return _float_bits(number, dtype)
-    if dtype != BOOL and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+    if dtype != BOOL and not FORMATS[dtype].least <= number <= FORMATS[dtype].greatest:
         raise DTypeError(f"{label}: {number} does not fit {dtype}. Convert with .astype() first.")
-    return struct.pack("<q", bool(number) if dtype == BOOL else int(number))
+    return struct.pack("<Q", bool(number) if dtype == BOOL else int(number) % 2**64)
 
 
 def require_in_range(label: str, array: Array, dtype: DType) -> None:

@@ -3,11 +3,12 @@
 Models are tested there, and so come to rely on it: the squares in a spelled-out layer norm pass
 65,504 as soon as one input passes 256. Inputs and weights stay float16, and so does whatever only
 moves them about. A value is rounded where the model returns it, or casts it there and back.
+All of this holds for bfloat16 too.
 """
 
 from collections.abc import Sequence
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32
+from gpuact._core.dtypes import FLOAT32, is_half
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.rewrite import with_inputs
 from gpuact._ops.movement import Scatter, Take, Write
@@ -18,7 +19,7 @@ from gpuact._ops.pointwise import ExplicitCast
 
 def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
     order = nodes_behind(outputs)
-    if not any(node.dtype == FLOAT16 for node in order):
+    if not any(is_half(node.dtype) for node in order):
         return list(outputs)
     operands = _operands_of_arithmetic(order)
     # Each node in its own dtype, and in float32 where that holds more.
@@ -36,7 +37,7 @@ def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
                 # These copy the bits of their inputs, so all must have one type.
                 inputs = tuple(Value(_as_float32(x.node), x.view) for x in inputs)
             wide[node] = Node(node.op, inputs, node.shape, FLOAT32)
-            narrow[node] = Node(Copy(), (wide[node].value,), node.shape, FLOAT16)
+            narrow[node] = Node(Copy(), (wide[node].value,), node.shape, node.dtype)
         else:
             narrow[node] = with_inputs(node, inputs)
     return [Value(narrow[x.node], x.view) for x in outputs]
@@ -57,17 +58,17 @@ def _is_arithmetic(node: Node) -> bool:
 
 def _uses_every_digit(node: Node) -> bool:
     """Comparisons do too: ArgMax compares each element with a maximum that is not rounded."""
-    return node.dtype != FLOAT16 or _is_arithmetic(node)
+    return not is_half(node.dtype) or _is_arithmetic(node)
 
 
 def _can_be_wide(node: Node) -> bool:
     must_round = isinstance(node.op, ExplicitCast) and not node.op.is_optional
     # A scatter writes a few rows of a cache. Widening it would copy all the rest.
     must_round |= isinstance(node.op, Scatter)
-    return node.dtype == FLOAT16 and bool(node.inputs) and not must_round
+    return is_half(node.dtype) and bool(node.inputs) and not must_round
 
 
 def _as_float32(node: Node) -> Node:
     if isinstance(node.op, Empty):
         return Node(Empty(), (), node.shape, FLOAT32)
-    return Node(Copy(), (node.value,), node.shape, FLOAT32) if node.dtype == FLOAT16 else node
+    return Node(Copy(), (node.value,), node.shape, FLOAT32) if is_half(node.dtype) else node

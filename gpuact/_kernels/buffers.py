@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuact._core.dtypes import FORMATS, Format
+from gpuact._core.dtypes import FORMATS, Format, stored_bytes
 from gpuact._core.launch import ceil_div
 from gpuact._core.limits import OFFSET_ALIGNMENT
 from gpuact._graph.group import Chain
@@ -91,7 +91,11 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.node.size * self.node.dtype.itemsize
+        return stored_bytes(self.node.dtype, self.node.size)
+
+    def elements_in(self, size: int) -> int:
+        """`size` is in bytes."""
+        return size * 8 // FORMATS[self.node.dtype].bits
 
     def bytes_reached(self, first: int, last: int, limit: int) -> tuple[int, int]:
         """The start and the end of what must be bound for the indices from `first` to `last`."""
@@ -103,9 +107,9 @@ class Buffer:
             for view in chain:
                 low, high = view.reach(min(low, view.size - 1), high)
             bounds += [low, high]
-        itemsize = self.node.dtype.itemsize
-        start = min(min(bounds) * itemsize, self.nbytes - 1) // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT
-        return start, min(self.nbytes, (max(bounds) + 1) * itemsize)
+        start = min(min(bounds) * FORMATS[self.node.dtype].bits // 8, self.nbytes - 1)
+        end = min(stored_bytes(self.node.dtype, max(bounds) + 1), self.nbytes)
+        return start // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT, end
 
     def declared(self, first_binding: int, size: int, limit: int) -> Declaration:
         count = ceil_div(size, limit)

@@ -67,7 +67,7 @@ class Shader:
         """The prefix of the node's accessors. They take vec4s only if every user asks for that."""
         slot = self._memory.slots[node]
         if slot not in self._buffers:
-            may_use_vec4 = node.dtype.itemsize <= 4 and self._memory.is_padded(slot)
+            may_use_vec4 = 8 <= FORMATS[node.dtype].bits <= 32 and self._memory.is_padded(slot)
             self._buffers[slot] = Buffer(f"buffer{len(self._buffers)}", node, may_use_vec4)
         buffer = self._buffers[slot]
         buffer.vec4 &= vec4
@@ -118,9 +118,7 @@ class Shader:
         )
         for buffer in self._buffers.values():
             if span and buffer.nbytes > limit:
-                count = min(
-                    count, (limit - OFFSET_ALIGNMENT) // (span * buffer.node.dtype.itemsize)
-                )
+                count = min(count, buffer.elements_in(limit - OFFSET_ALIGNMENT) // span)
         return max(count, 1)
 
     def _bind_range(
@@ -133,7 +131,7 @@ class Shader:
         for slot, buffer in self._buffers.items():
             start, end = buffer.bytes_reached(first, last, limit)
             # The accessors add this to each offset, which skips the elements that are not bound.
-            self.params.word(-start // buffer.node.dtype.itemsize, f"{buffer.name}_start")
+            self.params.word(-buffer.elements_in(start), f"{buffer.name}_start")
             declarations.append(buffer.declared(len(bindings) + 1, end - start, limit))
             bindings += [Binding(slot, offset) for offset in range(start, end, limit)]
         if len(bindings) > self._capabilities.bindings:

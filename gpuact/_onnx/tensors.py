@@ -8,22 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
-from gpuact._core.dtypes import FLOAT32, FORMATS, Array, DType
+from gpuact._core.dtypes import FLOAT32, FORMATS, Array, DType, from_stored, stored_bytes
 from gpuact._core.errors import LimitError, UnsupportedError
 from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
+from gpuact._onnx.formats import E8M0, FLOAT4
 from gpuact._onnx.skim import DEFERRED_BYTES, IN_MODEL_FILE
 from gpuact._ops.constant import PART_BYTES, constant, deferred
 from gpuact._ops.node import Value
 
 MAX_RANK = 32
-CODES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in FORMATS}
-DTYPES: dict[int, DType] = {code: dtype for dtype, code in CODES.items()}
 _CODE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+# ONNX's name for a type is NumPy's, but for these differences. An older onnx lacks a few types.
+_NAMED = {dtype.name.replace("_", ""): dtype for dtype in FORMATS} | {
+    "float": FLOAT32,
+    "float8e8m0": E8M0,
+    "float4e2m1": FLOAT4,
+}
+DTYPES: dict[int, DType] = {
+    code: _NAMED[name] for code, name in _CODE_NAMES.items() if name in _NAMED
+}
+CODES = {dtype: code for code, dtype in DTYPES.items()}
 TYPE_NAMES = {dtype: f"tensor({_CODE_NAMES[code]})" for dtype, code in CODES.items()}
 
 
@@ -67,11 +76,26 @@ def to_array(tensor: TensorProto, model_path: Path | None) -> Array:
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     with _reading(tensor):
         if tensor.data_location != TensorProto.EXTERNAL:
-            return in_float32(numpy_helper.to_array(tensor), "it")
+            return in_float32(_inline_array(tensor, dtype, shape), "it")
         count = math.prod(shape)
-        dtype = np.dtype(np.float64) if tensor.data_type == TensorProto.DOUBLE else dtype
-        path, offset = _locate(tensor, count * dtype.itemsize, model_path)
-        return in_float32(np.fromfile(path, dtype, count, offset=offset).reshape(shape), "it")
+        is_rounded = tensor.data_type == TensorProto.DOUBLE
+        length = 8 * count if is_rounded else stored_bytes(dtype, count)
+        path, offset = _locate(tensor, length, model_path)
+        stored = np.fromfile(path, np.uint8, length, offset=offset)
+        flat = stored.view(np.float64) if is_rounded else from_stored(stored, dtype, count)
+        return in_float32(flat.reshape(shape), "it")
+
+
+def _inline_array(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
+    """onnx before 1.19 gives the types that NumPy lacks as other types, so we read those."""
+    if dtype.isbuiltin == 1:
+        return numpy_helper.to_array(tensor)
+    count = math.prod(shape)
+    # Each number in int32_data is one element, or one byte of them.
+    stored = tensor.raw_data or np.array(tensor.int32_data).astype(f"u{dtype.itemsize}").tobytes()
+    if len(stored) != stored_bytes(dtype, count):
+        raise ValueError(f"{len(stored):,} bytes do not hold {count:,} elements of {dtype}.")
+    return from_stored(stored, dtype, count).reshape(shape)
 
 
 def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
@@ -80,20 +104,21 @@ def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
     count = math.prod(shape)
     is_in_a_file = tensor.data_location == TensorProto.EXTERNAL
     is_rounded = tensor.data_type == TensorProto.DOUBLE
-    if not is_in_a_file or is_rounded or count * dtype.itemsize < DEFERRED_BYTES:
+    length = stored_bytes(dtype, count)
+    if not is_in_a_file or is_rounded or length < DEFERRED_BYTES:
         return constant(to_array(tensor, model_path))
     with _reading(tensor):
-        path, offset = _locate(tensor, count * dtype.itemsize, model_path)
+        path, offset = _locate(tensor, length, model_path)
 
-    def mapped() -> Array:
+    def mapped(first: int, size: int) -> Array:
         """A new mapping each time, whose pages leave the process when the caller drops it."""
-        return np.memmap(path, dtype, "r", offset, shape)
+        return from_stored(np.memmap(path, np.uint8, "r", offset, (length,)), dtype, size, first)
 
     def parts() -> Iterator[Array]:
         step = PART_BYTES // dtype.itemsize
-        return (mapped().reshape(-1)[first : first + step] for first in range(0, count, step))
+        return (mapped(first, min(step, count - first)) for first in range(0, count, step))
 
-    return deferred(shape, dtype, parts, mapped)
+    return deferred(shape, dtype, parts, lambda: mapped(0, count).reshape(shape))
 
 
 def is_four_bit(tensor: TensorProto) -> bool:

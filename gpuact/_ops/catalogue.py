@@ -338,6 +338,10 @@ def _comparison(name: str, formula: str, onnx: str = "") -> Function:
     )
 
 
+def _bitwise(name: str, formula: str, twin: Any, onnx: str = "") -> Function:
+    return Function(name, formula, twin, types=Types.INTEGERS, derivatives=(), onnx=onnx)
+
+
 _ARITHMETIC = (
     Function(
         "add",
@@ -424,6 +428,12 @@ _ARITHMETIC = (
     _comparison("not_equal", "a != b", "Xor"),
     _comparison("less", "a < b", "Less"),
     _comparison("less_equal", "a <= b", "LessOrEqual"),
+    _bitwise("bitwise_and", "a & b", np.bitwise_and, "BitwiseAnd"),
+    _bitwise("bitwise_or", "a | b", np.bitwise_or, "BitwiseOr"),
+    _bitwise("bitwise_xor", "a ^ b", np.bitwise_xor, "BitwiseXor"),
+    _bitwise("bitwise_not", "~a", np.invert, "BitwiseNot"),
+    _bitwise("shift_left", "a << b, and 0 for a negative b", np.left_shift),
+    _bitwise("shift_right", "a >> b, and only the sign of a for a negative b", np.right_shift),
     Function(
         "where",
         "a if c, else b",

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuact._core.dtypes import Array, DType, is_float, stored_bytes
+from gpuact._core.dtypes import Array, DType, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._core.view import Shape
 from gpuact._ops.node import Input, Node, Value, full, make
@@ -93,7 +93,7 @@ def _row_major(array: Array) -> Array:
 
 def _empty(shape: Shape, dtype: DType) -> Array:
     """A large one gets pages of its own, as the heap would keep them after it is uploaded."""
-    size = stored_bytes(dtype, math.prod(shape))
+    size = math.prod(shape) * dtype.itemsize
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size >= LARGE_BYTES else None
     return np.ndarray(shape, dtype, pages)
 

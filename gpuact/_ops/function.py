@@ -106,6 +106,8 @@ class Types(Enum):
     """Which dtypes a function takes, and which it gives. Mixed operands are promoted first."""
 
     FLOATS = auto()
+    # Not bool.
+    INTEGERS = auto()
     # Floats and integers, but not bool.
     NUMBERS = auto()
     ANY = auto()

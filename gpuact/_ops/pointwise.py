@@ -7,14 +7,18 @@ from typing import Any, TypeAlias
 
 from gpuact._core.dtypes import (
     BOOL,
-    FLOAT16,
     FLOAT32,
+    FORMATS,
     INT64,
+    UINT64,
     Array,
     DType,
+    function_for,
     in_registers,
     is_float,
+    is_half,
     promote,
+    register_dtype,
 )
 from gpuact._core.errors import DTypeError, GradientError, ShapeError
 from gpuact._core.linker import Size, size_of
@@ -61,7 +65,11 @@ class Call(Op):
     def on_host(self, node: Node, *inputs: Array) -> Any:
         if self.row is None:
             return super().on_host(node, *inputs)
-        return self.row.twin(*map(in_registers, inputs))
+        operands = [in_registers(x) for x in inputs]
+        if any(x.dtype == UINT64 for x in operands):
+            # NumPy would take uint64 and int64 together to float64.
+            operands = [x.astype(UINT64) for x in operands]
+        return self.row.twin(*operands)
 
 
 @dataclass(frozen=True)
@@ -69,12 +77,22 @@ class Convert(Call):
     """From a float to an integer or back. A cast within either kind is just a `Copy`."""
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
-        return inputs[0].astype(FLOAT32 if is_float(node.dtype) else INT64)
+        return in_registers(inputs[0]).astype(register_dtype(node.dtype))
+
+
+@dataclass(frozen=True)
+class BitCast(Call):
+    # From and to. The nodes' own types will not do, as `widen_intermediates` may change them.
+    dtypes: tuple[DType, ...] = ()
+
+    def on_host(self, node: Node, *inputs: Array) -> Any:
+        given, wanted = self.dtypes
+        return inputs[0].astype(given).view(wanted)
 
 
 @dataclass(frozen=True)
 class ExplicitCast(Copy):
-    """A model's own cast to float16. `widen_intermediates` may skip an optional one."""
+    """A model's own cast to a 16-bit float. `widen_intermediates` may skip an optional one."""
 
     is_optional: bool
 
@@ -133,13 +151,41 @@ def cast(x: Value, dtype: DType) -> Value:
         return apply("not_equal", x, 0)
     if is_float(x.dtype) == is_float(dtype):
         return pointwise(Copy(), (x,), dtype)
-    return pointwise(
-        Convert("cast", "int_to_float" if is_float(dtype) else "truncate"), (x,), dtype
+    if is_float(dtype):
+        function = "uint_to_float" if x.dtype == UINT64 else "int_to_float"
+    else:
+        function = "truncate_unsigned" if dtype == UINT64 else "truncate"
+    return pointwise(Convert("cast", function), (x,), dtype)
+
+
+def saturating_cast(x: Value, dtype: DType) -> Value:
+    """As `cast`, but a number past the type's range, even an infinite one, becomes its nearest end.
+
+    float32 must hold those ends exactly, as it does for any float and for integers of 16 bits.
+    """
+    form = FORMATS[dtype]
+    return cast(apply("clip", cast(x, FLOAT32), min=form.least, max=form.greatest), dtype)
+
+
+def round_to_half(x: Value, dtype: DType, is_optional: bool = False) -> Value:
+    return pointwise(ExplicitCast(is_optional), (x,), dtype)
+
+
+def bit_cast(x: Value, dtype: DType) -> Value:
+    """The same bits, read as another type of the same width."""
+    given, wanted = FORMATS[x.dtype], FORMATS[dtype]
+    if given.bits != wanted.bits:
+        raise DTypeError(
+            f"bit_cast: {x.dtype} has {given.bits} bits, and {dtype} {wanted.bits}. Use a cast."
+        )
+    if x.dtype == dtype or not (is_float(x.dtype) or is_float(dtype)):
+        return cast(x, dtype)
+    name = f"{x.dtype}_bits_as_{dtype}"
+    source = (
+        f"fn {name}(x: {given.register}) -> {wanted.register} {{\n"
+        f"    return {wanted.load}({given.store}(x));\n}}"
     )
-
-
-def round_to_float16(x: Value, is_optional: bool = False) -> Value:
-    return pointwise(ExplicitCast(is_optional), (x,), FLOAT16)
+    return pointwise(BitCast("bit_cast", name, (), source, dtypes=(x.dtype, dtype)), (x,), dtype)
 
 
 def clone(x: Value) -> Value:
@@ -185,18 +231,20 @@ def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params
     common = result = common_type(*given)
     if row.types is Types.FLOATS:
         require_float(name, *(x for x in given if isinstance(x, Value)))
+    elif row.types is Types.INTEGERS and (is_float(common) or common == BOOL):
+        raise DTypeError(f"{name}: takes integers, not {common}. Convert it with .astype().")
     elif row.types is Types.NUMBERS and common == BOOL:
         raise DTypeError(f"{name}: does not take bool. Convert it with .astype('float32').")
     elif row.types is Types.COMPARISON:
-        common, result = common if is_float(common) else INT64, BOOL
-        if common == FLOAT16:
+        common, result = common if is_float(common) else register_dtype(common), BOOL
+        if is_half(common):
             # So that a tensor made from 0.1 equals 0.1.
             given = [x if isinstance(x, Value) else full((), x, common) for x in given]
     op: Call
     if row.is_activation and is_float(common):
         op = activation_op(name, **params)
     else:
-        op = Call(name, f"{name}_{'float' if is_float(common) else 'int'}", row=row)
+        op = Call(name, function_for(name, common), row=row)
     inputs = [*conditions, *(_in_registers(name, x, common) for x in given)]
     return pointwise(op, inputs, dtype or result)
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from gpuact._core.dtypes import DType, stored_bytes
+from gpuact._core.dtypes import DType, from_stored, stored_bytes
 from gpuact._core.launch import round_up
 from gpuact._core.view import View
 from gpuact._runtime.device import Device
@@ -73,5 +72,4 @@ def _read(device: Device, results: Sequence[tuple[Storage, View]]) -> list[NDArr
 
 
 def _copy_out(dtype: DType, view: View, mapped: Any) -> NDArray[Any]:
-    stored = np.frombuffer(mapped, dtype, view.size, stored_bytes(dtype, view.offset))
-    return stored.reshape(view.shape).copy()
+    return from_stored(mapped, dtype, view.size, view.offset).reshape(view.shape).copy()

@@ -11,7 +11,7 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from gpuact._core.dtypes import DType, stored_bytes
+from gpuact._core.dtypes import FORMATS, DType, from_stored, shares_bytes, stored_bytes, to_stored
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import round_up
 from gpuact._core.limits import MAX_ELEMENTS
@@ -112,6 +112,9 @@ def _upload_in_parts(
     stream: Stream, array: NDArray[Any], dtype: DType, block: Block, offset: int
 ) -> None:
     """Each element is copied once on the host, whatever its type and strides."""
+    if shares_bytes(dtype):
+        array = to_stored(array.astype(dtype, copy=False))
+        dtype = array.dtype
     size = stored_bytes(dtype, array.size)
     if size <= FLUSH_STAGED_BYTES:
         stream.write_staged(block, offset, round_up(size, 4), partial(convert_into, array, dtype))
@@ -127,7 +130,7 @@ def _upload_in_parts(
 
 
 def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
-    if array.dtype == dtype:
+    if array.dtype == dtype and not shares_bytes(dtype):
         return array.tobytes()
     converted = bytearray(stored_bytes(dtype, array.size))
     convert_into(array, dtype, converted)
@@ -135,6 +138,9 @@ def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
 
 
 def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
+    if shares_bytes(dtype):
+        array = to_stored(array.astype(dtype, copy=False))
+        dtype = array.dtype
     stored = np.frombuffer(target, dtype, array.size).reshape(array.shape)
     if array.dtype == dtype:
         stored[...] = array
@@ -152,13 +158,13 @@ def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
             f"NumPy cannot hold this tensor: {error}. Read it back in pieces, or with fewer axes."
         ) from error
     regions: list[tuple[Block, int, int]] = []
-    # For each region: its part of an array, and where it starts.
-    parts: list[tuple[NDArray[Any], int]] = []
+    # For each region: its part of an array, where it starts, and the elements before the part's.
+    parts: list[tuple[NDArray[Any], int, int]] = []
     total = 0
 
     def copy_out(mapped: Any) -> None:
-        for part, start in parts:
-            part[:] = np.frombuffer(mapped, part.dtype, part.size, start)
+        for part, start, skipped in parts:
+            part[:] = from_stored(memoryview(mapped)[start:], part.dtype, part.size, skipped)
 
     for array, (storage, view) in zip(arrays, tensors):
         if array.size == 0:
@@ -167,15 +173,17 @@ def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
         stream, flat = storage.device._stream, array.reshape(-1)
         # A copy starts and ends on a word, which a narrow element need not.
         room = min(MAX_READ_BYTES, stream.capabilities.buffer_bytes - 4)
-        step = room // 8 * 8 // array.itemsize
+        bits = FORMATS[array.dtype].bits
+        step = room // 8 * 64 // bits
         for index in range(0, array.size, step):
-            part, first = flat[index : index + step], (view.offset + index) * array.itemsize
-            size = round_up(first % 4 + part.size * array.itemsize, 4)
+            part = flat[index : index + step]
+            word, skipped_bits = divmod((view.offset + index) * bits, 32)
+            size = round_up(skipped_bits + part.size * bits, 32) // 8
             if regions and total + size > room:
                 stream.read(regions, copy_out)
                 regions, parts, total = [], [], 0
-            regions.append((storage.block, first - first % 4, size))
-            parts.append((part, total + first % 4))
+            regions.append((storage.block, 4 * word, size))
+            parts.append((part, total, skipped_bits // bits))
             total += size
     if regions:
         stream.read(regions, copy_out)

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuact as ga
-from gpuact._core.dtypes import FORMATS
+from gpuact._core.dtypes import TENSOR_DTYPES
 from tests.conftest import shared_device
 
-DTYPES = [dtype.name for dtype in FORMATS]
+DTYPES = [dtype.name for dtype in TENSOR_DTYPES]
 INTEGERS = [name for name in DTYPES if np.dtype(name).kind in "iu"]
 
 

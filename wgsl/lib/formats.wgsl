@@ -1,6 +1,6 @@
 // How each dtype lies in memory; gpuact/_core/dtypes.py names these functions in its table.
 // A load takes a word whose low bits are the element, and ignores the rest. A store gives such a
-// word, with the rest zero. float16's pair is in half.wgsl.
+// word, with the rest zero. The narrow floats are in half.wgsl and small_floats.wgsl.
 
 fn store_float32(x: f32) -> u32 {
     return bitcast<u32>(x);
@@ -31,6 +31,22 @@ fn load_uint8(bits: u32) -> Int {
     return Int(bits & 0xffu, 0u);
 }
 
+fn load_int4(bits: u32) -> Int {
+    return int_from_word(u32(i32(bits << 28u) >> 28u));
+}
+
+fn load_uint4(bits: u32) -> Int {
+    return Int(bits & 0xfu, 0u);
+}
+
+fn load_int2(bits: u32) -> Int {
+    return int_from_word(u32(i32(bits << 30u) >> 30u));
+}
+
+fn load_uint2(bits: u32) -> Int {
+    return Int(bits & 3u, 0u);
+}
+
 fn load_bool(bits: u32) -> Int {
     return int_from_bool((bits & 0xffu) != 0u);
 }
@@ -45,6 +61,14 @@ fn low_16_bits(a: Int) -> u32 {
 
 fn low_8_bits(a: Int) -> u32 {
     return a.x & 0xffu;
+}
+
+fn low_4_bits(a: Int) -> u32 {
+    return a.x & 0xfu;
+}
+
+fn low_2_bits(a: Int) -> u32 {
+    return a.x & 3u;
 }
 
 // Where an element of `bits` bits starts within its word.

@@ -12,11 +12,22 @@ fn half_to_float(bits: u32) -> f32 {
     return from_bits(select(normal, subnormal, size < 0x0400u) | ((bits << 16u) & SIGN_BIT));
 }
 
-// Rounds to nearest, ties to even.
+// Rounds to nearest, ties to even. A NaN keeps what fits of its payload, which a bit cast can see.
 fn float_to_half(x: f32) -> u32 {
     let size = magnitude_bits(x);
     let rounded = (size - HALF_REBIAS + 0x0fffu + ((size >> 13u) & 1u)) >> 13u;
-    let normal = select(min(rounded, 0x7c00u), 0x7e00u, is_nan(x));
+    let normal = select(min(rounded, 0x7c00u), max((size >> 13u) & 0x7fffu, 0x7c01u), is_nan(x));
     let subnormal = u32(whole_to_integer(round(from_bits(size) * 0x1p24f)));
     return select(normal, subnormal, size < 0x38800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+// bfloat16 is the upper half of a float32.
+fn load_bfloat16(bits: u32) -> f32 {
+    return from_bits(bits << 16u);
+}
+
+fn store_bfloat16(x: f32) -> u32 {
+    let size = magnitude_bits(x);
+    let rounded = (size + 0x7fffu + ((size >> 16u) & 1u)) >> 16u;
+    return select(rounded, max(size >> 16u, 0x7f81u), is_nan(x)) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }

@@ -1,5 +1,6 @@
 // Pointwise ops on integers. All are 64 bits wide in registers, as (low word, high word) in two's
 // complement, so that no adapter needs `shader-int64` and no value is cut short.
+// A function whose name ends in `_uint` reads the same bits as a uint64.
 
 alias Int = vec2<u32>;
 
@@ -129,26 +130,106 @@ fn where_int(condition: Int, a: Int, b: Int) -> Int {
     return select(b, a, condition.x != 0u);
 }
 
+fn bitwise_and_int(a: Int, b: Int) -> Int {
+    return a & b;
+}
+
+fn bitwise_or_int(a: Int, b: Int) -> Int {
+    return a | b;
+}
+
+fn bitwise_xor_int(a: Int, b: Int) -> Int {
+    return a ^ b;
+}
+
+fn bitwise_not_int(a: Int) -> Int {
+    return ~a;
+}
+
+// A count of 64 or more, or a negative one, shifts every bit out.
+fn shift_left_int(a: Int, count: Int) -> Int {
+    let n = count.x & 31u;
+    let low = a.x << n;
+    let shifted = select(Int(low, (a.y << n) | ((a.x >> 1u) >> (31u - n))), Int(0u, low), count.x >= 32u);
+    return select(Int(), shifted, is_below_unsigned(count, Int(64u, 0u)));
+}
+
+fn shift_right_uint(a: Int, count: Int) -> Int {
+    let n = count.x & 31u;
+    let high = a.y >> n;
+    let shifted = select(Int((a.x >> n) | ((a.y << 1u) << (31u - n)), high), Int(high, 0u), count.x >= 32u);
+    return select(Int(), shifted, is_below_unsigned(count, Int(64u, 0u)));
+}
+
+// Copies of the sign bit come in.
+fn shift_right_int(a: Int, count: Int) -> Int {
+    let signs = Int(u32(i32(a.y) >> 31u));
+    return shift_right_uint(a ^ signs, count) ^ signs;
+}
+
+fn abs_uint(a: Int) -> Int {
+    return a;
+}
+
+fn sign_uint(a: Int) -> Int {
+    return int_from_bool(!is_zero_int(a));
+}
+
+fn divide_uint(a: Int, b: Int) -> Int {
+    return divide_magnitudes(a, b).xy;
+}
+
+fn fmod_uint(a: Int, b: Int) -> Int {
+    return divide_magnitudes(a, b).zw;
+}
+
+fn remainder_uint(a: Int, b: Int) -> Int {
+    return fmod_uint(a, b);
+}
+
+fn maximum_uint(a: Int, b: Int) -> Int {
+    return select(a, b, is_below_unsigned(a, b));
+}
+
+fn minimum_uint(a: Int, b: Int) -> Int {
+    return select(b, a, is_below_unsigned(a, b));
+}
+
+fn less_uint(a: Int, b: Int) -> Int {
+    return int_from_bool(is_below_unsigned(a, b));
+}
+
+fn less_equal_uint(a: Int, b: Int) -> Int {
+    return int_from_bool(!is_below_unsigned(b, a));
+}
+
 // A driver may round a word's conversion either way, but each half converts exactly.
 fn word_to_float(word: u32) -> f32 {
     return f32(i32(word >> 16u)) * 65536.0 + f32(i32(word & 0xffffu));
 }
 
 // The top 32 bits, with the rest as a sticky bit, so that the result is rounded just once.
-fn int_to_float(a: Int) -> f32 {
-    let size = abs_int(a);
+fn uint_to_float(size: Int) -> f32 {
     let spare = countLeadingZeros(size.y);
     let top = (size.y << spare) | ((size.x >> 1u) >> (31u - spare)) | u32((size.x << spare) != 0u);
     let rounded = word_to_float(select(top, size.x, size.y == 0u));
-    let magnitude = rounded * from_bits((159u - spare) << 23u);
+    return rounded * from_bits((159u - spare) << 23u);
+}
+
+fn int_to_float(a: Int) -> f32 {
+    let magnitude = uint_to_float(abs_int(a));
     return select(magnitude, -magnitude, is_negative_int(a));
+}
+
+// Rounds toward zero, for |x| below 2^64. A negative number wraps.
+fn truncate_unsigned(x: f32) -> Int {
+    let size = trunc(abs(x));
+    let high = floor(size * 0x1p-32f);
+    let whole = Int(u32(size - high * 0x1p32f), u32(high));
+    return select(whole, negate_int(whole), x < 0.0);
 }
 
 // Rounds toward zero. NaN and values past the range give the least int64.
 fn truncate(x: f32) -> Int {
-    let size = trunc(abs(x));
-    let high = floor(size * 0x1p-32f);
-    let whole = Int(u32(size - high * 0x1p32f), u32(high));
-    let signed = select(whole, negate_int(whole), x < 0.0);
-    return select(Int(0u, SIGN_BIT), signed, magnitude_bits(x) < 0x5f000000u);
+    return select(Int(0u, SIGN_BIT), truncate_unsigned(x), magnitude_bits(x) < 0x5f000000u);
 }

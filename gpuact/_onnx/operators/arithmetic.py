@@ -1,22 +1,20 @@
-"""The catalogue's functions, and the arithmetic, logic and casts that are made from them."""
+"""The catalogue's functions, and the arithmetic and logic that are made from them."""
 
 import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType, is_float
+from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float, is_half
 from gpuact._onnx.operators.site import Site, operator, spread
-from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.catalogue import FUNCTIONS
 from gpuact._ops.node import Value, along, full
 from gpuact._ops.pointwise import (
-    ExplicitCast,
     add,
     apply,
     cast,
     divide,
     power,
-    round_to_float16,
+    round_to_half,
     where,
 )
 
@@ -69,6 +67,11 @@ def mod(site: Site, a: Value, b: Value) -> Value:
     return apply("fmod" if site.get("fmod") else "remainder", a, b)
 
 
+@operator("BitShift")
+def bit_shift(site: Site, x: Value, count: Value) -> Value:
+    return apply(f"shift_{site.choice('direction', 'LEFT', 'RIGHT').lower()}", x, count)
+
+
 @operator("Min", "Max")
 def extreme(site: Site, *inputs: Value) -> Value:
     return reduce(partial(apply, f"{site.op.lower()}imum"), inputs)
@@ -82,26 +85,7 @@ def total(site: Site, first: Value, *rest: Value) -> Value:
 
 @operator("IsInf")
 def is_inf(site: Site, x: Value) -> Value:
-    x = round_to_float16(x) if x.dtype == FLOAT16 else x
+    x = round_to_half(x, x.dtype) if is_half(x.dtype) else cast(x, FLOAT32)
     signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
     hits = [apply("equal", x, infinity) for key, infinity in signs.items() if site.get(key)]
     return reduce(_COMPOSED["Or"], hits) if hits else full(x.shape, False, BOOL)
-
-
-def _as_asked(x: Value, dtype: DType) -> Value:
-    """As in ONNX Runtime, a cast to float16 is sure to round only if another cast follows it."""
-    if x.dtype == dtype:
-        return x
-    if dtype == FLOAT16:
-        return round_to_float16(cast(x, FLOAT32), is_optional=True)
-    return cast(round_to_float16(x) if isinstance(x.node.op, ExplicitCast) else x, dtype)
-
-
-@operator("Cast")
-def cast_(site: Site, x: Value) -> Value:
-    return _as_asked(x, dtype_of(site.get("to")))
-
-
-@operator("CastLike")
-def cast_like(site: Site, x: Value, like: Value) -> Value:
-    return _as_asked(x, like.dtype)
