@@ -10,7 +10,7 @@ from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.codes import Quantized, nearest_codes, quantize_dynamically, quotient
 from gpuact._ops.movement import repeat
 from gpuact._ops.node import Value, along, reshape
-from gpuact._ops.pointwise import cast, round_to_float16
+from gpuact._ops.pointwise import cast, round_to_half
 
 
 def _for_each_element(site: Site, given: Value, x: Value, name: str) -> Value:
@@ -40,7 +40,7 @@ def _attribute_type(site: Site, attribute: str, default: DType) -> DType:
 
 def _rounded(x: Value, precision: DType) -> Value:
     if precision == FLOAT16 and x.dtype != FLOAT16:
-        return round_to_float16(cast(x, FLOAT32))
+        return round_to_half(cast(x, FLOAT32), precision)
     return cast(x, precision)
 
 
