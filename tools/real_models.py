@@ -1,9 +1,10 @@
-"""A Piper voice and an optimised MiniLM, fetched or made on first use, and feeds for them.
+"""Speech models and an optimised MiniLM, fetched or made on first use, and feeds for them.
 
 Run: python -m tools.real_models
 """
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.models import minilm
-from tools.decoder_exports import cached
+from tools.decoder_exports import cached, run
 
 _VOICES, _VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 HELLO_WORLD = "həlˈoʊ wˈɜːld."
@@ -48,6 +49,15 @@ def minilm_optimised() -> Path:
     return cached("minilm_optimised.onnx", optimise)
 
 
+def silero() -> Path:
+    """The folder with the ONNX files of the Silero voice detector, which come in its wheel."""
+
+    def install(folder: Path) -> None:
+        run(sys.executable, "-m", "pip", "install", "--no-deps", "-t", folder, "silero-vad==6.3")
+
+    return cached("silero", install) / "silero_vad" / "data"
+
+
 if __name__ == "__main__":
-    for fetch in (piper, minilm_optimised):
+    for fetch in (piper, minilm_optimised, silero):
         print(fetch())

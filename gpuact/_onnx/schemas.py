@@ -68,6 +68,10 @@ class Floats(tuple[float, ...]):
     """For `declare`: an attribute that is a list of floats."""
 
 
+class Strings(tuple[bytes, ...]):
+    """For `declare`: an attribute that is a list of strings."""
+
+
 _FLOATS = frozenset({FLOAT32, FLOAT16, BFLOAT16})
 _TYPE_CODES = {
     "T": _FLOATS,
@@ -81,6 +85,7 @@ _ATTRIBUTE_TYPES = {
     str: AttributeProto.STRING,
     Ints: AttributeProto.INTS,
     Floats: AttributeProto.FLOATS,
+    Strings: AttributeProto.STRINGS,
 }
 _declared: dict[str, Signature] = {}
 

@@ -104,12 +104,18 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
     dispatches, params = [], bytearray()
     variables: list[tuple[int, Variable]] = []
     starts: list[tuple[int, int]] = []
+    # A recurrence repeats a few launches for every step, and the repeats share their bind groups.
+    made: dict[Launch, Dispatch] = {}
     for launch in launches:
+        if launch in made:
+            dispatches.append(made[launch])
+            continue
         pipeline, first = pipelines.get(launch.source), len(params)
         slots, offsets = zip(*launch.bindings)
         # An itemgetter of one index gives no tuple. The spare block is never bound.
         pick = itemgetter(*slots, slots[0])
         dispatches.append(Dispatch(launch.label, pipeline, pick, offsets, first, launch.workgroups))
+        made[launch] = dispatches[-1]
         variables += [(first + position, variable) for position, variable in launch.variables]
         starts += [(first + position, slot) for position, slot in launch.starts]
         params += launch.params.ljust(round_up(len(launch.params), OFFSET_ALIGNMENT), b"\0")
