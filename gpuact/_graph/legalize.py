@@ -19,11 +19,13 @@ from gpuact._ops.node import Kind, Node, Value, full, make, reshape
 from gpuact._ops.normalize import Softmax, Standardize
 from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract
 from gpuact._ops.pool import Pool, pool
-from gpuact._ops.reduce import Reduce, RunningSum, accumulate, mean, running_sum
+from gpuact._ops.reduce import Reduce, Running, accumulate, identity, mean, running
 from gpuact._ops.window import Window
 
 _KEYS_FOR_FEW_QUERIES = 256
 _PARTS_FOR_FEW_QUERIES = 64
+# The k-th of equal terms adds 1 / k to a logarithm, which rounding would swallow in a long row.
+_LOGSUMEXP_PART = 256
 
 
 def legalize(outputs: Sequence[Value]) -> list[Value]:
@@ -43,8 +45,10 @@ def _in_pieces(node: Node) -> Value | None:
     match op := node.op:
         case Reduce(span=None) if op.length > MAX_ROW:
             return _reduce_in_parts(op, node)
-        case RunningSum() if op.length > MAX_ROW:
-            return _running_sum_in_parts(x)
+        case Running("logsumexp") if op.length > _LOGSUMEXP_PART:
+            return _running_in_parts(op, x, _LOGSUMEXP_PART)
+        case Running() if op.length > MAX_ROW:
+            return _running_in_parts(op, x, MAX_ROW)
         case Softmax() if op.length > MAX_ROW:
             return _softmax_by_reductions(op, x)
         case Standardize() if op.length > MAX_ROW:
@@ -87,16 +91,16 @@ def _reduce_in_parts(op: Reduce, node: Node) -> Value:
     return accumulate(op.name, parts, (0,))
 
 
-def _running_sum_in_parts(x: Value) -> Value:
-    """Each part gets its own running sum, and then the total of all the parts before it."""
-    lead, length, axis = x.shape[:-1], x.shape[-1], x.ndim - 1
-    parts = ceil_div(length, MAX_ROW)
-    padded = concatenate([x, full((*lead, parts * MAX_ROW - length), 0, x.dtype)], axis)
-    within = running_sum(reshape(padded, (*lead, parts, MAX_ROW)), axis + 1)
-    ends = within.select(axis + 1, MAX_ROW - 1).narrow(axis, 0, parts - 1)
-    before = concatenate([full((*lead, 1), 0, within.dtype), running_sum(ends, axis)], axis)
-    whole = add(within, reshape(before, (*lead, parts, 1)))
-    return reshape(whole, (*lead, parts * MAX_ROW)).narrow(axis, 0, length)
+def _running_in_parts(op: Running, x: Value, part: int) -> Value:
+    """Each part gets its own running totals, and then the total of all the parts before it."""
+    lead, axis, parts = x.shape[:-1], x.ndim - 1, ceil_div(op.length, part)
+    padded = concatenate([x, full((*lead, parts * part - op.length), 0, x.dtype)], axis)
+    within = running(op.name, reshape(padded, (*lead, parts, part)), axis + 1)
+    ends = within.select(axis + 1, part - 1).narrow(axis, 0, parts - 1)
+    nothing = full((*lead, 1), identity(op.name, within.dtype), within.dtype)
+    before = concatenate([nothing, running(op.name, ends, axis)], axis)
+    whole = apply(op.combine, within, reshape(before, (*lead, parts, 1)))
+    return reshape(whole, (*lead, parts * part)).narrow(axis, 0, op.length)
 
 
 def _softmax_by_reductions(op: Softmax, rows: Value) -> Value:

@@ -12,7 +12,7 @@ from gpuact._graph.order import postorder
 from gpuact._ops.movement import Take, Write
 from gpuact._ops.node import Kind, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
-from gpuact._ops.reduce import RunningSum
+from gpuact._ops.reduce import Running
 
 # Keeps a kernel's uniforms within the 1,023 members that one struct may have.
 _MAX_STEPS = 200
@@ -112,8 +112,8 @@ def _fits(group: Group, capabilities: Capabilities) -> bool:
             elif not isinstance(node.op, Scalar):
                 loads += len(chains)
                 rows += sum(len(view.shape) for c in chains for view in body.placed(c))
-    # One invocation takes a whole row of a running sum, so it has no iterations to spare.
-    is_serial = group.anchor and isinstance(group.anchor.op, RunningSum)
+    # One invocation may take a whole row of a running sum, so it has no iterations to spare.
+    is_serial = group.anchor and isinstance(group.anchor.op, Running)
     return (
         steps <= _MAX_STEPS
         and size <= _MAX_OPERATIONS

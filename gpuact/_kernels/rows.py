@@ -1,8 +1,8 @@
-"""The kernels of a reduction, a softmax, a norm and a running sum."""
+"""The kernels of a reduction, a softmax, a norm and a running reduction."""
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import is_float
+from gpuact._core.dtypes import function_for, is_float
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.body import RowWriter
@@ -11,7 +11,7 @@ from gpuact._kernels.variant import STEP_COST, Variant, default_first
 from gpuact._ops.node import Node, Scalar, full
 from gpuact._ops.normalize import Softmax, Standardize
 from gpuact._ops.pointwise import Call
-from gpuact._ops.reduce import Reduce, RunningSum, identity
+from gpuact._ops.reduce import Reduce, Running, identity
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Rows(Variant):
 def _extent(anchor: Node) -> tuple[int, int, int]:
     """The length of a row, that of the spans that it is cut into, and the spans in all."""
     op = anchor.op
-    assert isinstance(op, Reduce | Softmax | Standardize | RunningSum)
+    assert isinstance(op, Reduce | Softmax | Standardize | Running)
     span = op.span if isinstance(op, Reduce) and op.span else op.length
     return op.length, span, anchor.inputs[0].size // op.length * ceil_div(op.length, span)
 
@@ -55,15 +55,13 @@ def _kernel(shader: Shader, anchor: Node) -> str:
         shader.constants(CENTRED=op.centred)
         shader.params.number(op.eps, "eps")
         return "standardize.wgsl"
-    combine = op.combine if isinstance(op, Reduce) else "add"
-    suffix = "float" if is_float(anchor.dtype) else "int"
-    shader.function("reduce_pair(a: Element, b: Element) -> Element", f"{combine}_{suffix}(a, b)")
-    if not isinstance(op, Reduce):
-        return "running_sum.wgsl"
+    assert isinstance(op, Reduce | Running)
+    combine = function_for(op.combine, anchor.dtype)
+    shader.function("reduce_pair(a: Element, b: Element) -> Element", f"{combine}(a, b)")
     start = full((), identity(op.name, anchor.dtype), anchor.dtype).node.op
     assert isinstance(start, Scalar)
     shader.function("identity() -> Element", shader.params.scalar(start))
-    return "reduce.wgsl"
+    return "reduce.wgsl" if isinstance(op, Reduce) else "running.wgsl"
 
 
 _SERIAL = {"gpu": Rows(256, 1), "software": Rows(32, 1)}
@@ -72,7 +70,8 @@ _NARROW, _WIDE = Rows(256, 32), Rows(256, 256)
 
 def variants(group: Group, anchor: Node, capabilities: Capabilities) -> list[Variant]:
     serial = _SERIAL[capabilities.family]
-    if isinstance(anchor.op, RunningSum):
+    if isinstance(anchor.op, Running) and is_float(anchor.dtype):
+        # Only in serial order does a running sum of chances never fall, which sampling relies on.
         return default_first(serial, _SERIAL.values())
     if any(isinstance(node.op, Call) and node.op.size.has_loop for node in group.members):
         # With more of a row, one invocation would run past some drivers' cap on loop iterations.

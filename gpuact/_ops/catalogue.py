@@ -396,6 +396,7 @@ _ARITHMETIC = (
         types=Types.NUMBERS,
         derivatives=(_pow_by_base, _pow_by_exponent),
     ),
+    Function("logaddexp", "ln(e^a + e^b)", np.logaddexp, types=Types.FLOATS, derivatives=()),
     Function("fmod", "a mod b, with the sign of a", np.fmod, types=Types.NUMBERS, derivatives=()),
     Function(
         "remainder",

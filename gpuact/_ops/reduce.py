@@ -1,4 +1,4 @@
-"""Reductions and running sums."""
+"""Reductions, and running ones such as a cumulative sum."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,13 @@ from gpuact._core.view import inverse_order
 from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make, reshape
 from gpuact._ops.pointwise import apply, cast, divide, multiply, where
 
-_COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_COMBINE = {
+    "sum": "add",
+    "prod": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "logsumexp": "logaddexp",
+}
 
 
 @dataclass(frozen=True)
@@ -68,18 +74,23 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
-class RunningSum(Op):
-    """Along the last axis, which has `length` elements."""
+class Running(Op):
+    """Each element is the reduction of those up to it on the last axis, which has `length`."""
 
     kind = Kind.REDUCTION
+    name: str
     length: int
 
     @property
     def label(self) -> str:
-        return "cumsum"
+        return f"cum{self.name}"
+
+    @property
+    def combine(self) -> str:
+        return _COMBINE[self.name]
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
-        return in_registers(inputs[0]).cumsum(axis=-1)
+        return getattr(np, self.combine).accumulate(in_registers(inputs[0]), axis=-1)
 
 
 def identity(name: str, dtype: DType) -> float:
@@ -136,9 +147,13 @@ def arg_extreme(name: str, x: Value, axis: int, last: bool = False) -> Value:
     return accumulate("max" if last else "min", candidates, (axis,), keepdims=True)
 
 
-def running_sum(x: Value, axis: int) -> Value:
-    """NumPy's `cumsum`, as float32 or int64."""
+def running(name: str, x: Value, axis: int) -> Value:
+    """The cumulative sum, prod, max, min or logsumexp along `axis`, as float32 or int64."""
     order = [*(other for other in range(x.ndim) if other != axis), axis]
     rows = x.permute(order)
-    sums = make(RunningSum(x.shape[axis]), (rows,), rows.shape, register_dtype(x.dtype))
-    return sums.permute(inverse_order(order))
+    totals = make(Running(name, x.shape[axis]), (rows,), rows.shape, register_dtype(x.dtype))
+    return totals.permute(inverse_order(order))
+
+
+def running_sum(x: Value, axis: int) -> Value:
+    return running("sum", x, axis)

@@ -117,6 +117,12 @@ CASES = {
     "sum": (lambda x: reduce.total(x, (1,)), lambda x: x.sum(1), [(37, 601)], False),
     "max": (lambda x: reduce.extreme("max", x, (1,)), lambda x: x.max(1), [(37, 33)], True),
     "cumsum": (lambda x: reduce.running_sum(x, 1), lambda x: x.cumsum(1), [(37, 19)], False),
+    "cumsum of integers": (
+        lambda x: reduce.running_sum(pointwise.cast(x, np.dtype("int64")), 1),
+        lambda x: x.cumsum(1),
+        [(11, 601)],
+        False,
+    ),
     "softmax": (lambda x: normalize.softmax(x, 1, False), softmax_in_numpy, [(9, 301)], False),
     "layer norm": (
         lambda x: norms.layer_norm(x, None, None, (301,), 0.0),

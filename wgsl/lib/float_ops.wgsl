@@ -40,6 +40,12 @@ fn minimum_float(a: f32, b: f32) -> f32 {
     return keep_nan(a, keep_nan(b, select(b, a, is_less(a, b))));
 }
 
+fn logaddexp_float(a: f32, b: f32) -> f32 {
+    let larger = maximum_float(a, b);
+    // Equal infinities would differ by NaN.
+    return select(larger, larger + log_one_plus(decay(a - b)), is_finite(a) & is_finite(b));
+}
+
 fn are_ordered(a: f32, b: f32) -> bool {
     return max(magnitude_bits(a), magnitude_bits(b)) <= INFINITY_BITS;
 }

@@ -22,15 +22,26 @@ fn sine_after(x: f32, quarters: u32) -> f32 {
     let is_small = abs(x) < 0.78;
     let nearest = select((turns.y + 0x20000000u) >> 30u, 0u, is_small);
     let left = int_to_float(Int(turns.x, turns.y - (nearest << 30u))) * 3.40612158e-19;
-    let r = select(left, abs(x), is_small);
+    let point = on_unit_circle(select(left, abs(x), is_small), nearest + quarters);
+    return select(not_a_number(), point.y, is_finite(x));
+}
+
+// The cosine and the sine of r + quadrant * pi / 2, for r in [-pi / 4, pi / 4].
+fn on_unit_circle(r: f32, quadrant: u32) -> vec2<f32> {
     let s = r * r;
-    // Taylor's series, which is within half a ULP on [-pi / 4, pi / 4] at these lengths.
+    // Taylor's series, which is within half a ULP on that range at these lengths.
     let sine = r + r * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s / 362880.0)));
     let tail = 1.0 / 24.0 + s * (-1.0 / 720.0 + s * (1.0 / 40320.0 - s / 3628800.0));
     let cosine = 1.0 + s * (-0.5 + s * tail);
-    let quadrant = nearest + quarters;
-    let size = select(sine, cosine, (quadrant & 1u) != 0u);
-    return select(not_a_number(), select(size, -size, (quadrant & 2u) != 0u), is_finite(x));
+    let point = select(vec2(cosine, sine), vec2(-sine, cosine), (quadrant & 1u) != 0u);
+    return select(point, -point, (quadrant & 2u) != 0u);
+}
+
+// e^(2 pi i k / n) for k < n <= 2^28. Whole quarter turns come off in integers, so they are exact.
+fn root_of_unity(k: u32, n: u32) -> vec2<f32> {
+    let eighths = 8u * k;
+    let quadrant = u32(eighths > n) + u32(eighths > 3u * n) + u32(eighths > 5u * n) + u32(eighths > 7u * n);
+    return on_unit_circle(f32(i32(4u * k) - i32(quadrant * n)) * 1.57079633 / f32(n), quadrant);
 }
 
 fn sin_float(x: f32) -> f32 {

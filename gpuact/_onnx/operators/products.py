@@ -1,9 +1,10 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from gpuact._core.dtypes import INT64, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, spread
+from gpuact._ops.determinant import determinant
 from gpuact._ops.einsum import einsum
 from gpuact._ops.matmul import product_of_any_rank, transposed
 from gpuact._ops.node import Value
@@ -40,3 +41,8 @@ def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
 @operator("Einsum")
 def einsum_(site: Site, *inputs: Value) -> Value:
     return einsum(site.get("equation"), *inputs)
+
+
+@operator("Det")
+def det(site: Site, x: Value) -> Value:
+    return cast(determinant(x), x.dtype)

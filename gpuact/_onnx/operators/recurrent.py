@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, and the LSTM that ONNX Runtime's dynamic quantiser writes."""
+"""RNN, GRU, LSTM and its dynamically quantised form, and ReverseSequence, which serves them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,9 +15,9 @@ from gpuact._onnx.schemas import Floats, Strings
 from gpuact._ops.codes import Quantized, quantize_dynamically
 from gpuact._ops.exact import scaled_product
 from gpuact._ops.matmul import product, transposed
-from gpuact._ops.movement import concatenate
-from gpuact._ops.node import Value, along, contiguous, full, reshape
-from gpuact._ops.pointwise import Call, activation_op, add, cast
+from gpuact._ops.movement import concatenate, take_along
+from gpuact._ops.node import Value, along, arange, contiguous, full, reshape
+from gpuact._ops.pointwise import Call, activation_op, add, apply, cast, subtract, where
 from gpuact._ops.recurrence import GATES, Cell, Operands, Recurrence, recur
 
 _CELLS: dict[str, Cell] = {"RNN": "rnn", "GRU": "gru"}
@@ -198,3 +198,15 @@ def dynamic_quantize_lstm(site: Site, x: Value, w: Value, r: Value, *rest: Any) 
     # Every step reads all of R, so it pays to put each row's codes side by side first.
     by_rows = transposed(w), contiguous(transposed(r))
     return _layer(site, x, *by_rows, _Optional(*optional), project, concatenate(pair, 0))
+
+
+@operator("ReverseSequence")
+def reverse_sequence(site: Site, x: Value, lengths: Value) -> Value:
+    time, batch = site.get("time_axis"), site.get("batch_axis")
+    require({time, batch} == {0, 1}, "of time_axis and batch_axis, one must be 0 and the other 1.")
+    require(x.ndim >= 2, f"shape {x.shape} has no axes for both time and the batch.")
+    _shaped("sequence_lens", lengths, (x.shape[batch],))
+    site.check_positions(lengths, x.shape[time] + 1, "sequence_lens")
+    steps, ends = along(arange(x.shape[time]), time, x.ndim), along(lengths, batch, x.ndim)
+    sources = where(apply("less", steps, ends), subtract(subtract(ends, 1), steps), steps)
+    return take_along(x, sources.expand(x.shape), time)

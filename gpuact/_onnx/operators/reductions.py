@@ -1,4 +1,4 @@
-"""Reductions, running sums and the places of extremes."""
+"""Reductions, running ones, and the places of extremes."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from gpuact._onnx.operators.site import Site, operator
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, along, arange, full, reshape
 from gpuact._ops.pad import pad
-from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
-from gpuact._ops.reduce import accumulate, arg_extreme, running_sum
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, power, subtract, where
+from gpuact._ops.reduce import accumulate, arg_extreme, identity, running
 
 
 def _fold(name: str) -> Callable[[Value, Shape], Value]:
@@ -83,6 +83,15 @@ def global_pool(site: Site, x: Value) -> Value:
     return cast(fold(x, tuple(range(2, x.ndim))), x.dtype)
 
 
+@operator("GlobalLpPool")
+def global_lp_pool(site: Site, x: Value) -> Value:
+    require(x.ndim >= 2, f"shape {x.shape} is not (N, C, ...).")
+    p = site.get("p")
+    require(p > 0, f"p is {p}, and must be positive.")
+    powers = power(apply("abs", cast(x, FLOAT32)), p)
+    return cast(power(_sum(powers, tuple(range(2, x.ndim))), 1 / p), x.dtype)
+
+
 @operator("LpNormalization")
 def lp_normalization(site: Site, x: Value) -> Value:
     require(site.get("p") in (1, 2), "p must be 1 or 2.")
@@ -104,9 +113,9 @@ def hardmax(site: Site, x: Value) -> Value:
     return reshape(cast(apply("equal", places, arg_extreme("max", rows, axis)), x.dtype), x.shape)
 
 
-@operator("CumSum")
-def cumsum(site: Site, x: Value, named: Value) -> Value:
-    axis = resolve_axis("axis", site.number(named), x.shape)
+@operator("CumSum", "CumProd")
+def cumulative(site: Site, x: Value, named: Value) -> Value:
+    name, axis = site.op[3:].lower(), resolve_axis("axis", site.number(named), x.shape)
     length = x.shape[axis]
 
     def directed(value: Value) -> Value:
@@ -114,5 +123,10 @@ def cumsum(site: Site, x: Value, named: Value) -> Value:
 
     terms = directed(x)
     if site.get("exclusive") and length:
-        terms = pad(terms, {axis: (1, -1)}, full((), 0, x.dtype))
-    return directed(cast(running_sum(terms, axis), x.dtype))
+        terms = pad(terms, {axis: (1, -1)}, full((), identity(name, x.dtype), x.dtype))
+    return directed(cast(running(name, terms, axis), x.dtype))
+
+
+@operator("LogCumSumExp")
+def log_cum_sum_exp(site: Site, x: Value) -> Value:
+    return cast(running("logsumexp", x, site.axis(x)), x.dtype)

@@ -1,0 +1,39 @@
+// One step of Gaussian elimination, which leaves matrices of `params.size` rows. An invocation
+// writes one column. It finds the pivot for itself, so no barrier is needed.
+//
+// Generated: `element(matrix, row, column)`.
+
+// NaN counts as the largest, so that it reaches the result.
+fn find_pivot_row(matrix: u32) -> u32 {
+    var best = 0u;
+    var largest = 0u;
+    for (var row = 0u; row <= params.size; row++) {
+        let size = magnitude_bits(element(matrix, row, 0u));
+        best = select(best, row, size > largest);
+        largest = max(largest, size);
+    }
+    return best;
+}
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
+    let number = (params.first_workgroup + workgroup.x) * INVOCATIONS + invocation;
+    let matrix = number / params.size;
+    let column = number % params.size + 1u;
+    if matrix >= params.matrices {
+        return;
+    }
+    let pivot_row = find_pivot_row(matrix);
+    let pivot = element(matrix, pivot_row, 0u);
+    let in_pivot_row = element(matrix, pivot_row, column);
+    let scale = select(1.0, select(-pivot, pivot, pivot_row == 0u), column == params.size);
+    // Under a pivot of zero the whole column is zero, and there is nothing to eliminate.
+    let divisor = select(pivot, 1.0, is_below_normal(pivot));
+    for (var row = 1u; row <= params.size; row++) {
+        let source = select(row, 0u, row == pivot_row);
+        // An exact quotient lets a repeated row cancel, so that its determinant is 0.
+        let factor = nearest_quotient(element(matrix, source, 0u), divisor);
+        let rest = element(matrix, source, column) - factor * in_pivot_row;
+        {{ result }}_write((matrix * params.size + row - 1u) * params.size + column - 1u, rest * scale);
+    }
+}
