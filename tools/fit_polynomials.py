@@ -51,7 +51,7 @@ FITS = [
         8,
     ),
     Fit(
-        "log_value",
+        "log_from_parts",
         lambda f: (mp.log1p(f) - f) / f**2,
         lambda f: f**2 / abs(mp.log1p(f)),
         -0.2929,
@@ -82,6 +82,22 @@ FITS = [
         0,
         1,
         7,
+    ),
+    Fit(
+        "arcsine_parts",
+        lambda s: (mp.asin(mp.sqrt(s)) - mp.sqrt(s)) / s**1.5,
+        lambda s: s**1.5 / mp.asin(mp.sqrt(s)),
+        0,
+        0.25,
+        4,
+    ),
+    Fit(
+        "tan_float",
+        lambda s: (mp.tan(mp.sqrt(s)) - mp.sqrt(s)) / s**1.5,
+        lambda s: s**1.5 / mp.tan(mp.sqrt(s)),
+        0,
+        0.617,
+        6,
     ),
 ]
 

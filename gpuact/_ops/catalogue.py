@@ -338,6 +338,10 @@ def _comparison(name: str, formula: str, onnx: str = "") -> Function:
     )
 
 
+def _elementary(name: str, twin: Any) -> Function:
+    return Function(name, f"{name}(a)", twin, derivatives=(), onnx=name.capitalize())
+
+
 def _bitwise(name: str, formula: str, twin: Any, onnx: str = "") -> Function:
     return Function(name, formula, twin, types=Types.INTEGERS, derivatives=(), onnx=onnx)
 
@@ -452,8 +456,18 @@ _ARITHMETIC = (
     Function(
         "round", "a, rounded to nearest, ties to even", np.round, derivatives=(), onnx="Round"
     ),
-    Function("sin", "sin(a)", np.sin, derivatives=(), onnx="Sin"),
-    Function("cos", "cos(a)", np.cos, derivatives=(), onnx="Cos"),
+    _elementary("sin", np.sin),
+    _elementary("cos", np.cos),
+    _elementary("tan", np.tan),
+    _elementary("asin", np.arcsin),
+    _elementary("acos", np.arccos),
+    _elementary("sinh", np.sinh),
+    _elementary("cosh", np.cosh),
+    _elementary("asinh", np.arcsinh),
+    _elementary("acosh", np.arccosh),
+    _elementary("atanh", np.arctanh),
+    _elementary("expm1", np.expm1),
+    _elementary("log1p", np.log1p),
     Function(
         "prelu",
         "x if x > 0, else w * x",

@@ -1,9 +1,5 @@
 // atan(x). The built-in may be 4,096 ULP off. The coefficients come from tools/fit_polynomials.py.
 
-// pi / 2 in two parts, whose sum has twice float32's digits.
-const HALF_PI_HIGH = 1.57079637f;
-const HALF_PI_LOW = -4.37113883e-8f;
-
 fn atan_value(x: f32) -> f32 {
     // Past 1, atan |x| = pi / 2 - atan(1 / |x|). From 2^30 on, that rounds to pi / 2.
     let size = magnitude_up_to(x, 0x1p30f);
@@ -18,7 +14,7 @@ fn atan_value(x: f32) -> f32 {
     p = fma(p, square, 0.199937686);
     p = fma(p, square, -0.333331525);
     let correction = t * square * p;
-    let beyond_one = fenced(HALF_PI_HIGH - t) + fenced(HALF_PI_LOW - correction);
+    let beyond_one = half_pi_minus(vec2(t, correction));
     return keep_nan(x, times_sign_of(x, select(t + correction, beyond_one, is_large)));
 }
 

@@ -1,9 +1,6 @@
 // exp(x) = e^x
 fn exp_value(x: f32) -> f32 {
-    let parts = exp_parts(clamp(x, -89.0, 89.0));
-    // An exponent that overflows lands among the NaN patterns, just above infinity's.
-    let bits = bitcast<u32>(times_power_of_two(1.0 + parts.excess, parts.power));
-    return keep_nan(x, from_bits(min(bits, INFINITY_BITS)));
+    return keep_nan(x, exp_or_infinity(exp_parts(clamp(x, -89.0, 89.0))));
 }
 
 fn exp_slope(x: f32) -> f32 {

@@ -49,6 +49,13 @@ fn exp_from(parts: ExpParts) -> f32 {
     return (1.0 + parts.excess) * exp_scale(parts);
 }
 
+// As `exp_from`, for numbers up to 2^129.
+fn exp_or_infinity(parts: ExpParts) -> f32 {
+    // An exponent that overflows lands among the NaN patterns, just above infinity's.
+    let bits = bitcast<u32>(times_power_of_two(1.0 + parts.excess, parts.power));
+    return from_bits(min(bits, INFINITY_BITS));
+}
+
 fn exp_minus_one_from(parts: ExpParts) -> f32 {
     let scale = exp_scale(parts);
     return fma(scale, parts.excess, fenced(scale - 1.0));
@@ -62,4 +69,10 @@ fn times_exp_from(size: f32, parts: ExpParts) -> f32 {
 // e^-|x|
 fn decay(x: f32) -> f32 {
     return exp_from(decay_parts(x));
+}
+
+fn expm1_float(x: f32) -> f32 {
+    let parts = exp_parts(clamp(x, -89.0, 89.0));
+    let result = select(exp_minus_one_from(parts), exp_or_infinity(parts), parts.power > 30);
+    return select(result, x, is_nan(x) | is_tiny(x));
 }

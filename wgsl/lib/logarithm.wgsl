@@ -1,5 +1,37 @@
-// ln(1 + e) for e in [0, 1], without the rounding of 1 + e and without a division.
-// The coefficients come from tools/fit_polynomials.py.
+// The logarithms. The coefficients come from tools/fit_polynomials.py.
+
+const ROOT_OF_HALF_BITS = 0x3f3504f3;
+
+// ln((1 + f) * 2^k), for 1 + f between sqrt(1/2) and sqrt(2).
+fn log_from_parts(f: f32, k: f32) -> f32 {
+    var p = fma(-0.0762317032, f, 0.129147291);
+    p = fma(p, f, -0.132475004);
+    p = fma(p, f, 0.141805962);
+    p = fma(p, f, -0.166084304);
+    p = fma(p, f, 0.200020134);
+    p = fma(p, f, -0.250016093);
+    p = fma(p, f, 0.333333254);
+    p = fma(p, f, -0.499999881);
+    return fma(k, LN2_HIGH, f + fma(f * f, p, k * LN2_LOW));
+}
+
+// ln((1 + x) * 2^octaves) for any finite x above -1. The rounded 1 + x only picks the power of two,
+// so that f keeps every digit of a small x.
+fn log_one_plus_scaled(x: f32, octaves: i32) -> f32 {
+    let power = (bitcast<i32>(1.0 + x) - ROOT_OF_HALF_BITS) >> 23u;
+    let scale = bitcast<f32>(max(127 - power, 0) << 23u);
+    let f = fenced(bitcast<f32>(bitcast<i32>(x) - (power << 23u)) + fenced(scale - 1.0));
+    return log_from_parts(f, f32(power + octaves));
+}
+
+fn log1p_float(x: f32) -> f32 {
+    let is_plain = is_finite(x) & !is_tiny(x);
+    let real = select(x, log_one_plus_scaled(x, 0), is_plain);
+    let edge = select(not_a_number(), from_bits(SIGN_BIT | INFINITY_BITS), bitcast<u32>(x) == 0xbf800000u);
+    return select(edge, real, is_less(-1.0, x));
+}
+
+// ln(1 + e) for e in [0, 1], in fewer steps than any other x takes.
 fn log_one_plus(e: f32) -> f32 {
     let square = e * e;
     var p = fma(-0.00329046859, square, fma(0.0200862419, e, -0.057457231));

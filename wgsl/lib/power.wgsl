@@ -25,7 +25,7 @@ fn small_power(size: f32, count: u32) -> f32 {
 // y e exactly keeps the error from growing with the size of the result.
 fn pow_of_magnitude(size: f32, y: f32) -> f32 {
     let lifted = bitcast<i32>(lifted_magnitude(size));
-    let octave = (lifted - 0x3f3504f3) >> 23u;
+    let octave = (lifted - ROOT_OF_HALF_BITS) >> 23u;
     let e = f32(octave - select(0, 24, is_below_normal(size)));
     let log_m = log_value(bitcast<f32>(lifted - (octave << 23u)));
     let y_bounded = clamp(y, -0x1p40f, 0x1p40f);

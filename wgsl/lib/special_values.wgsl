@@ -69,6 +69,11 @@ fn is_below_normal(x: f32) -> bool {
     return magnitude_bits(x) < SMALLEST_NORMAL_BITS;
 }
 
+// |x| < 2^-26, where x + x^2 rounds to x. A function that starts so can return x, even a subnormal one.
+fn is_tiny(x: f32) -> bool {
+    return magnitude_bits(x) < 0x32800000u;
+}
+
 // |x|, or |x| * 2^24 where `is_below_normal(x)`, with no arithmetic on a subnormal.
 fn lifted_magnitude(x: f32) -> f32 {
     return select(abs(x), f32(i32(magnitude_bits(x))) * 0x1p-125f, is_below_normal(x));

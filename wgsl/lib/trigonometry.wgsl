@@ -1,5 +1,12 @@
-// sin and cos. The built-ins are specified only within one turn, and there only to 2^-11.
+// The circular functions and their inverses; atan is an activation. The built-ins are specified only
+// within one turn, and there only to 2^-11. Fitted coefficients come from tools/fit_polynomials.py.
 
+// pi / 2 in two parts, whose sum has twice float32's digits.
+const HALF_PI_HIGH = 1.57079637f;
+const HALF_PI_LOW = -4.37113883e-8f;
+
+// pi / 4 * 2^32.
+const QUARTER_PI_WORD = 0xc90fdaa2u;
 // A word of zeros, then the first 192 bits of 1 / (2 pi).
 const TURNS_PER_RADIAN = array<u32, 7>(0x00000000u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
 
@@ -9,9 +16,15 @@ fn turn_bits(first: u32) -> u32 {
     return (words[first >> 5u] << shift) | ((words[(first >> 5u) + 1u] >> 1u) >> (31u - shift));
 }
 
-// sin(|x| + quarters * pi / 2). Whole turns are dropped in integer arithmetic, which is exact
-// for every float and which no compiler can reassociate.
-fn sine_after(x: f32, quarters: u32) -> f32 {
+// Some whole turns, then `quarters` right angles, then `rest`, which is within pi / 4 of zero.
+struct Angle {
+    quarters: u32,
+    rest: f32,
+}
+
+// |x| as an Angle. It is worked out in integers, which is exact for every float and which no
+// compiler can reassociate.
+fn reduced_angle(x: f32) -> Angle {
     let parts = significand_and_exponent(x);
     let first = clamp(parts.y, 118u, 254u) - 118u;
     let middle = turn_bits(first + 32u);
@@ -21,8 +34,21 @@ fn sine_after(x: f32, quarters: u32) -> f32 {
     );
     let is_small = abs(x) < 0.78;
     let nearest = select((turns.y + 0x20000000u) >> 30u, 0u, is_small);
-    let left = int_to_float(Int(turns.x, turns.y - (nearest << 30u))) * 3.40612158e-19;
-    let point = on_unit_circle(select(left, abs(x), is_small), nearest + quarters);
+    // The rest is in 2^-64 turns. It is scaled before it becomes a float, so it is rounded once.
+    let rest = Int(turns.x, turns.y - (nearest << 30u));
+    let size = abs_int(rest);
+    let scaled = add_int(
+        Int(size.y * QUARTER_PI_WORD, high_word(size.y, QUARTER_PI_WORD)),
+        Int(high_word(size.x, QUARTER_PI_WORD), 0u),
+    );
+    let radians = uint_to_float(scaled) * select(0x1p-61f, -0x1p-61f, is_negative_int(rest));
+    return Angle(nearest, select(radians, abs(x), is_small));
+}
+
+// sin(|x| + quarters * pi / 2)
+fn sine_after(x: f32, quarters: u32) -> f32 {
+    let angle = reduced_angle(x);
+    let point = on_unit_circle(angle.rest, angle.quarters + quarters);
     return select(not_a_number(), point.y, is_finite(x));
 }
 
@@ -50,4 +76,53 @@ fn sin_float(x: f32) -> f32 {
 
 fn cos_float(x: f32) -> f32 {
     return sine_after(x, 1u);
+}
+
+fn tan_float(x: f32) -> f32 {
+    let angle = reduced_angle(x);
+    let r = angle.rest;
+    let s = r * r;
+    var p = fma(0.00437238393, s, 9.8771372e-05);
+    p = fma(p, s, 0.0108271251);
+    p = fma(p, s, 0.0212862901);
+    p = fma(p, s, 0.0540589057);
+    p = fma(p, s, 0.133326754);
+    p = fma(p, s, 0.333333492);
+    let tangent = fenced(fma(r * s, p, r));
+    let result = select(tangent, -1.0 / tangent, (angle.quarters & 1u) != 0u);
+    return select(not_a_number(), select(times_sign_of(x, result), x, is_tiny(x)), is_finite(x));
+}
+
+// asin t as two terms, t and the rest, so that a caller can subtract each from pi / 2. Up to a half,
+// t is |x|. Beyond, it is sqrt((1 - |x|) / 2), and asin t is half of acos |x|.
+fn arcsine_parts(x: f32) -> vec2<f32> {
+    let a = magnitude_up_to(x, 1.0);
+    let s = select(a * a, fma(-0.5, a, 0.5), a > 0.5);
+    let t = select(a, sqrt_value(s), a > 0.5);
+    var p = fma(0.0421583056, s, 0.0241847783);
+    p = fma(p, s, 0.0454691499);
+    p = fma(p, s, 0.0749530941);
+    p = fma(p, s, 0.166667521);
+    return vec2(t, t * s * p);
+}
+
+fn half_pi_minus(parts: vec2<f32>) -> f32 {
+    return fenced(HALF_PI_HIGH - parts.x) + fenced(HALF_PI_LOW - parts.y);
+}
+
+fn nan_outside_one(x: f32, result: f32) -> f32 {
+    return select(result, not_a_number(), magnitude_bits(x) > 0x3f800000u);
+}
+
+fn asin_float(x: f32) -> f32 {
+    let parts = arcsine_parts(x);
+    let size = select(parts.x + parts.y, half_pi_minus(2.0 * parts), abs(x) > 0.5);
+    return nan_outside_one(x, select(times_sign_of(x, size), x, is_tiny(x)));
+}
+
+fn acos_float(x: f32) -> f32 {
+    let parts = arcsine_parts(x);
+    let middle = half_pi_minus(select(parts, -parts, x < 0.0));
+    let ends = 2.0 * select(parts.x + parts.y, half_pi_minus(parts), x < 0.0);
+    return nan_outside_one(x, select(middle, ends, abs(x) > 0.5));
 }

@@ -30,11 +30,6 @@ def _power(base: Value, exponent: Value) -> Value:
     return where(is_whole, exact, cast(power(cast(base, FLOAT32), exponent), base.dtype))
 
 
-def _tangent(x: Value) -> Value:
-    sine, cosine = (apply(name, x, dtype=FLOAT32) for name in ("sin", "cos"))
-    return cast(divide(sine, cosine), x.dtype)
-
-
 _ROWS = {row.onnx: row for row in FUNCTIONS.values() if row.onnx}
 _COMPOSED: dict[str, Callable[..., Value]] = {
     "Pow": _power,
@@ -42,7 +37,6 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "GreaterOrEqual": lambda a, b: apply("less_equal", b, a),
     "And": partial(apply, "minimum"),
     "Or": partial(apply, "maximum"),
-    "Tan": _tangent,
     "Reciprocal": partial(divide, 1.0),
     "Not": lambda x: apply("equal", x, False),
     "IsNaN": lambda x: apply("not_equal", x, x),
