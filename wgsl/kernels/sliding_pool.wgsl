@@ -4,12 +4,7 @@ $ include "sliding.wgsl"
 
 fn combine(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     if MAXIMUM {
-        return vec4(
-            maximum_float(a.x, b.x),
-            maximum_float(a.y, b.y),
-            maximum_float(a.z, b.z),
-            maximum_float(a.w, b.w),
-        );
+        return maximum_of_four(a, b);
     }
     return a + b;
 }

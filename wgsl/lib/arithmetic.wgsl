@@ -40,3 +40,15 @@ fn over_one_plus_itself(a: f32) -> f32 {
     let above_one = fma(a, fenced(1.0 - quotient), -quotient);
     return fma(select(below_one, above_one, a > 1.0), reciprocal, quotient);
 }
+
+// a / b as IEEE 754 rounds it, for positive normal numbers whose quotient is normal too. The
+// remainder of the driver's quotient is small, so it survives the wrapping of both its terms.
+fn rounded_quotient(a: f32, b: f32) -> f32 {
+    let rough = a / b;
+    let top = significand_and_exponent(a);
+    let bottom = significand_and_exponent(b);
+    let found = significand_and_exponent(rough);
+    let remainder = (top.x << (top.y + 150u - bottom.y - found.y)) - found.x * bottom.x;
+    let steps = round(f32(bitcast<i32>(remainder)) / f32(bottom.x));
+    return bitcast<f32>(bitcast<i32>(rough) + i32(steps));
+}

@@ -36,6 +36,15 @@ fn maximum_float(a: f32, b: f32) -> f32 {
     return keep_nan(a, keep_nan(b, select(a, b, is_less(a, b))));
 }
 
+fn maximum_of_four(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return vec4(
+        maximum_float(a.x, b.x),
+        maximum_float(a.y, b.y),
+        maximum_float(a.z, b.z),
+        maximum_float(a.w, b.w),
+    );
+}
+
 fn minimum_float(a: f32, b: f32) -> f32 {
     return keep_nan(a, keep_nan(b, select(b, a, is_less(a, b))));
 }

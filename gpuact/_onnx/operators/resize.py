@@ -1,4 +1,4 @@
-"""Resize and Upsample: from their inputs and attributes to what each axis becomes."""
+"""Operators that resample images: Resize and Upsample by axes, and GridSample at any points."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator
 from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.grid import affine_grid
+from gpuact._ops.interpolate import PADDINGS, TAPS, Interpolate, grid_sample
 from gpuact._ops.node import Value
 from gpuact._ops.resize import ROUNDINGS, TRANSFORMS, Axis, Sampling, resize, scaled_length
 
@@ -57,3 +58,10 @@ def resize_(site: Site, x: Value, *inputs: Value | None) -> Value:
 @operator("AffineGrid")
 def affine_grid_(site: Site, theta: Value, size: Value) -> Value:
     return affine_grid(theta, checked_shape(site.numbers(size)), bool(site.get("align_corners")))
+
+
+@operator("GridSample")
+def grid_sample_(site: Site, x: Value, grid: Value) -> Value:
+    mode = site.choice("mode", *TAPS, "bilinear", "bicubic").removeprefix("bi")
+    padding = site.choice("padding_mode", *PADDINGS)
+    return grid_sample(x, grid, Interpolate(mode, padding, bool(site.get("align_corners"))))

@@ -1,5 +1,6 @@
 """Convolution and pooling: from ONNX's attributes to the window along each axis."""
 
+import math
 from collections.abc import Sequence
 
 from gpuact._core.dtypes import FLOAT32, is_float
@@ -8,11 +9,15 @@ from gpuact._core.launch import ceil_div
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.view import Shape
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.operators.site import Site, operator, plain_form
+from gpuact._onnx.operators.site import Site, operator
+from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.conv_nd import convolve_nd, convolve_transposed, with_bias
-from gpuact._ops.node import Value
+from gpuact._ops.fold import fold, max_pool_indices
+from gpuact._ops.interpolate import convolve_deformed
+from gpuact._ops.node import Value, full, reshape
 from gpuact._ops.pointwise import apply, cast, power
 from gpuact._ops.pool import pool_nd
+from gpuact._ops.scatter import scatter_along
 from gpuact._ops.window import Window
 
 
@@ -23,12 +28,12 @@ def _per_axis(site: Site, attribute: str, count: int, least: int) -> list[int]:
     return numbers
 
 
-def _declared_windows(site: Site, x: Value, taps: Sequence[int]) -> list[Window]:
+def _declared_windows(site: Site, shape: Shape, taps: Sequence[int]) -> list[Window]:
     """With the padding of `pads`, or with none where `auto_pad` is set."""
     count = len(taps)
     require(
-        count and x.ndim == count + 2 and min(taps) > 0,
-        f"a kernel of {tuple(taps)} does not fit an input of shape {x.shape}.",
+        count and len(shape) == count + 2 and min(taps) > 0,
+        f"a kernel of {tuple(taps)} does not fit an image of shape {shape}.",
     )
     require(list(taps) == site.get("kernel_shape", list(taps)), "kernel_shape is not the weight's.")
     strides, dilations = (_per_axis(site, key, count, 1) for key in ("strides", "dilations"))
@@ -48,7 +53,7 @@ def _padded_by(site: Site, window: Window, total: int) -> Window:
 
 
 def _windows(site: Site, x: Value, taps: Sequence[int]) -> list[Window]:
-    windows = _declared_windows(site, x, taps)
+    windows = _declared_windows(site, x.shape, taps)
     if not _auto_pad(site).startswith("SAME"):
         return [window._replace(ceil=bool(site.get("ceil_mode"))) for window in windows]
     return [
@@ -65,7 +70,7 @@ def conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Valu
 
 def _transposed_windows(site: Site, x: Value, taps: Shape) -> tuple[list[Window], list[int]]:
     """The windows of the convolution that this one transposes, and the sizes of the result."""
-    windows, sizes = _declared_windows(site, x, taps), []
+    windows, sizes = _declared_windows(site, x.shape, taps), []
     extras = _per_axis(site, "output_padding", len(taps), 0)
     wanted = site.get("output_shape", [])
     require(len(wanted) in (0, len(taps), x.ndim), f"output_shape {wanted} has the wrong length.")
@@ -93,7 +98,7 @@ def conv_transpose(site: Site, x: Value, weight: Value, bias: Value | None = Non
 
 
 @operator("MaxPool", "AveragePool", "LpPool")
-def pool_(site: Site, x: Value) -> Value:
+def pool_(site: Site, x: Value) -> Value | tuple[Value, Value]:
     windows = _windows(site, x, site.get("kernel_shape"))
     for window in windows:
         require(max(window.before, window.after) < window.span, "a window lies wholly in padding.")
@@ -110,7 +115,40 @@ def pool_(site: Site, x: Value) -> Value:
         return cast(power(pool_nd(powers, "sum", windows, False), 1 / site.get("p")), x.dtype)
     name = "max" if site.op == "MaxPool" else "mean"
     source = x if is_float(x.dtype) else cast(x, FLOAT32)
-    return cast(pool_nd(source, name, windows, padding_counts), x.dtype)
+    y = pool_nd(source, name, windows, padding_counts)
+    if not site.wants(1):
+        return cast(y, x.dtype)
+    return cast(y, x.dtype), max_pool_indices(source, y, windows, bool(site.get("storage_order")))
 
 
-plain_form("MaxPool", outputs={1: "the Indices output"})
+@operator("MaxUnpool")
+def max_unpool(site: Site, x: Value, indices: Value, given: Value | None = None) -> Value:
+    require(indices.shape == x.shape, f"indices {indices.shape} must have the shape {x.shape}.")
+    windows = _declared_windows(site, x.shape, site.get("kernel_shape"))
+    sizes = [(n - 1) * w.stride + w.span - w.before - w.after for w, n in zip(windows, x.shape[2:])]
+    shape = checked_shape(site.numbers(given) if given else [*x.shape[:2], *sizes])
+    require(len(shape) == x.ndim, f"output_shape is {shape}, and must have {x.ndim} sizes.")
+    zeros = full((math.prod(shape),), 0, x.dtype)
+    site.check_positions(indices, zeros.size, "indices")
+    places, values = (reshape(each, (x.size,)) for each in (indices, x))
+    return reshape(scatter_along(zeros, places, 0, values), shape)
+
+
+@operator("Col2Im")
+def col2im(site: Site, columns: Value, image_shape: Value, block_shape: Value) -> Value:
+    sizes, taps = (checked_shape(site.numbers(each)) for each in (image_shape, block_shape))
+    return fold(columns, sizes, _declared_windows(site, (1, 1, *sizes), taps))
+
+
+@operator("DeformConv")
+def deform_conv(
+    site: Site,
+    x: Value,
+    weight: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+) -> Value:
+    windows = _declared_windows(site, x.shape, weight.shape[2:])
+    groups = site.get("group"), site.get("offset_group")
+    return with_bias(convolve_deformed(x, weight, offsets, mask, windows, *groups), bias, x.dtype)
