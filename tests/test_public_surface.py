@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpuact as ga
-from tools.api_docs import CLASSES, members, signature
+from tools.api_docs import CLASSES, ONNX, members, signature
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,6 +20,9 @@ def surface():
     named["onnx.InferenceSession"] = ga.onnx.InferenceSession
     named["onnx.LanguageModel"] = ga.onnx.LanguageModel
     named["onnx.OrtValue"] = ga.onnx.OrtValue
+    named |= ONNX
+    for enum in (ga.onnx.ExecutionMode, ga.onnx.ExecutionOrder, ga.onnx.GraphOptimizationLevel):
+        named |= {f"onnx.{enum.__name__}.{member.name}": None for member in enum}
     named["Activation.__call__"] = ga.Activation.__call__
     for prefix, cls in CLASSES.items():
         named |= {f"{prefix}.{name}": value for name, value in members(cls).items()}

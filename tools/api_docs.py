@@ -37,12 +37,15 @@ CLASSES = {
     "Activation": ga.Activation,
     "Device": ga.Device,
     "onnx.InferenceSession": ga.onnx.InferenceSession,
+    "onnx.SessionOptions": ga.onnx.SessionOptions,
+    "onnx.RunOptions": ga.onnx.RunOptions,
     "onnx.LanguageModel": ga.onnx.LanguageModel,
     "onnx.OrtValue": ga.onnx.OrtValue,
     "onnx.IOBinding": ga.onnx.IOBinding,
     "onnx.Backend": ga.onnx.Backend,
     "GpuactError": ga.GpuactError,
 }
+ONNX = {f"onnx.{name}": getattr(ga.onnx, name) for name in ga.onnx.__all__ if name.islower()}
 
 
 def signature(name: str, value: Any) -> str:
@@ -55,7 +58,9 @@ def signature(name: str, value: Any) -> str:
 
 
 def members(cls: type) -> dict[str, Any]:
-    return {name: getattr(cls, name) for name in vars(cls) if not name.startswith("_")}
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("gpuact.")]
+    names = [name for base in ours for name in vars(base) if not name.startswith("_")]
+    return {name: getattr(cls, name) for name in names}
 
 
 def summary(value: Any) -> str:
@@ -77,8 +82,11 @@ def page() -> str:
     parts = [INTRODUCTION]
     for title, values in grouped.items():
         parts += [f"## {title}", listing(values)]
+    parts += ["## In place of ONNX Runtime", listing({f"ga.{n}": f for n, f in ONNX.items()})]
     for name, cls in CLASSES.items():
-        own = {f".{member}": value for member, value in members(cls).items()}
+        # A dataclass's fields have no docstrings. Its own says which of them matter.
+        fields = getattr(cls, "__dataclass_fields__", ())
+        own = {f".{member}": x for member, x in members(cls).items() if member not in fields}
         parts += [f"## `ga.{name}`", summary(cls), listing(own)]
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -12,6 +12,7 @@ import onnx
 from gpuact._core.dtypes import FLOAT16, Array, is_float
 from gpuact._core.errors import GpuactError
 from gpuact._onnx.parse import in_running_order
+from gpuact._onnx.replacement.finder import is_replaced
 from gpuact._onnx.session import InferenceSession
 
 # Of the largest value of a result.
@@ -32,7 +33,7 @@ def compare(
     path: Path, feeds: Mapping[str, Array], outputs: Sequence[Array], tolerance: float | None
 ) -> Comparison:
     """`outputs` are those of an ordinary run, in which fusion leaves most results unseen."""
-    has_runtime = importlib.util.find_spec("onnxruntime") is not None
+    has_runtime = importlib.util.find_spec("onnxruntime") is not None and not is_replaced()
     reference = "ONNX Runtime's CPU provider" if has_runtime else "onnx.reference"
     try:
         model = onnx.load(path, format="protobuf")

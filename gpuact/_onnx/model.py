@@ -13,6 +13,7 @@ from onnx import ModelProto, checker, shape_inference
 
 from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.graph import Graph
+from gpuact._onnx.edits import Edits
 from gpuact._onnx.errors import ModelError, ModelNotFoundError, require
 from gpuact._onnx.packing import pack_weights
 from gpuact._onnx.parse import Context, Parser, opsets_of
@@ -76,19 +77,24 @@ def read_proto(source: Path | bytes) -> ModelProto:
     return proto
 
 
-def load(source: Path | bytes, overridden: Collection[str] = ()) -> Model:
+def load(
+    source: Path | bytes, overridden: Collection[str] = (), edits: Edits | None = None
+) -> Model:
     """`overridden` names the initializers that will be fed. No file is needed afterwards."""
-    model = open_model(source, overridden)
+    model = open_model(source, overridden, edits=edits)
     for node in constant_nodes(model.graph):
         keep_in_memory(node)
     return model
 
 
 def open_model(
-    source: Path | bytes, overridden: Collection[str] = (), packs_floats: bool = False
+    source: Path | bytes,
+    overridden: Collection[str] = (),
+    packs_floats: bool = False,
+    edits: Edits | None = None,
 ) -> Model:
     """Its large weights are still in their files. `pack_weights` explains `packs_floats`."""
-    model = _parse(source, overridden)
+    model = _parse(source, overridden, edits)
     prepare(model.graph)
     pack_weights(model.graph, packs_floats)
     return model
@@ -101,8 +107,10 @@ def constant_nodes(graph: Graph) -> Iterator[Node]:
             yield from constant_nodes(body)
 
 
-def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
+def _parse(source: Path | bytes, overridden: Collection[str], edits: Edits | None) -> Model:
     proto = read_proto(source)
+    if edits:
+        edits.apply(proto)
     parser = Parser(None if isinstance(source, bytes) else source, proto.functions)
     initialized = {tensor.name for tensor in proto.graph.initializer}.difference(overridden)
     inputs, outputs, overridable = [], [], []
@@ -124,7 +132,7 @@ def _parse(source: Path | bytes, overridden: Collection[str]) -> Model:
     if graph.captured:
         raise ModelError(f"the model reads {graph.captured[0]!r}, which nothing defines.")
     if parser.has_float64 or any(port.dtype is FLOAT64 for port in (*inputs, *outputs)):
-        warnings.warn(_ROUNDED, stacklevel=5)
+        warnings.warn(_ROUNDED, stacklevel=6)
         if any(port.dtype is None for port in outputs):
             outputs = _with_output_types(proto, outputs)
     metadata = ModelMetadata(

@@ -1,0 +1,177 @@
+"""ONNX Runtime's options. Most tune its threads, arenas and passes, and mean nothing here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from gpuact._core.errors import DTypeError, GpuactError, ParameterError, UnsupportedError
+from gpuact._engine.resident import Resident
+from gpuact._onnx.edits import Edits, Replacement
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+class NoEntryError(GpuactError, RuntimeError):
+    """A key that no configuration entry has."""
+
+
+@dataclass(eq=False, kw_only=True)
+class SessionOptions:
+    """ONNX Runtime's class. A session reads it once, as it loads.
+
+    Initializers, free dimensions, `optimized_model_filepath` and profiling are honoured. Libraries
+    of custom operators are refused. All else is accepted, and has no effect.
+    """
+
+    optimized_model_filepath: str = ""
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    inter_op_num_threads: int = 0
+    intra_op_num_threads: int = 0
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+
+    _edits: Edits = field(default_factory=Edits, repr=False)
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Fixes the size of each axis that the model calls `name`."""
+        self._edits.sizes_by_name[name] = _size(name, size)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Fixes the size of each axis with a denotation, such as "DATA_BATCH"."""
+        self._edits.sizes_by_denotation[denotation.lower()] = _size(denotation, size)
+
+    def add_initializer(self, name: str, value: Any) -> None:
+        """A copy of an OrtValue stands in for the model's initializer, if it has that one."""
+        self._replace(name, value, is_required=False)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        """The same for several, all of which the model must have. Their files are not read."""
+        _require_pairs(names, values)
+        for name, value in zip(names, values):
+            self._replace(name, value, is_required=True)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Gives the contents of the files that the model's external data names."""
+        _require_pairs(names, buffers, lengths)
+        for name, buffer, length in zip(names, buffers, lengths):
+            self._edits.files[os.path.normpath(name)] = bytes(buffer)[:length]
+
+    def register_custom_ops_library(self, path: str) -> None:
+        """Refused."""
+        raise UnsupportedError(
+            f"gpuact cannot load {path}: its operators are native code, and every node here runs "
+            "in WGSL. Export the model without custom operators."
+        )
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Keeps the entry, which has no effect."""
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        """An entry that has been added."""
+        return _entry(self._entries, key)
+
+    def add_provider(self, provider: str, options: Mapping[str, str]) -> None:
+        """Has no effect."""
+
+    def add_provider_for_devices(self, devices: Sequence[Any], options: Mapping[str, str]) -> None:
+        """Has no effect."""
+
+    def set_provider_selection_policy(self, policy: Any) -> None:
+        """Has no effect."""
+
+    def has_providers(self) -> bool:
+        """Always false."""
+        return False
+
+    def _replace(self, name: str, value: Any, is_required: bool) -> None:
+        if not isinstance(value, Resident | np.ndarray):
+            raise DTypeError(
+                f"initializer {name!r} must be an OrtValue, not {type(value).__name__}. "
+                "Use OrtValue.ortvalue_from_numpy."
+            )
+        self._edits.initializers[name] = Replacement(np.array(value), is_required)
+
+
+@dataclass(eq=False, kw_only=True)
+class RunOptions:
+    """ONNX Runtime's class. Only `terminate` has an effect.
+
+    While that is set no run starts, and one that is under way ends at a loop's next iteration.
+    """
+
+    terminate: bool = False
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """Keeps the entry, which has no effect."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        """An entry that has been added."""
+        return _entry(self._entries, key)
+
+    def add_active_adapter(self, adapter: Any) -> None:
+        """Refused."""
+        raise UnsupportedError("LoRA adapters are not supported. Feed their weights as inputs.")
+
+
+def _size(name: str, size: Any) -> int:
+    if not isinstance(size, int | np.integer) or not 0 <= size < 2**63:
+        raise ParameterError(f"the size of {name!r} must be a whole number, not {size!r}.")
+    return int(size)
+
+
+def _require_pairs(names: Sequence[str], *others: Sequence[Any]) -> None:
+    if any(len(other) != len(names) for other in others):
+        counts = " and ".join(str(len(other)) for other in others)
+        raise ParameterError(f"{len(names)} names need as many values, not {counts}.")
+
+
+def _entry(entries: Mapping[str, str], key: str) -> str:
+    if key not in entries:
+        raise NoEntryError(f"there is no configuration entry {key!r}. Add it first.")
+    return entries[key]

@@ -1,0 +1,1 @@
+"""Stands in for the onnxruntime package, for libraries that are written for it."""
