@@ -1,5 +1,6 @@
 """The kernel of one pass of a fast Fourier transform."""
 
+import math
 from dataclasses import dataclass
 
 from gpuact._core.launch import Capabilities, Launch, ceil_div
@@ -31,7 +32,11 @@ class Butterflies(Variant):
         workgroups = ceil_div(rows * op.length // op.radix, self.invocations)
         cost = self.invocations * op.radix * 6 * STEP_COST
         result = shader.bind(anchor, write=True)
-        return shader.launches("fourier_pass.wgsl", workgroups, cost, result=result)
+        angles = [2 * math.pi * j / op.radix for j in range(op.radix)]
+        cosines, sines = (tuple(round(f(x), 12) for x in angles) for f in (math.cos, math.sin))
+        return shader.launches(
+            "fourier_pass.wgsl", workgroups, cost, result=result, cosines=cosines, sines=sines
+        )
 
 
 _DEFAULTS = {"gpu": Butterflies(64), "software": Butterflies(32)}

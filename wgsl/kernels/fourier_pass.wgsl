@@ -25,6 +25,25 @@ fn quarter_turn(number: vec2<f32>) -> vec2<f32> {
     return vec2(-number.y, number.x) * params.direction;
 }
 
+// The input that butterfly number `butterfly` takes from the j-th of the transforms that it merges.
+fn load_point(row: u32, butterfly: u32, j: u32) -> vec2<f32> {
+    let point = load_sample(row, butterfly + j * params.butterflies);
+    if !TWIDDLES | (j == 0u) {
+        return point;
+    }
+    let twiddle = root_of_unity(j * (butterfly % params.done), RADIX * params.done);
+    return twiddle.x * point + twiddle.y * quarter_turn(point);
+}
+
+// Bins k and RADIX - k of a butterfly, from the sums of its cosine terms and of its sine terms.
+fn store_pair(row: u32, butterfly: u32, k: u32, even: vec2<f32>, odd: vec2<f32>) {
+    let first = butterfly / params.done * params.done * RADIX + butterfly % params.done;
+    store_bin(row, first + k * params.done, even + quarter_turn(odd));
+    if 2u * k % RADIX != 0u {
+        store_bin(row, first + (RADIX - k) * params.done, even - quarter_turn(odd));
+    }
+}
+
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let number = (params.first_workgroup + workgroup.x) * INVOCATIONS + invocation;
@@ -33,34 +52,24 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if row >= params.rows {
         return;
     }
-    // The bin that it takes from each of the transforms that it merges.
-    let bin = butterfly % params.done;
-    var points: array<vec2<f32>, RADIX>;
-    for (var j = 0u; j < RADIX; j++) {
-        points[j] = load_sample(row, butterfly + j * params.butterflies);
-        if TWIDDLES & (j > 0u) {
-            let twiddle = root_of_unity(j * bin, RADIX * params.done);
-            points[j] = twiddle.x * points[j] + twiddle.y * quarter_turn(points[j]);
-        }
-    }
+$ for j in range(RADIX)
+    let point{{ j }} = load_point(row, butterfly, {{ j }}u);
+$ endfor
 
     // Points j and RADIX - j share a cosine and a sine, and so do bins k and RADIX - k. That leaves
-    // a quarter of the products, and for 8 or 16 points about as few as a split-radix transform has.
-    let first = (butterfly - bin) * RADIX + bin;
-    for (var k = 0u; 2u * k <= RADIX; k++) {
-        var even = points[0];
-        var odd = vec2(0.0);
-        for (var j = 1u; 2u * j < RADIX; j++) {
-            let root = root_of_unity(j * k % RADIX, RADIX);
-            even += root.x * (points[j] + points[RADIX - j]);
-            odd += root.y * (points[j] - points[RADIX - j]);
-        }
-        if RADIX % 2u == 0u {
-            even += select(points[RADIX / 2u], -points[RADIX / 2u], k % 2u == 1u);
-        }
-        store_bin(row, first + k * params.done, even + quarter_turn(odd));
-        if 2u * k % RADIX != 0u {
-            store_bin(row, first + (RADIX - k) * params.done, even - quarter_turn(odd));
-        }
-    }
+    // a quarter of the products. Unrolled, the points stay in registers and the roots are literals.
+    var even: vec2<f32>;
+    var odd: vec2<f32>;
+$ for k in range(RADIX // 2 + 1)
+    even = point0;
+    odd = vec2(0.0);
+$   for j in range(1, (RADIX + 1) // 2)
+    even += {{ cosines[j * k % RADIX] }} * (point{{ j }} + point{{ RADIX - j }});
+    odd += {{ sines[j * k % RADIX] }} * (point{{ j }} - point{{ RADIX - j }});
+$   endfor
+$   if RADIX is even
+    even {{ "-=" if k is odd else "+=" }} point{{ RADIX // 2 }};
+$   endif
+    store_pair(row, butterfly, {{ k }}u, even, odd);
+$ endfor
 }
