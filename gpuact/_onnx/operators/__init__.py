@@ -17,13 +17,10 @@ BY_FUNCTION_BODY = frozenset(
     {
         "Attention",
         "BlackmanWindow",
-        "CausalConvWithState",
         "CenterCropPad",
         "GeGLU",
-        "GroupedMatMul",
         "HammingWindow",
         "HannWindow",
-        "LinearAttention",
         "NegativeLogLikelihoodLoss",
         "Pack",
         "SoftmaxCrossEntropyLoss",

@@ -1,14 +1,16 @@
 """Matrix products and determinants."""
 
-from gpuact._core.dtypes import INT64, is_float
+from gpuact._core.dtypes import FLOAT32, INT64, is_float
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, spread
 from gpuact._ops.determinant import determinant
 from gpuact._ops.einsum import einsum
-from gpuact._ops.matmul import product_of_any_rank, transposed
-from gpuact._ops.node import Value
+from gpuact._ops.matmul import product, product_of_any_rank, transposed
+from gpuact._ops.movement import take, take_along
+from gpuact._ops.node import Value, along, reshape
 from gpuact._ops.pointwise import add, cast, multiply
+from gpuact._ops.reduce import accumulate
 
 
 @operator("MatMul")
@@ -36,6 +38,33 @@ def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
     if c and site.get("beta"):
         y = add(y, _scaled(cast(spread(c, y), y.dtype), site.get("beta")))
     return cast(y, a.dtype)
+
+
+def _by_chosen_matrices(x: Value, stack: Value, chosen: Value) -> Value:
+    """Row m of `x` times each matrix of `stack` that row m of `chosen` names. None is copied."""
+    (rows, depth), (groups, _, columns) = x.shape, stack.shape
+    if chosen.size <= groups:
+        # So few choices leave most matrices unread. The gather fuses into the sums.
+        terms = multiply(take(stack, chosen, 0), reshape(cast(x, FLOAT32), (rows, 1, depth, 1)))
+        return accumulate("sum", terms, (2,))
+    every = product(x, stack).permute((1, 0, 2))
+    return take_along(every, along(chosen, 0, 3).expand((*chosen.shape, columns)), 1)
+
+
+@operator("GroupedMatMul")
+def grouped_matmul(
+    site: Site, x: Value, weights: Value, chosen: Value, bias: Value | None = None
+) -> Value:
+    shapes = f"shapes {x.shape}, {weights.shape} and {chosen.shape}"
+    require((x.ndim, weights.ndim, chosen.ndim) == (2, 3, 2), f"{shapes} are not 2-D, 3-D and 2-D.")
+    stack = transposed(weights) if site.get("transB") else weights
+    require(x.shape == (chosen.shape[0], stack.shape[1]), f"{shapes} do not multiply.")
+    site.check_positions(chosen, stack.shape[0], "group_indices")
+    y = _by_chosen_matrices(x, stack, chosen)
+    if bias:
+        require(bias.shape == stack.shape[::2], f"its bias must have shape {stack.shape[::2]}.")
+        y = add(y, take(bias, chosen, 0))
+    return cast(y, x.dtype)
 
 
 @operator("Einsum")
