@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from gpuact._chat.errors import PromptError
 from gpuact._core.errors import GpuactError, ParameterError
+from gpuact._core.interrupts import raise_if_interrupted, remembering_interrupts
 
 if TYPE_CHECKING:
     from gpuact._chat.conversation import Conversation, Turn
@@ -172,8 +173,10 @@ def _answer(conversation: Conversation, words: str) -> None:
             f"oldest {turn.forgotten} of {turn.forgotten + turn.remembered} exchanges."
         )
     try:
-        for piece in pieces:
-            print(printable(piece.replace("\r", "")), end="", flush=True)
+        with remembering_interrupts():
+            for piece in pieces:
+                print(printable(piece.replace("\r", "")), end="", flush=True)
+                raise_if_interrupted()
     finally:
         print(flush=True)
         _tell(_summary(turn))

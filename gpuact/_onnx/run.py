@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import GpuactError
+from gpuact._core.interrupts import raise_if_interrupted, remembering_interrupts
 from gpuact._engine.plan import Plan
 from gpuact._graph.steps.graph import Graph
 from gpuact._onnx.build import at_step
@@ -46,6 +47,7 @@ class Run:
 
     def body(self, graph: Graph, feeds: Sequence[Feed]) -> list[Feed]:
         """One iteration. The feeds are the graph's inputs, and then what it captures."""
+        raise_if_interrupted()
         if self._stop and self._stop():
             raise StoppedError("the run was stopped, as its RunOptions' terminate flag is set.")
         return self.finish(self._executables.body(graph), Request((), feeds))
@@ -92,6 +94,7 @@ class Run:
                 results[position] = array
             return results
         try:
-            return [*results[: pause.carried], *pause.work(self, *results[pause.carried :])]
+            with remembering_interrupts():
+                return [*results[: pause.carried], *pause.work(self, *results[pause.carried :])]
         except GpuactError as error:
             raise at_step(pause.step, error) from None
