@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,12 @@ def _named_sizes(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, re.split("[,x]", sizes)))
 
 
+def _form(feed: Any) -> str:
+    if isinstance(feed, list):
+        return f"[{', '.join(map(_form, feed))}]"
+    return f"{feed.dtype} {feed.shape}"
+
+
 def run(args: argparse.Namespace) -> int:
     session = ga.onnx.InferenceSession(args.model)
     from gpuact._onnx.tensors import checked_shape
@@ -60,11 +67,12 @@ def run(args: argparse.Namespace) -> int:
             )
     feeds = load_feeds(session, args.inputs)
     for name, dtype, declared, is_sequence, _ in ports:
-        if name not in feeds and not is_sequence:
+        if name not in feeds:
             free = (x if isinstance(x, int) else sizes.get(x, (1,))[0] for x in declared or ())
             shape = checked_shape(sizes.get(name, free))
-            feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)
-    shown = ", ".join(f"{name!r} {x.dtype} {x.shape}" for name, x in feeds.items())
+            zeros = np.broadcast_to(np.zeros((), dtype), shape)
+            feeds[name] = [zeros] if is_sequence else zeros
+    shown = ", ".join(f"{name!r} {_form(x)}" for name, x in feeds.items())
     try:
         plan = session.explain(feeds)
     except ga.GpuactError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpuact._cli.files import FileError, load_array, load_arrays
 
@@ -23,18 +23,25 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_feeds(session: InferenceSession, arguments: Sequence[str]) -> dict[str, Array]:
-    """Arrays take the model's types where that cuts nothing: people save float64."""
+def load_feeds(session: InferenceSession, arguments: Sequence[str]) -> dict[str, Any]:
+    """Arrays take the model's types where that cuts nothing: people save float64.
+
+    An input that is a sequence is named once for each of its tensors.
+    """
     from gpuact._onnx.feeds import converted
 
     model = session._model
     ports = {port.name: port for port in (*model.inputs, *model.overridable)}
     feeds: dict[str, Array] = {}
+    sequences: dict[str, list[Array]] = {}
     unnamed: list[Array] = []
     for argument in arguments:
         name = max((x for x in ports if argument.startswith(f"{x}=")), key=len, default=None)
         if name is not None:
             arrays = {name: load_array(argument[len(name) + 1 :])}
+            if ports[name].is_sequence:
+                sequences.setdefault(name, []).append(converted(ports[name], arrays[name]))
+                continue
         elif "=" in argument and not os.path.exists(argument):
             raise FileError(f"{argument!r} is no file, and names no input among {list(ports)}.")
         else:
@@ -45,8 +52,12 @@ def load_feeds(session: InferenceSession, arguments: Sequence[str]) -> dict[str,
             unnamed += arrays.values()
         else:
             feeds |= arrays
-    waiting = [port.name for port in model.inputs if port.name not in feeds]
+    waiting = [port.name for port in model.inputs if port.name not in feeds | sequences]
     if len(unnamed) > len(waiting):
         raise FileError(f"there are more files than inputs. The model takes {list(ports)}.")
     feeds.update(zip(waiting, unnamed))
-    return {name: converted(ports[name], x) if name in ports else x for name, x in feeds.items()}
+    for name in feeds.keys() & ports.keys():
+        if ports[name].is_sequence:
+            raise FileError(f"input {name!r} is a sequence. Give NAME=FILE.npy for each tensor.")
+        feeds[name] = converted(ports[name], feeds[name])
+    return {**feeds, **sequences}

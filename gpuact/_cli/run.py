@@ -9,7 +9,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -83,14 +83,11 @@ def run(args: argparse.Namespace) -> int:
         raise FileError(f"the model has {len(names)} outputs. Write them to an .npz file.")
     feeds = load_feeds(session, args.inputs)
     results = session.run(None, feeds)
+    arrays = _as_arrays(dict(zip(names, results)))
     if args.output is not None:
-        _save(args.output, dict(zip(names, results)))
-    for name, result in zip(names, results):
-        form = ".6g" if result.dtype.kind == "f" else "d"
-        extent = f", from {result.min():{form}} to {result.max():{form}}" if result.size else ""
-        print(
-            f"{name if name.isprintable() else repr(name)}: {result.dtype} {result.shape}{extent}"
-        )
+        _save(args.output, arrays)
+    for name, array in arrays.items():
+        print(f"{name if name.isprintable() else repr(name)}: {_summary(array)}")
     if args.profile is not None:
         # Until the host's allocator has pages to reuse, a readback is mostly page faults.
         for _ in range(_WARM_UPS):
@@ -110,6 +107,30 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """A sequence `y` becomes `y.0`, `y.1` and so on. An optional with no element is left out."""
+    arrays = {}
+    for name, x in outputs.items():
+        if isinstance(x, list):
+            while any(f"{name}.{position}" in outputs for position in range(len(x))):
+                name += "."
+            arrays |= {f"{name}.{position}": each for position, each in enumerate(x)}
+        elif x is not None:
+            arrays[name] = x
+    return arrays
+
+
+def _storable(array: Array) -> Array:
+    """An .npy file cannot name bfloat16 or its kin. float32 holds each of their values."""
+    return array if array.dtype.isbuiltin != 2 else array.astype(np.float32)
+
+
+def _summary(array: Array) -> str:
+    text, values = f"{array.dtype} {array.shape}", _storable(array)
+    form = ".6g" if values.dtype.kind == "f" else "d"
+    return f"{text}, from {values.min():{form}} to {values.max():{form}}" if array.size else text
+
+
 def _is_archive(path: str) -> bool:
     return path.lower().endswith(".npz")
 
@@ -117,10 +138,12 @@ def _is_archive(path: str) -> bool:
 def _save(path: str, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as file:
         if not _is_archive(path):
-            np.save(file, next(iter(arrays.values())))
+            if len(arrays) != 1:
+                raise FileError(f"the model gave {len(arrays)} arrays. Write them to an .npz file.")
+            np.save(file, _storable(*arrays.values()))
             return
         with zipfile.ZipFile(file, "w") as archive:
             for position, (name, array) in enumerate(arrays.items()):
                 key = name if _PLAIN_NAME.fullmatch(name) else f"output {position}"
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+                    np.save(member, _storable(array))

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,6 +12,7 @@ import onnx
 from gpuact._core.dtypes import FLOAT16, Array, is_float
 from gpuact._core.errors import GpuactError
 from gpuact._onnx.parse import in_running_order
+from gpuact._onnx.ports import FLOAT64
 from gpuact._onnx.replacement.finder import is_replaced
 from gpuact._onnx.session import InferenceSession
 
@@ -47,7 +48,7 @@ def compare(
     results = [(place, name, exposed[name]) for name, place in places.items()]
     results += [(f"once fused, output {name!r}", name, x) for name, x in zip(final, outputs)]
     for place, name, actual in results:
-        if fault := difference(actual, np.asarray(expected[name]), tolerance):
+        if fault := difference(actual, expected[name], tolerance):
             return Comparison(False, f"{place} is the first to leave {reference}: {fault}")
     return Comparison(True, f"The results of all {len(places)} nodes agree with {reference}.")
 
@@ -78,16 +79,24 @@ def _run_on_cpu(model: onnx.ModelProto, feeds: dict[str, Array], has_runtime: bo
         return list(session.run(None, feeds))
 
 
-def difference(actual: Array, expected: Array, tolerance: float | None = None) -> str:
+def difference(actual: Any, expected: Any, tolerance: float | None = None) -> str:
     """How two results differ, or nothing if they agree. Integers must be equal."""
+    if _kind(actual) != _kind(expected):
+        return f"it is {_kind(actual)}, not {_kind(expected)}."
+    if actual is None or isinstance(actual, list):
+        faults = (difference(*pair, tolerance) for pair in zip(actual or (), expected or ()))
+        return next(filter(None, faults), "")
+    expected = np.asarray(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"it is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}."
-    if is_float(expected.dtype):
+    if expected.dtype == FLOAT64 or is_float(expected.dtype):
         if tolerance is None:
             tolerance = _FLOAT16_TOLERANCE if expected.dtype == FLOAT16 else TOLERANCE
         wide = expected.astype(np.float64)
         largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
-        wrong = ~np.isclose(actual, wide, rtol=0, atol=tolerance * largest, equal_nan=True)
+        wrong = ~np.isclose(
+            actual.astype(np.float64), wide, rtol=0, atol=tolerance * largest, equal_nan=True
+        )
     else:
         wrong = actual != expected
     if not wrong.any():
@@ -97,3 +106,9 @@ def difference(actual: Array, expected: Array, tolerance: float | None = None) -
         f"{wrong.sum():,} of {wrong.size:,} values differ. "
         f"The one at {at} is {actual[at]}, not {expected[at]}."
     )
+
+
+def _kind(result: Any) -> str:
+    if isinstance(result, list):
+        return f"a sequence of {len(result)}"
+    return "an optional with no element" if result is None else "a tensor"

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
 
 from gpuact._core.errors import GpuactError, LimitError, UnsupportedError
 from gpuact._graph.steps.graph import Graph, Step
@@ -16,6 +23,7 @@ from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
 from gpuact._onnx.ports import port_of
+from gpuact._onnx.sparse import dense
 from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_constant
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
@@ -84,7 +92,7 @@ class Parser:
                     )
         for sparse in proto.sparse_initializer:
             with self.reading("initializer", sparse.values.name):
-                raise UnsupportedError("sparse tensors are not supported")
+                constants[sparse.values.name] = self._constant(sparse)
         graph = self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
         for step in graph.steps:
             if step.op == _GATHER_CODES and (table := four_bit.get(step.inputs[0])):
@@ -169,11 +177,10 @@ class Parser:
         if op == "Constant":
             require(len(given) == 1, "it must have exactly one value.")
             ((form, attribute),) = given.items()
-            if not (form == "value" or form.startswith(("value_float", "value_int"))):
-                raise UnsupportedError(f"{form} is not supported")
-            step.attributes = {
-                "value": self._constant(attribute.t if form == "value" else attribute)
-            }
+            if form.startswith("value_string"):
+                raise UnsupportedError("type string is not supported")
+            tensors = {"value": attribute.t, "sparse_value": attribute.sparse_tensor}
+            step.attributes = {"value": self._constant(tensors.get(form, attribute))}
             return step
         for key, attribute in given.items():
             value = schemas.plain(attribute)
@@ -191,7 +198,7 @@ class Parser:
         check_supported(step)
         return step
 
-    def _constant(self, message: TensorProto | AttributeProto) -> Value:
+    def _constant(self, message: TensorProto | SparseTensorProto | AttributeProto) -> Value:
         key: Hashable = id(message)
         if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
             # Tied weights name the same bytes of a file.
@@ -200,6 +207,9 @@ class Parser:
             if isinstance(message, TensorProto):
                 self.has_float64 |= message.data_type == TensorProto.DOUBLE
                 value = to_constant(message, self._path)
+            elif isinstance(message, SparseTensorProto):
+                self.has_float64 |= message.values.data_type == TensorProto.DOUBLE
+                value = constant(dense(message, self._path))
             else:
                 is_float = message.type in (AttributeProto.FLOAT, AttributeProto.FLOATS)
                 dtype = np.float32 if is_float else np.int64

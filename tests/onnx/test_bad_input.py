@@ -17,23 +17,14 @@ def refusal(pattern):
 
 @pytest.mark.no_adapter
 def test_all_that_is_unsupported_is_named_at_load_in_one_message():
-    nodes = """[first] a = Det(x)  [second] b = Det(a)  [third] c = com.vendor.Fused(b)
-               [fourth] d = Cast<to=11>(c)
-               y = If(d) <then_branch = t () => (float[] s) { [fifth] s = NonZero(x) },
+    nodes = """[first] a = TfIdfVectorizer(x)  [second] b = TfIdfVectorizer(a)
+               [third] c = com.vendor.Fused(b)  [fourth] d = Cast<to=14>(c)
+               y = If(d) <then_branch = t () => (float[] s) { [fifth] s = ImageDecoder(x) },
                           else_branch = e () => (float[] u) { u = Relu(x) }>"""
     with pytest.raises(ga.GpuactError) as raised:
         session_of(nodes, FEEDS)
-    for word in [
-        "first",
-        "second",
-        "third",
-        "fourth",
-        "fifth",
-        "Det",
-        "com.vendor.Fused",
-        "double",
-        "NonZero",
-    ]:
+    causes = "TfIdfVectorizer", "com.vendor.Fused", "complex64", "ImageDecoder"
+    for word in ("first", "second", "third", "fourth", "fifth", *causes):
         assert word in str(raised.value)
 
 
@@ -69,7 +60,6 @@ def test_a_broken_graph_is_refused_at_load(nodes, cause):
         ("y = Tile(x, huge)", "limit"),
         ("y = Resize(x, , scales)", "limit"),
         ("y = Gather(x, huge)", "index 1048576 is out of range"),
-        ("t = MatMul(x, w) m = ArgMax<keepdims=0>(t) y = Reshape(x, m)", "depends on matmul"),
     ],
 )
 def test_a_node_that_does_not_fit_its_inputs_is_refused_before_any_allocation(
@@ -79,6 +69,12 @@ def test_a_node_that_does_not_fit_its_inputs_is_refused_before_any_allocation(
     with counted() as used, refusal(cause):
         session.run(None, FEEDS)
     assert used.buffers_created == 0
+
+
+def test_a_shape_that_a_layer_computed_must_fit_too():
+    nodes = "t = MatMul(x, w) m = ArgMax<axis=1, keepdims=0>(t) [fold] y = Reshape(x, m)"
+    with refusal("'fold'"):
+        session_of(nodes, FEEDS, w=W).run(None, FEEDS)
 
 
 @pytest.mark.parametrize("indices", ["i = Identity(k)", "i = Cast<to=7>(k)", "i = Add(k, k)"])

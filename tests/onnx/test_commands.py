@@ -114,3 +114,18 @@ def test_explain_prints_the_plan(command, arguments, shape):
     done = command(f"explain m.onnx {arguments} --wgsl")
     assert done.status == 0
     assert all(text in done.out for text in (f"float32 {shape}", "1 dispatch", "@compute"))
+
+
+def test_a_sequence_is_a_file_for_each_tensor_in_and_a_member_for_each_out(command):
+    model = """<ir_version: 8, opset_import: ["" : 17]>
+        g (seq(float[N, 4]) s) => (seq(float[N, 4]) y) {
+            all = ConcatFromSequence<axis=0>(s)  y = SequenceInsert(s, all)
+        }"""
+    onnx.save(onnx.parser.parse_model(model), "m.onnx")
+    done = command("run m.onnx s=one.npy s=one.npy -o y.npz --compare")
+    assert done.status == 0 and "y.2: float32 (4, 4)" in done.out and "agree" in done.out
+    with np.load("y.npz") as arrays:
+        assert_agree([arrays[f"y.{n}"] for n in range(3)], [A, A, np.concatenate([A, A])])
+    assert "is a sequence" in command("run m.onnx one.npy").err
+    assert ".npz" in command("run m.onnx s=one.npy -o y.npy").err and not Path("y.npy").exists()
+    assert "'s' [float32 (1, 4)]" in command("explain m.onnx").out

@@ -209,3 +209,17 @@ def test_a_model_that_is_too_large_for_the_device_is_told_so(folder, fresh_devic
         pytest.raises(MemoryError, match=r"too large.*weights take [\d,]+ bytes\. Use a 4-bit"),
     ):
         ga.onnx.LanguageModel(folder)
+
+
+def test_a_decoder_whose_sizes_depend_on_data(tmp_path):
+    path = tiny.concatenating(tmp_path) / "model.onnx"
+    model = onnx.load(path)
+    next(node for node in model.graph.node if "logits" in node.output).output[0] = "all"
+    # As a mixture of experts routes its tokens, but this keeps every one.
+    routing = """m = ReduceMax<keepdims=0>(all)  k = Equal(m, m)  c = Expand(k, one)
+                 logits = Compress<axis=0>(all, c)"""
+    more = make_model(routing, {}, one=np.int64([1])).graph
+    model.graph.node.extend(more.node)
+    model.graph.initializer.extend(more.initializer)
+    onnx.save(model, path)
+    assert_greedy(tmp_path, PROMPT, list(ga.onnx.LanguageModel(tmp_path).generate(PROMPT, 3)))

@@ -1,18 +1,23 @@
 """Works out what a decoder's inputs and outputs are for, and how large they are."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuact._core.dtypes import INT64, Array, DType, is_float
 from gpuact._core.view import Shape
+from gpuact._engine.weights import Weights
 from gpuact._graph.evaluate import evaluate
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import ModelError
+from gpuact._onnx.executable import Executables
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.model import Model
 from gpuact._onnx.operators.attention import GROUP_QUERY
+from gpuact._onnx.pauses import Paused
 from gpuact._onnx.ports import Port
+from gpuact._onnx.request import Request
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value, arange, full, placeholder, reshape
 from gpuact._ops.pointwise import add, apply, cast, subtract
@@ -80,8 +85,11 @@ def host_feeds(ports: list[Port], ids: list[int], start: int) -> dict[str, Array
     return {name: np.array(evaluate(x)) for name, x in feeds.items()}
 
 
-def find_interface(model: Model) -> Interface:
-    """Builds the graph for a first token, which shows the sizes that the model leaves unsaid."""
+def find_interface(model: Model, weights: Callable[[], Weights]) -> Interface:
+    """Builds the graph for a first token, which shows the sizes that the model leaves unsaid.
+
+    If those depend on data, as in some mixtures of experts, it runs that token with `weights()`.
+    """
     pasts = [port for port in model.inputs if port.name.startswith("past")]
     inputs = [port for port in model.inputs if port not in pasts]
     outputs = [port.name for port in model.outputs]
@@ -95,7 +103,12 @@ def find_interface(model: Model) -> Interface:
     arrays = host_feeds(inputs, [0], 0) | {port.name: _empty_past(port) for port in pasts}
     given = {name: placeholder(x.shape, x.dtype) for name, x in arrays.items()}
     knowledge = Knowledge({given[name].node: x for name, x in arrays.items()})
-    results = dict(zip(outputs, build_graph(model.graph, given, knowledge)))
+    try:
+        built = build_graph(model.graph, given, knowledge)
+    except Paused:
+        request = Request((), [arrays[name] for name in model.graph.inputs])
+        built = Executables(model, None, weights()).run(request)
+    results = dict(zip(outputs, built))
     logits = "logits" if "logits" in results else outputs[0]
     if logits in presents or not (is_float(results[logits].dtype) and results[logits].size):
         raise ModelError(f"the model is no decoder: it gives no logits. {_ADVICE}")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,13 +49,15 @@ class LanguageModel:
             raise ParameterError(f"LanguageModel: max_length must be 1 or more, not {max_length}.")
         self._path = model_file(Path(path).absolute())
         model = open_model(self._path, packs_floats=True)
-        interface, settings = find_interface(model), read_settings(self._path)
+        # Not yet, so that a file that is no decoder is refused before it is uploaded.
+        uploaded = cache(lambda: _uploaded(model, device or default_device()))
+        interface, settings = find_interface(model, uploaded), read_settings(self._path)
         self._asked_length = int(max_length)
         self._max_length = min(
             filter(None, (self._asked_length, interface.max_length, settings.max_length))
         )
         self._vocabulary, self._end_tokens = interface.vocabulary, settings.end_tokens
-        weights = _uploaded(model, device or default_device())
+        weights = uploaded()
         self._decoder: FixedCacheDecoder | GrowingCacheDecoder
         try:
             self._decoder = FixedCacheDecoder(model, interface, weights, self._max_length)
