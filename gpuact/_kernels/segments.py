@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import is_float
+from gpuact._core.dtypes import function_for
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.body import define_reader
@@ -23,7 +23,7 @@ class Segments(Variant):
         shader.element_type(anchor.dtype)
         define_reader(shader, "value_at", values)
         define_reader(shader, "key_at", keys)
-        combine = f"{op.combine}_{'float' if is_float(anchor.dtype) else 'int'}"
+        combine = function_for(op.combine, anchor.dtype)
         shader.function("combine(a: Element, b: Element) -> Element", f"{combine}(a, b)")
         shader.constants(INVOCATIONS=self.invocations)
         _, count, width = anchor.shape

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import is_float
+from gpuact._core.dtypes import FLOAT32, INT64, UINT64, register_dtype
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_for
 from gpuact._ops.node import Node
 from gpuact._ops.sort import FAN_IN, MergeRuns
+
+_IS_BELOW = {FLOAT32: "sorts_below", INT64: "is_less_int", UINT64: "is_below_unsigned"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Searches(Variant):
             offset = "(row * params.runs + run) * params.held + place"
             index = f"{shader.bind(order.node)}_read({offset}).x"
         shader.function("index_at(row: u32, run: u32, place: u32) -> u32", index)
-        compare = "sorts_below" if is_float(x.dtype) else "is_less_int"
+        compare = _IS_BELOW[register_dtype(x.dtype)]
         shader.function("is_below(a: Element, b: Element) -> bool", f"{compare}(a, b)")
         shader.constants(INVOCATIONS=self.invocations, FAN_IN=FAN_IN, LARGEST=op.largest)
         params.words(rows=rows, length=length, run=op.run, runs=runs, held=held)

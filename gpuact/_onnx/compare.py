@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from gpuact._core.dtypes import FLOAT16, Array, is_float
+from gpuact._core.dtypes import Array, is_float, is_half
 from gpuact._core.errors import GpuactError
 from gpuact._onnx.parse import in_running_order
 from gpuact._onnx.ports import FLOAT64
@@ -91,7 +91,7 @@ def difference(actual: Any, expected: Any, tolerance: float | None = None) -> st
         return f"it is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}."
     if expected.dtype == FLOAT64 or is_float(expected.dtype):
         if tolerance is None:
-            tolerance = _FLOAT16_TOLERANCE if expected.dtype == FLOAT16 else TOLERANCE
+            tolerance = _FLOAT16_TOLERANCE if is_half(expected.dtype) else TOLERANCE
         wide = expected.astype(np.float64)
         largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
         wrong = ~np.isclose(

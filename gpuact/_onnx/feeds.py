@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gpuact._core.dtypes import Array, DType
+from gpuact._core.dtypes import Array, DType, is_float
 from gpuact._core.errors import LimitError, did_you_mean
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Program, input_node
@@ -108,7 +108,7 @@ def converted(port: Port, array: Array) -> Array:
         return array
     with np.errstate(over="ignore", invalid="ignore"):
         result = array.astype(port.dtype, copy=False)
-    return result if port.dtype.kind == "f" or np.array_equal(result, array) else array
+    return result if is_float(port.dtype) or np.array_equal(result, array) else array
 
 
 def _check_dtype(port: Port, array: Array | OnDevice) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, Array
+from gpuact._core.dtypes import FLOAT32, INT64, Array, is_half
 from gpuact._core.errors import IndexingError, UnsupportedError
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
@@ -154,13 +154,13 @@ class Knowledge:
         is_broadcast = value.size > node.size
         distinct = node.value if is_broadcast else value
         array = self.peek(distinct)
-        if array is None or (array.dtype == FLOAT16 and self._leaves_range(distinct, array)):
+        if array is None or (is_half(array.dtype) and self._leaves_range(distinct, array)):
             return value
         stored = constant(array)
         return Value(stored.node, value.view) if is_broadcast else stored
 
     def _leaves_range(self, value: Value, rounded: Array) -> bool:
-        """Whether float16 made an infinity or a zero of a number that later steps may need."""
+        """Whether 16 bits made an infinity or a zero of a number that later steps may need."""
         lost = np.isinf(rounded) | (rounded == 0)
         return bool(lost.any() and (self._evaluate(cast(value, FLOAT32)) != rounded)[lost].any())
 

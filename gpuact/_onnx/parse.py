@@ -20,6 +20,7 @@ from onnx import (
 from gpuact._core.errors import GpuactError, LimitError, UnsupportedError
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
+from gpuact._onnx.early_opsets import respell_attributes
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
 from gpuact._onnx.ports import port_of
@@ -190,9 +191,9 @@ class Parser:
             elif isinstance(value, TensorProto):
                 self.has_float64 |= value.data_type == TensorProto.DOUBLE
                 value = to_array(value, self._path)
-            elif key in ("to", "dtype"):
-                self.has_float64 |= value == TensorProto.DOUBLE
             step.attributes[key] = value
+        respell_attributes(step)
+        self.has_float64 |= TensorProto.DOUBLE in map(step.attributes.get, ("to", "dtype"))
         if op in BY_FUNCTION_BODY:
             step.proto = _with_attributes(node, given).SerializeToString()
         check_supported(step)

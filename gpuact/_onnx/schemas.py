@@ -6,31 +6,19 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT64, DType
+from gpuact._core.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType
 from gpuact._core.errors import UnsupportedError
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.formats import BFLOAT16
 from gpuact._onnx.tensors import TYPE_NAMES
 from gpuact._ops.node import Value
 
-OLDEST_OPSET = 6
 # The last whose operators we have read. A later opset is fine for operators that it left alone.
 NEWEST_OPSET = 29
 # Runtimes disagree on whether any other number is true.
 _FLAGS = frozenset(
     """allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod keepdims
     noop_with_empty_axes reverse select_last_index training_mode upper""".split()  # noqa: SIM905
-)
-# Some kernels take every integer for a signed one. These operators are known to use none of them.
-_TAKE_UINT64 = frozenset(
-    """Abs Add BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
-    CenterCropPad Clip Compress Concat CumProd CumSum DepthToSpace Div Einsum Equal Erf Expand
-    EyeLike Flatten Gather GatherElements GatherND Greater GreaterOrEqual Identity Less LessOrEqual
-    Loop MatMul Max Min Mod Mul NonZero OneHot Optional OptionalGetElement OptionalHasElement Pad
-    Pow PRelu RandomNormalLike RandomUniformLike ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp
-    ReduceMean ReduceProd ReduceSum ReduceSumSquare Reshape ReverseSequence Scan SequenceConstruct
-    SequenceInsert Shape Shrink Sign Size Slice SpaceToDepth Split SplitToSequence Squeeze Sub
-    TensorScatter Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
 )
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
@@ -124,9 +112,9 @@ def is_declared(op: str) -> bool:
 def signature(op: str, opset: int) -> Signature:
     if op in _declared:
         return _declared[op]
-    if not OLDEST_OPSET <= opset <= defs.onnx_opset_version():
+    if not 1 <= opset <= defs.onnx_opset_version():
         raise UnsupportedError(
-            f"opset {opset} is outside {OLDEST_OPSET} to {defs.onnx_opset_version()}; "
+            f"opset {opset} is outside 1 to {defs.onnx_opset_version()}; "
             "use onnx.version_converter, or a newer onnx package"
         )
     try:
@@ -184,7 +172,5 @@ def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
             continue
         if value.dtype not in parameter.dtypes:
             raise ModelError(f"its input {parameter.name} cannot be {value.dtype} in this opset.")
-        if value.dtype == UINT64 and not (known.schema and known.schema.name in _TAKE_UINT64):
-            raise UnsupportedError(f"its input {parameter.name} is uint64. Cast it to int64.")
         if bound.setdefault(parameter.variable, value.dtype) != value.dtype:
             raise ModelError(f"it mixes {bound[parameter.variable]} and {value.dtype}. Add a Cast.")

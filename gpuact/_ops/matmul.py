@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import FLOAT32, INT32, INT64, DType, is_float, promote
+from gpuact._core.dtypes import INT32, DType, is_float, promote, register_dtype
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape
 from gpuact._ops.indexing import broadcast_shapes
@@ -36,9 +36,10 @@ _UNSCALED = MatMul()
 def product(a: Value, b: Value, op: MatMul = _UNSCALED) -> Value:
     """The product of two stacks of matrices whose shapes are known to fit.
 
-    Floats are summed in float32, int64 in int64, and narrower integers in int32.
+    Floats are summed in float32, 64-bit integers in their type, and narrower ones in int32.
     """
-    dtype = FLOAT32 if is_float(a.dtype) else INT64 if INT64 in (a.dtype, b.dtype) else INT32
+    is_narrow = not is_float(a.dtype) and max(a.dtype.itemsize, b.dtype.itemsize) < 8
+    dtype = INT32 if is_narrow else register_dtype(a.dtype)
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     shape = (*batch, rows, columns)

@@ -150,6 +150,7 @@ def _mean(x: Value, indices: Value, axis: int, updates: Value) -> Value:
         is_finite = apply("less", apply("abs", mean), math.inf)
         mean = where(is_finite, mean, total(divide(first, counts), divide(rest, shares)))
     else:
+        counts, shares = cast(counts, wide), cast(shares, wide)
         quotients = total(apply("divide", first, counts), apply("divide", rest, shares))
         left = total(apply("fmod", first, counts), apply("fmod", rest, shares))
         whole = subtract(left, apply("remainder", left, counts))

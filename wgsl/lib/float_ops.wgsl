@@ -112,9 +112,9 @@ fn fmod_float(a: f32, b: f32) -> f32 {
     return select(not_a_number(), result, is_finite(a) & !is_nan(b) & !is_zero(b));
 }
 
-// Has the sign of b.
+// Has the sign of b, even if it is zero.
 fn remainder_float(a: f32, b: f32) -> f32 {
     let rest = fmod_float(a, b);
     let opposed = ((bitcast<u32>(rest) ^ bitcast<u32>(b)) & SIGN_BIT) != 0u;
-    return select(rest, rest + b, opposed & !is_zero(rest));
+    return select(rest, select(rest + b, negate_float(rest), is_zero(rest)), opposed);
 }

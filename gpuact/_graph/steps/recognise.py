@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from gpuact._core.dtypes import FLOAT16, is_float
+from gpuact._core.dtypes import FLOAT16, is_float, is_half
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._graph.steps.lookup import Lookup
 
@@ -171,6 +171,6 @@ class _Matcher(Lookup):
         if array is None or not (is_float(array.dtype) or array.item() in (2, 3)):
             return None
         self._rank = max(self._rank, array.ndim)
-        if array.dtype == FLOAT16:
-            self._tolerance = 1e-3
+        if is_half(array.dtype):
+            self._tolerance = 1e-3 if array.dtype == FLOAT16 else 4e-3
         return float(array.item())

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuact._core.dtypes import FLOAT32, INT64, is_float
+from gpuact._core.dtypes import FLOAT32, UINT64, is_float, register_dtype
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar, spread, with_rank
 from gpuact._ops.node import Value, along, reshape
@@ -58,8 +58,11 @@ def shrink(site: Site, x: Value) -> Value:
     else:
         # Whole bounds and biases keep integers out of float32, which would round them.
         lambd, bias, middle = math.floor(lambd), int(bias) if bias.is_integer() else bias, 0
-    wide = cast(x, FLOAT32 if is_float(x.dtype) else INT64)
+    wide = cast(x, register_dtype(x.dtype))
     above = where(apply("less", lambd, wide), subtract(wide, bias), middle)
+    if x.dtype == UINT64 and lambd >= 0:
+        # No element is below −lambd, which the type cannot even hold.
+        return cast(above, x.dtype)
     return cast(where(apply("less", wide, -lambd), add(wide, bias), above), x.dtype)
 
 

@@ -3,6 +3,7 @@
 from onnx import TensorProto
 
 from gpuact._core.dtypes import (
+    FLOAT16,
     FLOAT32,
     FORMATS,
     UINT8,
@@ -15,7 +16,7 @@ from gpuact._core.dtypes import (
 )
 from gpuact._core.errors import UnsupportedError
 from gpuact._graph.steps.graph import Step
-from gpuact._onnx.formats import E8M0, FLOAT4, FLOAT8S
+from gpuact._onnx.formats import BFLOAT16, E8M0, FLOAT4, FLOAT8S
 from gpuact._onnx.operators.site import Site, form_check, operator
 from gpuact._onnx.tensors import dtype_of
 from gpuact._ops.node import Value
@@ -36,13 +37,16 @@ _E8M0_CARRIES = {"up": 2**23 - 1, "nearest": 2**22, "down": 0}
 
 
 def _as_asked(site: Site, x: Value, dtype: DType) -> Value:
-    """As in ONNX Runtime, a cast to float16 is sure to round only if another cast follows it."""
+    """As in ONNX Runtime, a cast to float16 is sure to round only if another cast follows it.
+
+    A cast to bfloat16 always rounds, and one from it gets a result that has been rounded.
+    """
     if x.dtype == dtype:
         return x
-    if isinstance(x.node.op, ExplicitCast):
+    if isinstance(x.node.op, ExplicitCast) or (x.dtype == BFLOAT16 and x.node.inputs):
         x = round_to_half(x, x.dtype)
     if is_half(dtype):
-        return round_to_half(cast(x, FLOAT32), dtype, is_optional=True)
+        return round_to_half(cast(x, FLOAT32), dtype, is_optional=dtype == FLOAT16)
     if dtype == E8M0:
         mode = site.choice("round_mode", *_E8M0_CARRIES)
         return _to_power_of_two(cast(x, FLOAT32), mode, site.get("saturate"))

@@ -5,11 +5,12 @@ from itertools import accumulate
 
 from gpuact._core.launch import ceil_div
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.operators.site import Site, operator
+from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.indexing import (
     broadcast_shapes,
     resolve_axes,
+    resolve_axis,
     resolve_new_shape,
     resolve_permutation,
 )
@@ -17,9 +18,16 @@ from gpuact._ops.movement import concatenate, repeat
 from gpuact._ops.node import Value, reshape
 
 
+def _whole_numbers(site: Site, given: Value | None, attribute: str = "") -> list[int]:
+    """The first opset gives some counts in the float type of the data."""
+    numbers = site.numbers(given, attribute)
+    require(all(float(n).is_integer() for n in numbers), f"{numbers} must be whole numbers.")
+    return [int(n) for n in numbers]
+
+
 @operator("Reshape")
-def reshape_(site: Site, x: Value, shape: Value) -> Value:
-    sizes = site.numbers(shape)
+def reshape_(site: Site, x: Value, shape: Value | None = None) -> Value:
+    sizes = site.numbers(shape, "shape")
     if not site.get("allowzero"):
         require(0 not in sizes[x.ndim :], "a size of 0 copies an axis that the input lacks.")
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
@@ -61,11 +69,15 @@ def expand(site: Site, x: Value, shape: Value) -> Value:
 
 
 @operator("Tile")
-def tile(site: Site, x: Value, repeats: Value) -> Value:
+def tile(site: Site, x: Value, repeats: Value, axis: Value | None = None) -> Value:
+    if axis:
+        # Before opset 6 it repeats along one axis.
+        ((times,), (named,)) = (_whole_numbers(site, scalar(each)) for each in (repeats, axis))
+        return repeat(x, resolve_axis("axis", named, x.shape), *checked_shape([times]), each=False)
     counts = checked_shape(site.numbers(repeats))
     require(len(counts) == x.ndim, f"it has {len(counts)} repeats for {x.ndim} axes.")
-    for axis, times in enumerate(counts):
-        x = repeat(x, axis, times, each=False)
+    for position, times in enumerate(counts):
+        x = repeat(x, position, times, each=False)
     return x
 
 
@@ -79,8 +91,8 @@ def concat(site: Site, *inputs: Value) -> Value:
 
 @operator("Split")
 def split(site: Site, x: Value, sizes: Value | None = None) -> list[Value]:
-    axis, count = site.axis(x), len(site.step.outputs)
-    length, parts = x.shape[axis], site.numbers(sizes, "split")
+    axis, count = resolve_axis("axis", site.get("axis", 0), x.shape), len(site.step.outputs)
+    length, parts = x.shape[axis], _whole_numbers(site, sizes, "split")
     require(site.get("num_outputs", count) == count, "num_outputs is not its number of outputs.")
     if not parts:
         each = ceil_div(length, count) if site.opset >= 18 else length // count
