@@ -56,6 +56,10 @@ class Recurrence(Op):
     def label(self) -> str:
         return self.cell
 
+    def needs_row_major(self, position: int) -> bool:
+        """Any strides work, but a copy of the weights was made to speed up every step."""
+        return Operands._fields[position] == "weights"
+
 
 def recur(op: Recurrence, operands: Operands) -> tuple[Value, Value, Value]:
     """The hidden state after each step, and the last hidden and cell states, as float32.
