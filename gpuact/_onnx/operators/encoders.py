@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32, INT32
+from gpuact._core.dtypes import FLOAT32, INT32, is_float
 from gpuact._core.view import View
-from gpuact._onnx.errors import require
+from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators.attention import padding_scores
+from gpuact._onnx.operators.integer_layers import matmul_integer_to_float
 from gpuact._onnx.operators.rotary import join_heads, rotate_heads, split_heads
-from gpuact._onnx.operators.site import Site, runtime_operator, spread
+from gpuact._onnx.operators.site import Site, runtime_operator, scalar, spread
 from gpuact._onnx.schemas import Ints
 from gpuact._ops import norms
 from gpuact._ops.attention import MAX_HEAD_SIZE, attention, key_spans
+from gpuact._ops.codes import Quantized
 from gpuact._ops.constant import constant
 from gpuact._ops.matmul import product_of_any_rank
 from gpuact._ops.movement import concatenate, overwrite, take
@@ -48,6 +50,31 @@ def self_attention(
     projected = product_of_any_rank("matmul", x, weight)
     projected = add(projected, spread(bias, projected)) if bias else projected
     return _attend(site, cast(projected, x.dtype), *optional)
+
+
+@runtime_operator(
+    "com.microsoft.QAttention",
+    """input:* weight:* bias:T input_scale:T weight_scale:T mask_index:I? input_zero_point:*?
+    weight_zero_point:*? past:T?""",
+    2,
+    **_ATTENTION,
+)
+def quantized_attention(
+    site: Site,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    padding: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+) -> list[Value]:
+    """Only the projection is of integers."""
+    require(weight.ndim == 2, f"its weights of shape {weight.shape} are no matrix.")
+    operands = (x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _attend(site, matmul_integer_to_float(site, *operands), padding, past)
 
 
 def _attend(
@@ -151,6 +178,33 @@ def embed_layer_normalization(
     rows = _embeddings(site, ids, segment_ids, position_ids, words, positions, segments)
     summed = reduce(add, rows)
     return [_normalized(site, summed, scale, shift), _lengths(ids, mask), summed]
+
+
+@runtime_operator(
+    "com.microsoft.QEmbedLayerNormalization",
+    """input_ids:I segment_ids:I? word_embedding:* position_embedding:* segment_embedding:*? gamma:*
+    beta:* mask:I? word_scale:T position_scale:T segment_scale:T? gamma_scale:T beta_scale:T
+    word_zero_point:* position_zero_point:* segment_zero_point:*? gamma_zero_point:*
+    beta_zero_point:*""",
+    2,
+    epsilon=1e-12,
+)
+def quantized_embed_layer_normalization(
+    site: Site, ids: Value, segment_ids: Value | None, *inputs: Any
+) -> list[Value]:
+    """The rows are gathered first, so that no table is ever widened."""
+    words, positions, segments, gamma, beta, mask = inputs[:6]
+    rows = _embeddings(site, ids, segment_ids, None, words, positions, segments)
+    codes = [*rows, gamma, beta] if segments else [*rows, None, gamma, beta]
+    *rows, gamma, beta = (_dequantized(*x) for x in zip(codes, inputs[6:11], inputs[11:]) if x[0])
+    return [_normalized(site, reduce(add, rows), gamma, beta), _lengths(ids, mask)]
+
+
+def _dequantized(codes: Value, scale: Value | None, zero_point: Value | None) -> Value:
+    if not (scale and zero_point and zero_point.dtype == codes.dtype):
+        raise ModelError("each table needs a scale, and a zero point of its own type.")
+    require(not is_float(codes.dtype), f"its tables must hold integers, not {codes.dtype}.")
+    return Quantized(codes, scalar(scale), scalar(zero_point)).dequantized()
 
 
 def _embeddings(
