@@ -58,6 +58,20 @@ def silero() -> Path:
     return cached("silero", install) / "silero_vad" / "data"
 
 
+def minilm_optimised_int8() -> Path:
+    """The same, once ONNX Runtime's dynamic quantiser has rewritten those nodes."""
+
+    def quantise(path: Path) -> None:
+        from onnx import TensorProto
+        from onnxruntime.quantization import quantize_dynamic
+
+        # ONNX's shape inference cannot give the types of the fused nodes' results.
+        options = {"DefaultTensorType": TensorProto.FLOAT}
+        quantize_dynamic(minilm_optimised(), path, reduce_range=True, extra_options=options)
+
+    return cached("minilm_optimised_int8.onnx", quantise)
+
+
 if __name__ == "__main__":
-    for fetch in (piper, minilm_optimised, silero):
+    for fetch in (piper, minilm_optimised, minilm_optimised_int8, silero):
         print(fetch())
