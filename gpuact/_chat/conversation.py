@@ -46,6 +46,9 @@ class Conversation:
 
     def ask(self, words: str) -> tuple[Turn, Iterator[str]]:
         """The reply streams from the generator. If it is cut short, that much is remembered."""
+        if self._history and not self._history[-1]["content"]:
+            # An exchange with no reply would teach the model to give none.
+            del self._history[-2:]
         question = {"role": "user", "content": words}
         ids, dropped = self._fit(question)
         kept = self._history[dropped:]

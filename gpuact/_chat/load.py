@@ -13,6 +13,7 @@ from gpuact._chat.errors import ModelFileError
 from gpuact._chat.sources import Folder, Source, open_source
 from gpuact._chat.tokenizer import Tokenizer
 from gpuact._core.errors import DeviceError, GpuactError
+from gpuact._onnx.language.settings import SETTINGS_FILES
 
 # The exports that are known to be decoders, the best first. Not every adapter has float16.
 _EXPORTS = (
@@ -24,8 +25,6 @@ _EXPORTS = (
     r"(onnx/)?model_fp16\.onnx",
 )
 _SHARD = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
-# These name the tokens that end a reply.
-_CONFIGS = ("config.json", "generation_config.json", "genai_config.json")
 _TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 
 
@@ -95,14 +94,16 @@ def _fetch_export(source: Source, export: str) -> Path:
     # External data is named model.onnx.data, model.onnx_data, model.onnx_data_1 and so on.
     data = [name for name in source.names if name.startswith(export) and name != export]
     # The graph comes last, so that without the network an unfinished download is not mistaken.
-    for name in _beside(source, export, _CONFIGS) + data:
+    for name in _beside(source, export, SETTINGS_FILES) + data:
         source.fetch(name)
     return source.fetch(export)
 
 
 def _converted(source: Source, names: list[str], tell: Callable[[str], None]) -> Path:
     sizes = llama.read_config(source.fetch("config.json"), source.label)
-    configs = {name: source.fetch(name).read_bytes() for name in _beside(source, "", _CONFIGS)}
+    configs = {
+        name: source.fetch(name).read_bytes() for name in _beside(source, "", SETTINGS_FILES)
+    }
     shards = [source.fetch(name) for name in names]
     stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in shards]
 

@@ -34,15 +34,23 @@ class Tokenizer:
         source, added = read_text(path), read_json(path).get("added_tokens", [])
         try:
             special = {token["content"]: token for token in added if token["special"]}
-            secret = secrets.token_hex(16)
+            self._secret = secret = secrets.token_hex(16)
             aliases = {text: f"<{secret}{index}>" for index, text in enumerate(special)}
             new = [_alias(aliases[text], token) for text, token in special.items()]
+            spares = {text: _spare(alias, secret) for text, alias in aliases.items()}
+            new += [tokenizers.AddedToken(spare, normalized=False) for spare in spares.values()]
             self._tokenizer, self._options = _load(source, new)
         except Exception as error:
             # Before its version 1, tokenizers raises a bare Exception.
             raise damaged(path, error) from None
-        id_of = self._tokenizer.token_to_id
-        self._id_by_alias = {id_of(alias): id_of(text) for text, alias in aliases.items()}
+
+        def id_of(text: str) -> Any:
+            """Version 1 of tokenizers knows a normalized token only by its normalized text."""
+            found = self._tokenizer.token_to_id(text)
+            return special.get(text, {}).get("id") if found is None else found
+
+        pairs = (*aliases.items(), *spares.items())
+        self._id_by_alias = {id_of(alias): id_of(text) for text, alias in pairs}
         self._swaps = aliases | {alias: text for text, alias in aliases.items()}
         longest_first = sorted(self._swaps, key=len, reverse=True)
         self._swappable = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -57,9 +65,11 @@ class Tokenizer:
             text = messages[-1]["content"]
         # Python passes on undecodable bytes of the command line as lone surrogates.
         text = text.encode(errors="replace").decode()
-        # A template writes the start token itself.
-        ids = self._tokenizer.encode(text, add_special_tokens=not self.template, **self._options)
-        return [self._id_by_alias.get(token, token) for token in ids.ids]
+        ids = self._ids(text)
+        if sum(token in self._id_by_alias for token in ids) < text.count(self._secret):
+            # The tokenizer's rules have missed an alias, and its secret would be read as text.
+            ids = self._ids(_spare(text, self._secret))
+        return [self._id_by_alias.get(token, token) for token in ids]
 
     def decode(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """The text of `ids` as they arrive, in whole characters, without special tokens."""
@@ -80,6 +90,11 @@ class Tokenizer:
         if len(text) > len(shown):
             yield text[len(shown) :]
 
+    def _ids(self, text: str) -> list[int]:
+        # A template writes the start token itself.
+        found = self._tokenizer.encode(text, add_special_tokens=not self.template, **self._options)
+        return list(found.ids)
+
     def _swap(self, text: str) -> str:
         return self._swappable.sub(lambda match: self._swaps[match[0]], text)
 
@@ -93,6 +108,11 @@ def _named_tokens(folder: Path) -> dict[str, str]:
                 case str(text) | {"content": str(text)} if name.endswith("_token"):
                     named[name] = text
     return named
+
+
+def _spare(text: str, secret: str) -> str:
+    """With each alias replaced by its second form, which matches wherever it stands."""
+    return text.replace(secret, secret[::-1])
 
 
 def _alias(text: str, token: dict[str, Any]) -> tokenizers.AddedToken:

@@ -66,6 +66,12 @@ def test_ctrl_c_ends_the_reply_and_what_was_said_is_kept(chat, scripted):
     assert scripted.calls[1][0] == chatml(("user", "a"), ("assistant", "on"), ("user", "b"))
 
 
+def test_a_question_that_ctrl_c_left_unanswered_is_forgotten(chat, scripted):
+    scripted.replies.append([KeyboardInterrupt])
+    chat(typed="a\nb\n")
+    assert scripted.calls[1][0] == chatml(("user", "b"))
+
+
 def test_ctrl_c_while_typing_drops_the_line_and_ctrl_d_leaves(chat, scripted, monkeypatch):
     class Terminal(io.StringIO):
         keys = iter([KeyboardInterrupt, "a\n", ""])

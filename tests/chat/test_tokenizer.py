@@ -33,6 +33,13 @@ def test_a_special_token_keeps_its_rules_for_spaces(tmp_path):
     assert encode(tmp_path, "a <|end|> b") == [START, *b"a <|end|> b", END]
 
 
+def test_a_special_token_that_its_own_rules_would_miss_is_still_that_token(tmp_path):
+    tokens = [added(START, "<|start|>", normalized=True), added(END, "<|end|>", normalized=True)]
+    spec = {"added_tokens": tokens, "normalizer": {"type": "Prepend", "prepend": "_"}}
+    write_tokenizer(tmp_path, "{{ messages[0].content }}<|end|>", spec)
+    assert encode(tmp_path) == [*b"_hi", END]
+
+
 def test_a_saved_truncation_does_not_cut_the_prompt(tmp_path):
     rule = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     assert encode(write_tokenizer(tmp_path, spec={"truncation": rule})) == chatml(("user", "hi"))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuact._onnx.errors import ModelError, ModelNotFoundError
 
 # In the order in which they are believed.
-_FILES = ("generation_config.json", "genai_config.json", "config.json")
+SETTINGS_FILES = ("generation_config.json", "genai_config.json", "config.json")
 _LENGTH_KEYS = ("context_length", "max_position_embeddings", "n_positions")
 
 
@@ -15,6 +15,7 @@ class Settings(NamedTuple):
     end_tokens: frozenset[int]
     # The most positions that the model was made for.
     max_length: int | None
+    head_size: int | None
 
 
 def model_file(path: Path) -> Path:
@@ -34,11 +35,18 @@ def read_settings(model: Path) -> Settings:
     """Hub repositories keep their exports in a folder `onnx`, and these files beside it."""
     folders = [model.parent, *([model.parent.parent] if model.parent.name == "onnx" else [])]
     tables = [
-        (x, _read(x)) for folder in folders for name in _FILES if (x := folder / name).is_file()
+        (x, _read(x))
+        for folder in folders
+        for name in SETTINGS_FILES
+        if (x := folder / name).is_file()
     ]
     ends = next((found for path, x in tables if (found := _integers(path, x, "eos_token_id"))), [])
-    lengths = [n for path, x in tables for key in _LENGTH_KEYS for n in _integers(path, x, key)]
-    return Settings(frozenset(ends), next((length for length in lengths if length > 0), None))
+
+    def size(*keys: str) -> int | None:
+        given = (n for path, x in tables for key in keys for n in _integers(path, x, key))
+        return next((n for n in given if n > 0), None)
+
+    return Settings(frozenset(ends), size(*_LENGTH_KEYS), size("head_size"))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -48,8 +56,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise ModelError(f"cannot read {path}: {error}. Download it again, or remove it.") from None
     if not isinstance(table, dict):
         raise ModelError(f"{path} holds no JSON object. Download it again, or remove it.")
-    # onnxruntime-genai keeps these settings one level down.
-    return table["model"] if isinstance(table.get("model"), dict) else table
+    # onnxruntime-genai keeps these settings further down.
+    settings = table["model"] if isinstance(table.get("model"), dict) else table
+    decoder = settings.get("decoder")
+    return decoder | settings if isinstance(decoder, dict) else settings
 
 
 def _integers(path: Path, table: dict[str, Any], key: str) -> list[int]:
