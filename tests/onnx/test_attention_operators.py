@@ -1,5 +1,7 @@
 """ONNX Runtime's operators for attention, rotary embedding and norms, against its CPU provider."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -76,6 +78,21 @@ def test_the_forms_of_group_query_attention(form, length, count):
     if "positions" in options:
         options["positions"] = np.arange(count)[None] * 3 + 20
     check_gqa([length], count, **options)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "count", "resident"),
+    [([3], 3, [3]), ([11], 11, [5]), ([13], 5, [4]), ([7, 12], 1, [4, 6])],
+)
+def test_a_sliding_cache(lengths, count, resident):
+    attributes = "local_window_size=4, sliding_window_cache=1, do_rotary=1"
+    nodes, feeds = gqa(lengths, count, capacity=6, attributes=attributes, **rotary_tables(8))
+    model = make_model(nodes, feeds, outputs="y keys values")
+    found, expected = ga.onnx.InferenceSession(model).run(None, feeds), on_cpu(model, feeds)
+    for cache, (item, rows) in itertools.product(expected[1:], enumerate(resident)):
+        # The rest is unspecified.
+        cache[item, :, rows:] = 0
+    assert_agree(found, expected)
 
 
 def test_rotary_embedding_of_half_of_each_head():

@@ -3,11 +3,12 @@
 import math
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, is_float
+from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.rotary import angles_at, join_heads, rotate_heads, split_heads
 from gpuact._onnx.operators.site import Site, operator, plain_form, runtime_operator, scalar
 from gpuact._ops.attention import MAX_HEAD_SIZE, attention, key_spans
-from gpuact._ops.movement import concatenate, put_along, take
+from gpuact._ops.movement import concatenate, put_along, take, take_along
 from gpuact._ops.node import Value, along, arange, full, reshape
 from gpuact._ops.normalize import standardize
 from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, subtract, where
@@ -117,7 +118,8 @@ def group_query_attention(
     query, key, value = _grouped_heads(site, query, key, value)
     items, heads, count, _ = query.shape
     require(last_positions.size == items, "seqlens_k must have a number for each item.")
-    capacity = _capacity(site, past_key, total, count)
+    slides = site.get("sliding_window_cache")
+    capacity = MAX_ELEMENTS if slides else _capacity(site, past_key, total, count)
     site.check_positions(last_positions, capacity, "seqlens_k")
     length = add(cast(reshape(last_positions, (items, 1)), INT64), 1)
     # In a first prompt, an item that is shorter than the others is padded on the right.
@@ -132,15 +134,19 @@ def group_query_attention(
         query, key = (
             rotate_heads(x, *angles, site.get("rotary_interleaved")) for x in (query, key)
         )
-    present = key, value = [
-        put_along(
-            _room(site, past, new, capacity, start),
-            reshape(positions, (items, 1, count, 1)),
-            2,
-            new,
-        )
-        for past, new in ((past_key, key), (past_value, value))
+    pairs = (past_key, key), (past_value, value)
+    if slides:
+        require(not bias, "a sliding cache takes no attention_bias.")
+        before, after = (_evicted(site, past_key, tokens) for tokens in (start, length))
+        start, length, positions = (subtract(x, before) for x in (start, length, positions))
+        assert past_key
+        capacity = past_key.shape[2] + count
+    places = reshape(positions, (items, 1, count, 1))
+    key, value = present = [
+        put_along(_room(site, past, new, capacity, start), places, 2, new) for past, new in pairs
     ]
+    if slides:
+        present = [_rows_from(x, subtract(after, before), length, count) for x in present]
     if bias:
         keys = min(bias.shape[-1], capacity)
         key, value, bias = key.narrow(2, 0, keys), value.narrow(2, 0, keys), bias.narrow(3, 0, keys)
@@ -192,6 +198,24 @@ def _capacity(site: Site, past: Value | None, total: Value, count: int) -> int:
     return capacity
 
 
+def _evicted(site: Site, past: Value | None, tokens: Value) -> Value:
+    """How many tokens a sliding cache has dropped. When full, it keeps only the window."""
+    window, capacity = site.get("local_window_size"), past.shape[2] if past else 0
+    require(0 < window <= capacity, f"its sliding cache must hold a window of {window} tokens.")
+    step = capacity - window + 1
+    excess = apply("maximum", subtract(tokens, capacity), 0)
+    return multiply(apply("divide", add(excess, step - 1), step), step)
+
+
+def _rows_from(staged: Value, first: Value, end: Value, count: int) -> Value:
+    """A sliding cache once more, from the copy of it that has room for `count` new tokens."""
+    items, heads, length, size = staged.shape
+    first, end = (reshape(x, (items, 1, 1, 1)) for x in (first, end))
+    rows = add(first, along(arange(length - count), 2, 4))
+    kept = take_along(staged, rows.expand((items, heads, length - count, size)), 2)
+    return where(apply("less", rows, end), kept, 0)
+
+
 def _room(site: Site, past: Value | None, new: Value, capacity: int, start: Value) -> Value:
     """The cache before the new tokens are written to it."""
     shape = (*new.shape[:2], capacity, new.shape[3])
@@ -201,7 +225,7 @@ def _room(site: Site, past: Value | None, new: Value, capacity: int, start: Valu
         past.shape[2] <= capacity and past.narrow(2, 0, capacity).shape == shape,
         f"a past of shape {past.shape} does not fit new keys of {new.shape}.",
     )
-    if past.node in site.knowledge.shared:
+    if past.node in site.knowledge.shared and past.shape == shape:
         return past
     is_past = apply("less", along(arange(capacity), 2, 4), along(start, 0, 4))
     return where(is_past, take(past, arange(capacity), 2), 0)
@@ -275,7 +299,5 @@ def padding_scores(site: Site, padding: Value, items: int, keys: int) -> Value:
 
 
 _SCORES = {3: "the output of scores"}
-plain_form(
-    GROUP_QUERY, ("k_quant_type", "v_quant_type", "sliding_window_cache"), (12, 13, 16), _SCORES
-)
+plain_form(GROUP_QUERY, ("k_quant_type", "v_quant_type"), (12, 13, 16), _SCORES)
 plain_form("com.microsoft.MultiHeadAttention", inputs=(8, 9), outputs=_SCORES)
