@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 from gpuact._api.tensor import Tensor, TensorLike, as_array, call, optional, tensor
 from gpuact._core.dtypes import FLOAT16, FLOAT32, DType, is_float, promote
@@ -48,6 +48,12 @@ class QuantizedTensor:
     def dequantize(self) -> Tensor:
         """The floats that it stands for."""
         return self._call(_dequantize, (), ())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise DTypeError(
+            "a QuantizedTensor is only a weight for gpuact.linear and gpuact.embedding. "
+            "For anything else, call its dequantize()."
+        )
 
     def __repr__(self) -> str:
         bits, block_size = self._packing

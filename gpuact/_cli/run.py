@@ -109,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
     """A sequence `y` becomes `y.0`, `y.1` and so on. An optional with no element is left out."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, x in outputs.items():
         if isinstance(x, list):
             while any(f"{name}.{position}" in outputs for position in range(len(x))):

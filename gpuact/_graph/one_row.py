@@ -27,11 +27,11 @@ def _with_norm(node: Node) -> Value | None:
     if type(node.op) is not PackedProduct or node.shape[0] != 1:
         return None
     row, *piece = node.inputs
-    scaled = _whole(row)
+    scaled = _node_of(row)
     if scaled is None or row.size * node.size > _MAX_WEIGHTS_WITH_A_NORM:
         return None
     for normalised, gain in _factors(scaled):
-        norm = _whole(normalised)
+        norm = _node_of(normalised)
         if norm and isinstance(op := norm.op, Standardize) and not op.centred:
             is_in_memory = gain.node.op.kind is Kind.BUFFER and gain.view.is_contiguous
             if op.length == row.size and is_in_memory and gain.view.offset % 4 == 0:
@@ -42,7 +42,7 @@ def _with_norm(node: Node) -> Value | None:
 
 def _with_gate(node: Node) -> Value | None:
     for activated, gated in _factors(node):
-        gate = _whole(activated)
+        gate = _node_of(activated)
         if not (gate and isinstance(gate.op, Activate) and gate.dtype == node.dtype == FLOAT32):
             continue
         parts = [_uncopied(x) for x in (gate.inputs[0], gated)]
@@ -65,7 +65,7 @@ def _factors(node: Node) -> list[tuple[Value, ...]]:
     return [node.inputs, node.inputs[::-1]] if is_product else []
 
 
-def _whole(x: Value) -> Node | None:
+def _node_of(x: Value) -> Node | None:
     """The node that has just the elements of `x`, in the same order."""
     x = _uncopied(x)
     return x.node if x.view.is_contiguous and x.size == x.node.size else None

@@ -180,7 +180,10 @@ class Parser:
             ((form, attribute),) = given.items()
             if form.startswith("value_string"):
                 raise UnsupportedError("type string is not supported")
-            tensors = {"value": attribute.t, "sparse_value": attribute.sparse_tensor}
+            tensors: dict[str, Any] = {
+                "value": attribute.t,
+                "sparse_value": attribute.sparse_tensor,
+            }
             step.attributes = {"value": self._constant(tensors.get(form, attribute))}
             return step
         for key, attribute in given.items():

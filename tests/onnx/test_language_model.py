@@ -27,6 +27,7 @@ EXPORTS = {
     "plain": tiny.concatenating,
     "GPT-2's kind": partial(tiny.concatenating, rotary=False),
     "no position_ids": partial(tiny.concatenating, takes_positions=False),
+    "Gemma's kind": partial(tiny.concatenating, takes_positions=False, computes_angles=True),
 }
 PROMPT = [5, 17, 80]
 
@@ -60,7 +61,7 @@ def test_a_long_prompt_and_a_cache_that_doubles(export, tmp_path):
     assert_greedy(folder, prompt, list(ga.onnx.LanguageModel(folder).generate(prompt, 12)))
 
 
-@pytest.mark.parametrize("export", ["4 bits", "plain", "GPT-2's kind"])
+@pytest.mark.parametrize("export", ["4 bits", "plain", "GPT-2's kind", "Gemma's kind"])
 def test_a_token_makes_nothing_new_and_reads_back_once(export, tmp_path, counted):
     tokens = ga.onnx.LanguageModel(EXPORTS[export](tmp_path)).generate([3], 20)
     list(islice(tokens, 5))
@@ -223,3 +224,29 @@ def test_a_decoder_whose_sizes_depend_on_data(tmp_path):
     model.graph.initializer.extend(more.initializer)
     onnx.save(model, path)
     assert_greedy(tmp_path, PROMPT, list(ga.onnx.LanguageModel(tmp_path).generate(PROMPT, 3)))
+
+
+def test_rotary_tables_that_depend_on_the_length_of_the_text(tmp_path):
+    folder = tiny.grouped(tmp_path, long_from=24)
+    model, text = ga.onnx.LanguageModel(folder), random_ids(40)
+    # Across the threshold, then far past it, then back below it with the same prefix.
+    for length, count in ((22, 5), (40, 2), (14, 2)):
+        prompt = text[:length]
+        for token in model.generate(text[:length], count):
+            assert token == tiny.logits_on_cpu(folder, prompt)[-1].argmax()
+            prompt.append(token)
+
+
+def test_a_sliding_cache_and_a_head_size_that_only_the_settings_give(tmp_path):
+    window = ", local_window_size=5"
+    plain = tiny.grouped(tmp_path / "plain", attributes=window)
+    sliding = tiny.grouped(tmp_path / "sliding", attributes=f"{window}, sliding_window_cache=1")
+    assert_greedy(plain, PROMPT, list(ga.onnx.LanguageModel(sliding).generate(PROMPT, 8)))
+    folder = tiny.concatenating(tmp_path / "free")
+    model = onnx.load(folder / "model.onnx")
+    for port in model.graph.input[3:]:
+        port.type.tensor_type.shape.dim[3].dim_param = "size"
+    onnx.save(model, folder / "model.onnx")
+    settings = {"model": {"decoder": {"head_size": tiny.SIZE}}}
+    (folder / "genai_config.json").write_text(json.dumps(settings))
+    assert_greedy(folder, PROMPT, list(ga.onnx.LanguageModel(folder).generate(PROMPT, 2)))

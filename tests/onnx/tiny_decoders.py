@@ -73,15 +73,25 @@ def _angles():
     return np.outer(np.arange(POSITIONS), 100.0 ** -(np.arange(SIZE // 2) / (SIZE // 2)))
 
 
-def grouped(folder, bits=4, dtype="float32", attributes=""):
-    """As onnxruntime-genai writes a Llama: GroupQueryAttention, with lengths from the mask."""
+def grouped(folder, bits=4, dtype="float32", attributes="", long_from=None):
+    """As onnxruntime-genai writes a Llama: GroupQueryAttention, with lengths from the mask.
+
+    Past `long_from` tokens it takes other rotary tables, as Phi-3 does.
+    """
     node = _Builder(2, dtype, bits)
     real = node("ReduceSum <keepdims=0>", "attention_mask", ints(1))
     last = node("Cast <to=6>", node("Sub", real, ints(1)))
-    total = node("Cast <to=6>", node("Gather", node("Shape", "attention_mask"), np.int64(1)))
+    length = node("Gather", node("Shape", "attention_mask"), np.int64(1))
+    total = node("Cast <to=6>", length)
     x = node("Gather", node.normal(VOCABULARY, WIDTH), "input_ids")
     op = f"com.microsoft.GroupQueryAttention <num_heads=4, kv_num_heads=2, do_rotary=1{attributes}>"
     tables = [node("Identity", turn(_angles())) for turn in (np.cos, np.sin)]
+    if long_from:
+        slower = [node("Identity", turn(_angles() / 8)) for turn in (np.cos, np.sin)]
+        branch = "{}_branch = g () => (float[] c, float[] s) {{ c=Identity({}) s=Identity({}) }}"
+        branches = f"If <{branch.format('then', *slower)}, {branch.format('else', *tables)}>"
+        node(branches, node("Greater", length, np.int64(long_from)), name="cosines, sines")
+        tables = "cosines", "sines"
     for n in range(LAYERS):
         h = node.rms_norm(x)
         qkv = [node.linear(h, WIDTH, heads * SIZE) for heads in (HEADS, 2, 2)]
@@ -92,7 +102,7 @@ def grouped(folder, bits=4, dtype="float32", attributes=""):
     return node.save(folder, "attention_mask")
 
 
-def concatenating(folder, rotary=True, takes_positions=True):
+def concatenating(folder, rotary=True, takes_positions=True, computes_angles=False):
     """As optimum writes a Llama or, with no `rotary`, a GPT-2. Lengths come from shapes."""
     node = _Builder(2 if rotary else HEADS)
     zero, one = np.int64(0), np.int64(1)
@@ -106,6 +116,10 @@ def concatenating(folder, rotary=True, takes_positions=True):
     positions = "position_ids" if takes_positions else node("Unsqueeze", places, ints(0))
     x = node("Gather", node.normal(VOCABULARY, WIDTH), "input_ids")
     cos, sin = (node("Gather", np.tile(turn(_angles()), 2), positions) for turn in (np.cos, np.sin))
+    if computes_angles:
+        turns = node("Cast <to=1>", node("Unsqueeze", positions, ints(2)))
+        angles = node("MatMul", turns, np.tile(_angles()[1:2], 2))
+        cos, sin = node("Cos", angles), node("Sin", angles)
     if not rotary:
         x = node("Add", x, node("Gather", node.normal(POSITIONS, WIDTH), positions))
 

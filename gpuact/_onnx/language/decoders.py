@@ -69,40 +69,39 @@ class FixedCacheDecoder:
         self._max_length = max_length
         self._updates_in_place = any(step.op == GROUP_QUERY for step in model.graph.steps)
         can_pad = interface.has("attention_mask") and interface.has("position_ids")
+        can_pad &= not interface.thresholds
         if not (self._updates_in_place or can_pad) or max_length < 2:
             raise NoFixedCache
         self._passes: BoundedCache[_Pass] = BoundedCache(MAX_PLANS)
         capacity = min(FIRST_CAPACITY, max_length)
-        self._pass(1, capacity)
+        self._pass(1, capacity, self._mask_length(1, capacity))
         caches = [allocate(x.shape(capacity), x.dtype, weights.device) for x in interface.caches]
         # One attribute, so that an interrupt cannot change the capacity without the caches.
         self._cache = capacity, caches
 
     def read(self, ids: Sequence[int], start: int) -> None:
         """Keeps room for one more token, as that is what always follows."""
-        self._reserve(start + len(ids) + 1)
+        total = start + len(ids) + 1
+        self._reserve(total)
+        room = self._mask_length(total, self._cache[0])
         while ids:
-            bucket = self._bucket(len(ids), start)
-            self._run([*ids[:bucket], *[ids[-1]] * (bucket - len(ids))], start)
+            bucket = _bucket(len(ids), start, room)
+            self._run([*ids[:bucket], *[ids[-1]] * (bucket - len(ids))], start, room)
             ids, start = ids[bucket:], start + bucket
 
     def logits(self, token: int, start: int) -> Scores:
         self._reserve(start + 1)
-        (logits, *flags), checks = self._run([token], start)
+        room = self._mask_length(start + 1, self._cache[0])
+        (logits, *flags), checks = self._run([token], start, room)
         return Scores(logits, flags, checks)
 
-    def _bucket(self, count: int, start: int) -> int:
-        """The largest that fits the cache, unless the tokens would fill a small part of it."""
-        capacity = self._cache[0]
-        fitting = [size for size in BUCKETS if start + size <= capacity and size < capacity]
-        for size, smaller in itertools.pairwise(fitting):
-            if count > min(size // 2, 4 * smaller):
-                return size
-        return 1
+    def _mask_length(self, total: int, capacity: int) -> int:
+        """The capacity, unless that would make the model take the branch for a longer text."""
+        return min([capacity, *(x for x in self._interface.thresholds if x >= total)])
 
-    def _run(self, ids: list[int], start: int) -> tuple[list[Handle], list[IndexCheck]]:
+    def _run(self, ids: list[int], start: int, room: int) -> tuple[list[Handle], list[IndexCheck]]:
         device, (capacity, caches) = self._weights.device, self._cache
-        program, constants, checks = self._pass(len(ids), capacity)
+        program, constants, checks = self._pass(len(ids), capacity, room)
         numbers = upload(np.array([start, *ids]), INT32, device)
         return program.run(device, [numbers, *caches, *constants]), checks
 
@@ -121,14 +120,14 @@ class FixedCacheDecoder:
         grown = Program(device, [x.node for x in inputs], outputs).run(device, caches)
         self._cache = capacity, [storage for storage, _ in grown]
 
-    def _pass(self, count: int, capacity: int) -> _Pass:
-        return self._passes.get_or_make((count, capacity), lambda: self._plan(count, capacity))
+    def _pass(self, *sizes: int) -> _Pass:
+        return self._passes.get_or_make(sizes, lambda: self._plan(*sizes))
 
-    def _plan(self, count: int, capacity: int) -> _Pass:
+    def _plan(self, count: int, capacity: int, mask_length: int) -> _Pass:
         """Only a run of one token gives logits, so longer runs skip the output layer."""
         numbers = placeholder((1 + count,), INT32)
         caches = [placeholder(x.shape(capacity), x.dtype) for x in self._interface.caches]
-        logits, updates, flags = self._graph(numbers, caches)
+        logits, updates, flags = self._graph(numbers, caches, mask_length)
         outputs = [_last_row(logits), *(flag for flag, _ in flags)] if count == 1 else []
         finals = absorb_operands(widen_intermediates([*outputs, *updates]))
         inputs = [numbers.node, *(x.node for x in caches)]
@@ -146,14 +145,14 @@ class FixedCacheDecoder:
         return _Pass(program, storages, [check for _, check in flags])
 
     def _graph(
-        self, numbers: Value, caches: list[Value]
+        self, numbers: Value, caches: list[Value], mask_length: int
     ) -> tuple[Value, list[Value], list[tuple[Value, IndexCheck]]]:
         """The logits, what each cache becomes, and the checks that the device makes."""
         interface, count, capacity = self._interface, numbers.size - 1, caches[0].shape[-2]
         start, ids = cast(numbers.select(0, 0), INT64), numbers.narrow(0, 1, count)
         padding = subtract(capacity - count, start)
         if self._updates_in_place:
-            pasts, mask = caches, apply("less", arange(capacity), add(start, count))
+            pasts, mask = caches, apply("less", arange(mask_length), add(start, count))
         else:
             pasts = [placeholder(x.shape(capacity - count), x.dtype) for x in interface.caches]
             mask = apply("less_equal", padding, arange(capacity))
@@ -180,6 +179,15 @@ class FixedCacheDecoder:
         return logits, updates, knowledge.flags
 
 
+def _bucket(count: int, start: int, room: int) -> int:
+    """The largest that fits the room, unless the tokens would fill a small part of it."""
+    fitting = [size for size in BUCKETS if start + size <= room and size < room]
+    for size, smaller in itertools.pairwise(fitting):
+        if count > min(size // 2, 4 * smaller):
+            return size
+    return 1
+
+
 def _last_row(logits: Value) -> Value:
     rows = reshape(logits, (logits.size // logits.shape[-1], logits.shape[-1]))
     return as_node(rows.select(0, rows.shape[0] - 1)).value
@@ -194,8 +202,10 @@ class GrowingCacheDecoder:
         self._caches: list[Handle] = []
 
     def read(self, ids: Sequence[int], start: int) -> None:
-        for first in range(0, len(ids), BUCKETS[0]):
-            self._run(list(ids[first : first + BUCKETS[0]]), start + first, ())
+        # A model with thresholds must see the length of the whole prompt.
+        step = len(ids) if self._interface.thresholds else BUCKETS[0]
+        for first in range(0, len(ids), step):
+            self._run(list(ids[first : first + step]), start + first, ())
 
     def logits(self, token: int, start: int) -> Scores:
         return Scores(self._run([token], start, (self._interface.logits,))[0])

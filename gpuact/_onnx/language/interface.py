@@ -13,6 +13,7 @@ from gpuact._onnx.build import build_graph
 from gpuact._onnx.errors import ModelError
 from gpuact._onnx.executable import Executables
 from gpuact._onnx.knowledge import Knowledge
+from gpuact._onnx.language.adapt import length_thresholds
 from gpuact._onnx.model import Model
 from gpuact._onnx.operators.attention import GROUP_QUERY
 from gpuact._onnx.pauses import Paused
@@ -49,6 +50,8 @@ class Interface(NamedTuple):
     vocabulary: int
     # How many positions its tables have rows for, if it looks any up.
     max_length: int | None
+    # As `length_thresholds` gives them.
+    thresholds: list[int]
 
     def has(self, name: str) -> bool:
         return any(port.name == name for port in self.inputs)
@@ -123,7 +126,8 @@ def find_interface(model: Model, weights: Callable[[], Weights]) -> Interface:
 
     vocabulary = min([results[logits].shape[-1], *rows_for("input_ids")])
     lengths = [*rows_for("position_ids"), *_rotary_rows(model)]
-    return Interface(inputs, caches, logits, vocabulary, min(lengths, default=None))
+    longest, thresholds = min(lengths, default=None), length_thresholds(model.graph)
+    return Interface(inputs, caches, logits, vocabulary, longest, thresholds)
 
 
 def _present_for(past: Port, outputs: list[str]) -> str:

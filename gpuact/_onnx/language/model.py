@@ -19,6 +19,7 @@ from gpuact._core.errors import (
 from gpuact._core.lock import Lock
 from gpuact._engine.weights import Weights
 from gpuact._onnx.knowledge import raise_if_flagged
+from gpuact._onnx.language.adapt import adapt
 from gpuact._onnx.language.decoders import FixedCacheDecoder, GrowingCacheDecoder, NoFixedCache
 from gpuact._onnx.language.interface import find_interface
 from gpuact._onnx.language.sampler import Sampler, Sampling
@@ -49,9 +50,12 @@ class LanguageModel:
             raise ParameterError(f"LanguageModel: max_length must be 1 or more, not {max_length}.")
         self._path = model_file(Path(path).absolute())
         model = open_model(self._path, packs_floats=True)
+        settings = read_settings(self._path)
+        adapt(model, settings.head_size)
         # Not yet, so that a file that is no decoder is refused before it is uploaded.
         uploaded = cache(lambda: _uploaded(model, device or default_device()))
-        interface, settings = find_interface(model, uploaded), read_settings(self._path)
+        interface = find_interface(model, uploaded)
+        self._thresholds = interface.thresholds
         self._asked_length = int(max_length)
         self._max_length = min(
             filter(None, (self._asked_length, interface.max_length, settings.max_length))
@@ -114,6 +118,9 @@ class LanguageModel:
         """Starts from whatever the cache holds, as another generator may have run in between."""
         last = len(tokens) - 1
         shared = min(_shared_length(self._cached, tokens), last)
+        # Keys from before a threshold do not fit queries from after it, nor the other way round.
+        if any((len(self._cached) > length) != (last >= length) for length in self._thresholds):
+            shared = 0
         # Forgotten first, and noted again only at the end, in case the work is interrupted.
         del self._cached[shared:]
         try:
