@@ -5,6 +5,7 @@
 
 import json
 import random
+import re
 import resource
 import sys
 import traceback
@@ -17,12 +18,31 @@ from onnx import numpy_helper
 
 import gpuact as ga
 from gpuact._onnx.operators import OPERATORS
-from tests.onnx.operator_cases import CASES
+from tests.onnx import control_cases, operator_cases
 from tests.onnx.small_models import assert_agree, make_model, on_cpu
 
 INTEGERS = (-(2**63), -(2**31), -5, -2, -1, 0, 0, 1, 1, 2, 2, 3, 4, 7, 2**31, 2**40, 2**63 - 1)
 FLOATS = (-1.0, 0.0, 0.25, 0.5, 1.0, 1.5, 3.0)
 MEMORY = 8 << 30
+CASES = [*operator_cases.CASES, *control_cases.CASES]
+
+
+class _Impatient(ga.onnx.RunOptions):
+    """Ends a run after some iterations, as a mutated Loop may never end."""
+
+    _asked = 0
+
+    def __getattribute__(self, name):
+        if name != "terminate":
+            return super().__getattribute__(name)
+        self._asked += 1
+        return self._asked > 100
+
+
+def _nodes(graph):
+    """Those of its subgraphs too."""
+    bodies = (a.g for node in graph.node for a in node.attribute if a.HasField("g"))
+    return [*graph.node, *(node for body in bodies for node in _nodes(body))]
 
 
 def _edit_list(rng, numbers, choices):
@@ -31,7 +51,7 @@ def _edit_list(rng, numbers, choices):
 
 
 def _attribute(rng, model, feeds):
-    node = rng.choice(model.graph.node)
+    node = rng.choice(_nodes(model.graph))
     if not onnx.defs.has(node.op_type):
         return
     known = onnx.defs.get_schema(node.op_type).attributes
@@ -79,14 +99,14 @@ def _feed(rng, model, feeds):
 
 
 def _operator(rng, model, feeds):
-    node = rng.choice(model.graph.node)
+    node = rng.choice(_nodes(model.graph))
     node.op_type = rng.choice(sorted(OPERATORS))
     del node.attribute[:]
 
 
 def _wiring(rng, model, feeds):
     names = ["", "x", "y", *(tensor.name for tensor in model.graph.initializer)]
-    node = rng.choice(model.graph.node)
+    node = rng.choice(_nodes(model.graph))
     _edit_list(rng, rng.choice([node.input, node.input, node.output]), names)
 
 
@@ -113,12 +133,14 @@ def mutant(seed):
 def outcome(data, feeds):
     try:
         with warnings.catch_warnings(action="error"):
-            found = ga.onnx.InferenceSession(data).run(None, feeds)
+            found = ga.onnx.InferenceSession(data).run(None, feeds, _Impatient())
     except ga.GpuactError:
         return "refused"
-    if feeds["x"].size == 0 and all(y.size == 0 for y in found):
+    if feeds["x"].size == 0 and all(np.size(y) == 0 for y in found if not isinstance(y, list)):
         # Some of these crash the oracle, and there is no value to compare.
         return "empty"
+    if re.search(rb"Random|Bernoulli|Multinomial", data):
+        return "random"
     try:
         expected = on_cpu(data, feeds)
     except Exception:

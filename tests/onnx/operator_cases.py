@@ -7,6 +7,8 @@ from tests.onnx.small_models import floats, ints, randoms
 X = randoms(2, 3, 4)
 IMAGE = randoms(2, 4, 5, 6)
 WIDE = ints(2**32 + 1, -(2**40) - 3, 7, 2**52)
+CODES = np.arange(0, 240, 2, dtype=np.uint8).reshape(1, 4, 5, 6)
+BOXES = np.sort(abs(randoms(2, 7, 2, 2)), 2).reshape(2, 7, 4)
 SMALL = np.arange(-5, 7, dtype=np.int32).reshape(3, 4)
 
 
@@ -80,4 +82,32 @@ CASES = [
          IMAGE, s=floats(1, 1, 2, 2)),
     case("y = Conv(x, w)", randoms(0, 3, 4), **weights(2, 3, 3)),
     case("t = Softmax(x) y = Concat<axis=0>(t, x)", randoms(0, 4)),
+    case("y, z = TopK<axis=1>(x, k)", outputs="y z", k=ints(2)),
+    case('y = ScatterElements<axis=1, reduction="add">(x, k, w)',
+         k=ints(0, 2, 2, -1).reshape(1, 2, 2), **weights(1, 2, 2)),
+    case("y = ScatterND(x, k, w)", k=ints(0, 2, 1, -3).reshape(2, 2), **weights(2, 4)),
+    case("y = NonMaxSuppression(w, x, k, t)", randoms(2, 3, 7), w=BOXES, k=ints(4), t=floats(0.1)),
+    case("y = RoiAlign<output_height=2, output_width=3>(x, w, k)",
+         IMAGE, w=BOXES[0, :3] * 2, k=ints(0, 1, 1)),
+    case('y = GridSample<padding_mode="reflection">(x, w)', IMAGE, opset=20, **weights(2, 3, 2, 2)),
+    case("t, i = MaxPool<kernel_shape=[2], strides=[2]>(x) "
+         "y = MaxUnpool<kernel_shape=[2], strides=[2]>(t, i)"),
+    case("y = Col2Im(x, a, b)", randoms(1, 8, 6), a=ints(3, 4), b=ints(2, 2)),
+    case('y, z = LSTM<hidden_size=2, direction="bidirectional">(x, w, r)',
+         outputs="y z", r=randoms(2, 8, 2), **weights(2, 8, 4)),
+    case("y = GRU<hidden_size=2>(x, w, r, b, k)",
+         r=randoms(1, 6, 2), b=randoms(1, 12), k=np.int32([2, 1, 2]), **weights(1, 6, 4)),
+    case("y = RNN<hidden_size=3, clip=1.0>(x, w, r)", r=randoms(1, 3, 3), **weights(1, 3, 4)),
+    case("y = DFT<axis=1>(x, n)", randoms(2, 6, 2), n=np.int64(8)),
+    case("y = STFT(x, k, w)", randoms(1, 20, 1), k=np.int64(3), **weights(8)),
+    case("y = Det(x)", randoms(2, 3, 3)),
+    case("y = ReverseSequence(x, k)", k=ints(2, 1, 2)),
+    case("q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
+         s=floats(0.25, 0.5, 0.125), z=np.int8([3, 0, -7])),
+    case("y, s, z = DynamicQuantizeLinear(x)", outputs="y s z"),
+    case("y = MatMulInteger(x, w, z)", CODES, w=CODES[0, 1].T, z=np.uint8(100)),
+    case("y = ConvInteger<pads=[1, 1, 0, 1]>(x, w, z)",
+         CODES, w=CODES.reshape(5, 4, 2, 3), z=np.uint8(9)),
+    case("y = BitwiseXor(x, k)", WIDE, k=np.int64(-77)),
+    case("y = com.microsoft.SkipLayerNormalization(x, x, w, w)", **weights(4)),
 ]  # fmt: skip
