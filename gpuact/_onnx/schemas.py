@@ -25,7 +25,7 @@ _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 class _Parameter(NamedTuple):
     name: str
-    # Inputs with one type variable have one type.
+    # Inputs with one type variable have one type. Those of a list of mixed types have none.
     variable: str
     dtypes: frozenset[DType]
     optional: bool
@@ -126,7 +126,7 @@ def signature(op: str, opset: int) -> Signature:
     parameters = tuple(
         _Parameter(
             formal.name,
-            formal.type_str,
+            formal.type_str if formal.is_homogeneous else "",
             frozenset(dtype for dtype, name in TYPE_NAMES.items() if name in formal.types),
             formal.option == _OPTIONAL,
         )
@@ -172,5 +172,5 @@ def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
             continue
         if value.dtype not in parameter.dtypes:
             raise ModelError(f"its input {parameter.name} cannot be {value.dtype} in this opset.")
-        if bound.setdefault(parameter.variable, value.dtype) != value.dtype:
+        if parameter.variable and bound.setdefault(parameter.variable, value.dtype) != value.dtype:
             raise ModelError(f"it mixes {bound[parameter.variable]} and {value.dtype}. Add a Cast.")

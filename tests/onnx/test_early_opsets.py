@@ -1,10 +1,19 @@
-"""The forms of opsets 1 to 5. ONNX Runtime runs few of them, so NumPy follows their schemas."""
+"""The first forms of operators. ONNX Runtime runs few of them, so NumPy follows their schemas."""
 
 import numpy as np
 import pytest
 
 from gpuact._onnx.errors import ModelError
-from tests.onnx.small_models import assert_agree, floats, make_model, on_cpu, randoms, session_of
+from tests.onnx.small_models import (
+    assert_agree,
+    check,
+    floats,
+    ints,
+    make_model,
+    on_cpu,
+    randoms,
+    session_of,
+)
 
 X = randoms(2, 3, 4, 4)
 CONSTANTS = {"c": floats(1, 2, 3), "two": 2.0, "last": -1.0, "parts": floats(1, 2), "half": 0.5}
@@ -71,3 +80,8 @@ def test_a_cast_to_double_by_name_warns():
 def test_a_bad_first_form_is_named(nodes, cause):
     with pytest.raises(ModelError, match=f"'y'.*{cause}"):
         run(nodes)
+
+
+def test_the_first_one_hot_counts_negative_indices_from_the_end_as_onnx_runtime_does():
+    feeds = {"x": ints(-5, -4, -1, 0, 3, 4)}
+    check("y = OneHot(x, depth, values)", feeds, opset=9, depth=ints(4), values=floats(2, 7))

@@ -114,6 +114,23 @@ def test_elements_that_share_bytes_move_one_by_one(dtype):
     assert_gives(nodes, {"x": x}, padded, pads=ints(1, 0, 3, 0, 2, 1), filler=np.zeros((), dtype))
 
 
+@pytest.mark.usefixtures("small_bindings")
+@pytest.mark.parametrize("dtype", ["int4", "uint2"])
+def test_elements_that_share_bytes_may_be_past_the_binding_limit(dtype):
+    x = np.random.default_rng(0).choice(every_value(dtype), (499, 601))
+    nodes = f"wide = Cast<to=3>(x) y = Cast<to={code_of(dtype)}>(wide) t = Transpose(x)"
+    y, t = run(make_model(nodes, {"x": x}, opset=28, outputs="y t"), {"x": x})
+    assert_identical(y, x)
+    assert_identical(t, x.T)
+
+
+def test_a_scan_may_carry_one_type_and_scan_another():
+    nodes = """y = Scan<num_scan_inputs=1, body = b (sum, row) => (next) {
+                   wide = Cast<to=1>(row) next = Add(sum, wide) }>(start, x)"""
+    x = np.arange(6).reshape(3, 2).astype(BFLOAT16)
+    assert_gives(nodes, {"x": x}, floats(6.5, 9.5), start=floats(0.5, 0.5))
+
+
 @pytest.mark.parametrize("dtype", ["int4", "uint2"])
 def test_rows_of_a_scan_may_start_inside_a_byte(dtype):
     x = np.random.default_rng(0).choice(every_value(dtype), (6, 3))
@@ -181,6 +198,7 @@ def test_bfloat16_is_rounded_at_each_cast():
     assert_gives(nodes, {"x": x}, (narrow * narrow).T.astype(np.float32))
 
 
+@pytest.mark.usefixtures("both_kernel_families")
 @pytest.mark.parametrize("rows", [1, 40])
 def test_a_bfloat16_layer_sums_in_float32(rows):
     x, w, gain = (randoms(*shape).astype(BFLOAT16) for shape in ((rows, 512), (512, 300), (512,)))
@@ -203,6 +221,7 @@ def test_uint64_arithmetic_has_no_sign():
     assert_gives(nodes, {"a": a, "b": b}, *expected, outputs=outputs)
 
 
+@pytest.mark.usefixtures("both_kernel_families")
 def test_uint64_is_ordered_and_multiplied_with_no_sign():
     x = np.random.default_rng(0).permutation(UINT64S)
     nodes = """most = ReduceMax<keepdims=0>(x) at = ArgMin(x) top, places = TopK(x, k)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32, INT64, is_float
+from gpuact._core.dtypes import FLOAT32, FORMATS, INT64, is_float
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import checked_shape, dtype_of
@@ -68,7 +68,8 @@ def one_hot(site: Site, indices: Value, depth: Value, values: Value) -> Value:
     (count,) = checked_shape([int(site.number(depth))])
     axis = resolve_axis("axis", site.get("axis"), (*indices.shape, count))
     hot = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    if site.opset >= 11:
+    # Only opset 11 says that indices may count from the end, but the runtimes always let them.
+    if FORMATS[indices.dtype].least < 0:
         hot = where(apply("less", hot, 0), add(hot, count), hot)
     is_hot = apply("equal", hot, along(arange(count), axis, hot.ndim))
     return where(is_hot, values.select(0, 1), values.select(0, 0))

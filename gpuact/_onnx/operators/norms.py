@@ -20,7 +20,7 @@ from gpuact._onnx.tensors import dtype_of
 from gpuact._ops import norms
 from gpuact._ops.node import Value, full, per_channel, reshape
 from gpuact._ops.normalize import standardize
-from gpuact._ops.pointwise import add, apply, cast, divide, multiply, require_float
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, require_float, subtract
 from gpuact._ops.reduce import mean
 
 
@@ -143,8 +143,12 @@ def spelled_normalization(site: Site, x: Value) -> Value:
 def mean_variance_normalization(site: Site, x: Value) -> Value:
     """ONNX's own definition takes E(x²) − E(x)², which a large mean turns into NaN."""
     axes = site.axes(None, x.shape) or range(x.ndim)
-    # That definition adds 1e-9 to the standard deviation, so that a constant gives zeros.
-    return cast(standardize(x, axes, 1e-18), x.dtype)
+    # This epsilon goes outside the root. At its default, it only makes a constant give zeros.
+    epsilon = site.get("epsilon", 1e-9)
+    if epsilon <= 1e-9:
+        return cast(standardize(x, axes, epsilon**2), x.dtype)
+    centre, variance = norms.moments(x, axes)
+    return cast(divide(subtract(x, centre), add(apply("sqrt", variance), epsilon)), x.dtype)
 
 
 @operator("InstanceNormalization")

@@ -72,8 +72,9 @@ def expand(site: Site, x: Value, shape: Value) -> Value:
 def tile(site: Site, x: Value, repeats: Value, axis: Value | None = None) -> Value:
     if axis:
         # Before opset 6 it repeats along one axis.
-        ((times,), (named,)) = (_whole_numbers(site, scalar(each)) for each in (repeats, axis))
-        return repeat(x, resolve_axis("axis", named, x.shape), *checked_shape([times]), each=False)
+        (times,) = checked_shape(_whole_numbers(site, scalar(repeats)))
+        (named,) = _whole_numbers(site, scalar(axis))
+        return repeat(x, resolve_axis("axis", named, x.shape), times, each=False)
     counts = checked_shape(site.numbers(repeats))
     require(len(counts) == x.ndim, f"it has {len(counts)} repeats for {x.ndim} axes.")
     for position, times in enumerate(counts):
