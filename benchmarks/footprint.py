@@ -68,6 +68,12 @@ class BufferWatch:
         return buffer
 
 
+def weight_bytes(session: ga.onnx.InferenceSession) -> int:
+    """The size of the buffers that hold a model's constants, once it has run."""
+    weights = session._executables._weights
+    return sum(storage.block.size for storage in weights._storages.values() if storage.block)
+
+
 def _python(*arguments: str) -> str:
     """The output of a new process that finds no shader in the driver's cache."""
     command = [sys.executable, *arguments]

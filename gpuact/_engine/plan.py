@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import Capabilities, Launch
+from gpuact._graph.decode import decode_on_load
 from gpuact._graph.fuse import fuse
 from gpuact._graph.group import Group
 from gpuact._graph.legalize import legalize
@@ -45,7 +46,7 @@ def make_plan(
 ) -> Plan:
     """How to compute `outputs`. Each of `updates` ends a chain of writes into one of `inputs`."""
     count = len(outputs)
-    wanted = simplify(legalize([*outputs, *(node.value for node in updates)]))
+    wanted = simplify(decode_on_load(legalize([*outputs, *(node.value for node in updates)])))
     wanted = make_writes_safe(wanted, [x.node for x in wanted[count:]])
     groups = split(fuse(wanted), wanted, capabilities)
     for group in groups:

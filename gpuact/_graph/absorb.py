@@ -1,21 +1,30 @@
 """Lets a model's products and convolutions take over the op that makes their operand.
 
-That saves the op's dispatch and its buffer. Each rule does the same arithmetic in the same order,
-so it cannot change what overflows. It would skip the rounding of a float16 operand, though, and so
-this pass is not for compiled functions, which promise the results of eager calls.
+That saves the op's dispatch and its buffer. No rule changes what overflows. Some skip the rounding
+of an operand, though, so this pass is not for compiled functions, which promise eager results.
 """
 
 from collections.abc import Sequence
 
 from gpuact._core.dtypes import FLOAT32, is_float
+from gpuact._graph.decode import summed_axes
 from gpuact._graph.one_row import fuse_one_row_products
 from gpuact._graph.rewrite import rewrite, with_inputs
+from gpuact._ops.codes import (
+    Centre,
+    Quantized,
+    as_quantized,
+    float_behind,
+    inputs_in_place,
+    is_the_same_along,
+)
 from gpuact._ops.constant import is_constant
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
+from gpuact._ops.movement import Take
 from gpuact._ops.node import Copy, Node, Scalar, Value, make, reshape
 from gpuact._ops.pad import Pad
-from gpuact._ops.pointwise import Call
+from gpuact._ops.pointwise import Call, Convert, cast, multiply
 
 
 def absorb_operands(outputs: Sequence[Value]) -> list[Value]:
@@ -23,6 +32,13 @@ def absorb_operands(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _absorbed(node: Node) -> Value | None:
+    if isinstance(node.op, Take):
+        return _taken_as_codes(node)
+    if isinstance(node.op, Convert) and node.dtype == FLOAT32:
+        # Exact sums are floats to begin with.
+        return float_behind(node.inputs[0])
+    if scaled := _scaled_afterwards(node):
+        return scaled
     if isinstance(op := node.op, Conv):
         node = with_inputs(node, (node.inputs[0], _unwidened(node.inputs[1])))
         return _with_padding(op, node) or node.value
@@ -32,6 +48,54 @@ def _absorbed(node: Node) -> Value | None:
         if sides != node.inputs:
             return make(MatMul((a_scale, b_scale)), sides, node.shape, node.dtype)
     return None
+
+
+def _scaled_afterwards(node: Node) -> Value | None:
+    """A product of two dequantised operands sums their codes, and then applies both scales.
+
+    Sums of 8-bit codes are whole numbers far inside float32's range, so nothing new can overflow.
+    """
+    axes = summed_axes(node)
+    if axes is None:
+        return None
+    codes, scales = [], []
+    for x, summed in zip(node.inputs, axes):
+        found = as_quantized(x)
+        if found is None or is_float(found.codes.dtype) or found.codes.dtype.itemsize > 1:
+            return None
+        if not is_the_same_along(found.scale, summed):
+            return None
+        codes.append(_centred_behind(x))
+        scales.append(cast(Value(found.scale.node, found.scale.view.without_repeats()), FLOAT32))
+    if tuple(codes) == node.inputs:
+        return None
+    if isinstance(node.op, Conv):
+        scales[1] = reshape(scales[1], (1, *scales[1].shape[:2], 1, 1))
+    return multiply(make(node.op, codes, node.shape, node.dtype), multiply(*scales))
+
+
+def _centred_behind(x: Value) -> Value:
+    """The same node for every reader, so that it is stored once."""
+    while not isinstance(x.node.op, Centre):
+        inputs = inputs_in_place(x)
+        assert inputs
+        x = inputs[0]
+    return x
+
+
+def _taken_as_codes(node: Node) -> Value | None:
+    """A look-up in a quantised table dequantises only the rows that it takes."""
+    rows, indices = node.inputs
+    found = as_quantized(rows)
+    if found is None or found.zero_point is None or not is_constant(found.codes.node):
+        return None
+
+    def taken(x: Value) -> Value:
+        if x.view.strides[-1] == 0:
+            return x.select(x.ndim - 1, 0)
+        return make(Take(), (x, indices), node.shape, x.dtype)
+
+    return Quantized(taken(found.codes), taken(found.scale), taken(found.zero_point)).dequantized()
 
 
 def _unwidened(x: Value) -> Value:

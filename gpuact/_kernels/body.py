@@ -208,6 +208,9 @@ class FlatWriter(_Writer):
         self._buffers[node] = self._shader.bind(node, vec4=vec4, write=write, chain=chain)
 
     def _offset(self, chain: Chain) -> str:
+        if chain and chain[-1].coalesced().strides == (0,):
+            # One number for every index, such as a scale: the compiler then works on it just once.
+            return self._params.word(chain[-1].offset)
         return self._load(self._params.offsets(chain), each=False)
 
     def _vec4_offset(self, chain: Chain) -> str:

@@ -1,14 +1,16 @@
 """The two sides of a product, as stacks of matrices, and their accessors."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
-from gpuact._core.dtypes import UINT8
+from gpuact._core.dtypes import UINT8, is_float
 from gpuact._core.view import View
+from gpuact._graph.decode import decoding_of
 from gpuact._kernels.shader import Shader
 from gpuact._ops.conv import Conv
-from gpuact._ops.matmul import MatMul
-from gpuact._ops.node import Node, Value
+from gpuact._ops.matmul import MatMul, transposed
+from gpuact._ops.node import Node, Scalar, Value
 from gpuact._ops.packed import PackedProduct, Packing, Piece
 
 # The axis along which a kernel loads four elements at once. None if it gathers them by itself.
@@ -25,7 +27,36 @@ class Accessors(NamedTuple):
     start: str
     line_stride: str
     depth_offset: str
-    times_scale: str
+    widen: str
+
+
+class ByLine(NamedTuple):
+    """A number for each line of a side, such as its zero point."""
+
+    node: Node
+    starts: View
+    line_stride: int
+
+    def term(self, shader: Shader, sign: str, neutral: float) -> str:
+        """WGSL that applies it, in terms of `matrix` and `line`. The neutral number needs none."""
+        params, op = shader.params, self.node.op
+        if isinstance(op, Scalar):
+            if op.number == neutral:
+                return ""
+            number = params.scalar(op)
+        else:
+            offset = params.word(self.starts.offset)
+            if any(self.starts.coalesced().strides):
+                offset = params.offset((self.starts,), "matrix")
+            if self.line_stride:
+                offset += f" + line * {params.stride(self.line_stride)}"
+            number = f"{shader.bind(self.node)}_read({offset})"
+        return f" {sign} {as_float(self.node)}({number})"
+
+
+def as_float(node: Node) -> str:
+    """The WGSL function from the node's register to f32."""
+    return "f32" if is_float(node.dtype) else "code_as_float"
 
 
 class Side(NamedTuple):
@@ -38,14 +69,26 @@ class Side(NamedTuple):
     # The axes that are summed.
     depth: View
     scale: float = 1.0
+    # If the node holds codes: their zero point and their scale.
+    decoding: tuple[ByLine, ByLine] | None = None
 
     @property
     def closer_axis(self) -> Direction:
         strides = self.depth.coalesced().strides
         return "depth" if strides and abs(strides[-1]) <= abs(self.line_stride) else "lines"
 
-    def bind(self, shader: Shader, direction: Direction) -> str:
-        return shader.bind(self.node, vec4=direction is not None and self._has_vec4s(direction))
+    def bind(self, shader: Shader, name: str, direction: Direction) -> str:
+        self.declare_decoding(shader, name)
+        return shader.bind(self.node, vec4=direction is not None and self.has_vec4s(direction))
+
+    def declare_decoding(self, shader: Shader, name: str) -> None:
+        result = "x"
+        if self.decoding:
+            zero_point, scale = self.decoding
+            result = f"(x{zero_point.term(shader, '-', 0)}){scale.term(shader, '*', 1)}"
+        if self.scale != 1:
+            result += f" * {shader.params.number(self.scale)}"
+        shader.function(f"{name}_decoded(x: Element, matrix: u32, line: u32) -> Element", result)
 
     def accessors(self, shader: Shader, name: str, buffer: str, direction: Direction) -> Accessors:
         params, depth = shader.params, self.depth.coalesced()
@@ -58,13 +101,13 @@ class Side(NamedTuple):
             buffer,
             shader.uses_vec4(self.node),
             direction,
-            params.offset((self.starts,), "matrix"),
+            params.offset((self.starts,), "number"),
             params.stride(self.line_stride),
             depth_offset,
-            "" if self.scale == 1 else f" * {params.number(self.scale)}",
+            as_float(self.node) if self.decoding else "Element",
         )
 
-    def _has_vec4s(self, direction: Direction) -> bool:
+    def has_vec4s(self, direction: Direction) -> bool:
         """Whether each run of four in that direction is one aligned vector."""
         depth = self.depth.coalesced()
         if len(depth.shape) != 1:
@@ -86,7 +129,7 @@ class PackedSide(NamedTuple):
     def closer_axis(self) -> Direction:
         return "lines"
 
-    def bind(self, shader: Shader, direction: Direction) -> str:
+    def bind(self, shader: Shader, name: str, direction: Direction) -> str:
         """Nothing else reads a packed array in the same kernel, so its loaders are written here."""
         bits, block_size = self.packing
         shader.constants(BITS=bits, BLOCK_SIZE=block_size)
@@ -94,9 +137,10 @@ class PackedSide(NamedTuple):
             shader.function(*float_reader("floats4", shader, self.piece[0]))
             return ""
         codes, scales, *zero_points = self.piece
-        name = shader.bind(codes.node, vec4=True)
+        words = shader.bind(codes.node, vec4=True)
         shader.function(
-            "codes4(offset: u32) -> vec4<u32>", f"{name}_unit((offset + params.{name}_start) / 4u)"
+            "codes4(offset: u32) -> vec4<u32>",
+            f"{words}_unit((offset + params.{words}_start) / 4u)",
         )
         shader.function(*float_reader("scales4", shader, scales))
         if zero_points:
@@ -133,17 +177,48 @@ class Product(NamedTuple):
 
 def as_product(anchor: Node) -> Product:
     """A convolution is the product of its weights and the windows of its image."""
-    if isinstance(anchor.op, Conv):
-        (images, x), (weights, w) = anchor.inputs
-        a = Side(weights, w.axes(0, 1, w.offset).expand(x.shape[:2]), w.strides[1], w.axes(2, None))
-        b = Side(images, x.axes(0, 2, x.offset), 0, x.axes(2, 3))
-        return Product(a, b, w.shape[1], math.prod(anchor.shape[3:]))
     if isinstance(anchor.op, PackedProduct):
-        left, x = anchor.inputs[0]
-        a = Side(left, x.axes(0, 0, x.offset), x.strides[0], x.axes(1, None))
+        a = _rows(anchor.inputs[0])
         return Product(a, PackedSide(anchor.op.piece(anchor), anchor.op.packing), *anchor.shape)
+    if isinstance(anchor.op, Conv):
+        weights, images = convolution_sides(anchor)
+        return Product(weights, images, anchor.shape[2], math.prod(anchor.shape[3:]))
     assert isinstance(anchor.op, MatMul)
-    (left, x), (right, y) = anchor.inputs
-    a = Side(left, x.axes(0, -2, x.offset), x.strides[-2], x.axes(-1, None), anchor.op.scales[0])
-    b = Side(right, y.axes(0, -2, y.offset), y.strides[-1], y.axes(-2, -1), anchor.op.scales[1])
+    a, b = (
+        _side(anchor, position, layout)._replace(scale=anchor.op.scales[position])
+        for position, layout in enumerate((_rows, _columns))
+    )
     return Product(a, b, anchor.shape[-2], anchor.shape[-1])
+
+
+def convolution_sides(anchor: Node) -> tuple[Side, Side]:
+    """Its weights, and its images."""
+
+    def filters(weights: Value) -> Side:
+        node, view = weights
+        starts = view.axes(0, 1, view.offset).expand(anchor.shape[:2])
+        return Side(node, starts, view.strides[1], view.axes(2, None))
+
+    return _side(anchor, 1, filters), _side(anchor, 0, image_side)
+
+
+def image_side(images: Value) -> Side:
+    node, view = images
+    return Side(node, view.axes(0, 2, view.offset), 0, view.axes(2, 3))
+
+
+def _rows(x: Value) -> Side:
+    node, view = x
+    return Side(node, view.axes(0, -2, view.offset), view.strides[-2], view.axes(-1, None))
+
+
+def _columns(x: Value) -> Side:
+    return _rows(transposed(x))
+
+
+def _side(anchor: Node, position: int, layout: Callable[[Value], Side]) -> Side:
+    side, numbers = layout(anchor.inputs[position]), decoding_of(anchor, position)
+    if numbers is None:
+        return side
+    zero_point, scale = (ByLine(x.node, x.starts, x.line_stride) for x in map(layout, numbers))
+    return side._replace(decoding=(zero_point, scale))

@@ -88,7 +88,16 @@ class Direct(Variant):
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         product = as_product(_anchor(group))
-        return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64))
+        directions = _direction_of_words(product.a, "depth"), _direction_of_words(product.b)
+        return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64), directions)
+
+
+def _direction_of_words(side: Side | PackedSide, only: Direction = None) -> Direction:
+    """Where one load gives four codes. Floats are gathered, whatever their alignment."""
+    direction = only or side.closer_axis
+    if isinstance(side, Side) and side.decoding and side.has_vec4s(direction):
+        return direction if direction == "lines" or side.depth.size % 4 == 0 else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,7 @@ def _launches(
 ) -> list[Launch]:
     (a, b, rows, columns), (tile_rows, tile_columns) = product, tile
     sides = list(zip("ab", (a, b), directions))
-    buffers = [side.bind(shader, direction) for _, side, direction in sides]
+    buffers = [side.bind(shader, name, direction) for name, side, direction in sides]
     # A kernel that gathers its operands gains nothing from a vec4 epilogue, and would be compiled
     # again for lengths of another alignment.
     vec4 = any(directions) and columns % 4 == 0
@@ -160,6 +169,7 @@ _SMALL, _SMALL_SPLIT, _LARGER = Tiled(8), Tiled(8, split_k=4), (Tiled(16), Tiled
 # The columns of a thin tile, and the invocations that share the depth of each.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
 _ENOUGH_TILES = 128
+_MANY_ROWS = 64
 # With four to an invocation, as many invocations as that many large tiles have.
 _ENOUGH_COLUMNS = 4 * 256 * _ENOUGH_TILES
 # From this depth on, split-K saves more steps than adding up the partial sums takes.
@@ -179,6 +189,9 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     tiled, thin = _tiled_variants(product), _thin_variants(product)
     # Rows are often a sequence length, and a software adapter takes long over each new shader.
     direct: list[Variant] = [Direct(1 if product.rows == 1 else 16)]
+    if isinstance(product.b, Side) and product.b.decoding and product.rows >= _MANY_ROWS:
+        # More rows share the work of decoding.
+        direct.insert(0, Direct(32))
     if capabilities.family == "software":
         return direct + tiled + thin
     return (tiled + thin if prefers_tiles(anchor, capabilities) else thin + tiled) + direct

@@ -8,6 +8,7 @@ from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._core.view import View
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
+from gpuact._kernels.operands import Side, as_float, convolution_sides, image_side
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import Variant, default_first
 from gpuact._ops.conv import Conv
@@ -84,23 +85,29 @@ def _describe_operands(shader: Shader, anchor: Node) -> str:
     """Generates the accessors of the image and the weights, and names the kernel's file."""
     op, params = anchor.op, shader.params
 
-    def accessors(name: str, node: Node, starts: View, step: int) -> None:
-        shader.function(f"{name}_start(matrix: u32) -> u32", params.offset((starts,), "matrix"))
-        shader.function(f"{name}_read(offset: u32) -> f32", f"{shader.bind(node)}_read(offset)")
+    def accessors(name: str, side: Side, step: int) -> None:
+        read = f"{as_float(side.node)}({shader.bind(side.node)}_read(offset))"
+        shader.function(
+            f"{name}_start(matrix: u32) -> u32", params.offset((side.starts,), "matrix")
+        )
+        shader.function(f"{name}_read(offset: u32) -> f32", read)
         shader.function(f"{name}_step() -> u32", params.stride(step))
+        side.declare_decoding(shader, name)
 
-    image, view = anchor.inputs[0]
-    accessors("image", image, view.axes(0, 2, view.offset), view.strides[-1])
+    image = anchor.inputs[0]
+    weights, images = (
+        convolution_sides(anchor) if isinstance(op, Conv) else (None, image_side(image))
+    )
+    accessors("image", images, image.view.strides[-1])
     is_max = isinstance(op, Pool) and op.name == "max"
     # It is a uniform, because WGSL has no constant for infinity.
     shader.function("outside() -> f32", params.number(-math.inf if is_max else 0.0))
-    if isinstance(op, Pool):
-        shader.constants(MAXIMUM=is_max, MEAN=op.name == "mean")
+    if weights is None:
+        shader.constants(MAXIMUM=is_max, MEAN=isinstance(op, Pool) and op.name == "mean")
         return "sliding_pool.wgsl"
-    weights, view = anchor.inputs[1]
-    _, each_filter, each_channel, down, across = view.strides
+    _, each_filter, each_channel, down, across = anchor.inputs[1].view.strides
     params.words(weights_filter=each_filter, weights_channel=each_channel, weights_y=down)
-    accessors("weights", weights, view.axes(0, 1, view.offset).expand(anchor.shape[:2]), across)
+    accessors("weights", weights, across)
     return "sliding_conv.wgsl"
 
 

@@ -10,8 +10,11 @@ from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._graph.steps.lookup import Lookup
 from gpuact._graph.steps.unused import drop_unused
+from gpuact._onnx.build import build_step
+from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators.quantized import GATHER, MATMUL, gather_blocks, matmul_blocks
 from gpuact._onnx.panels import Matrix, pack, spans_of
+from gpuact._ops.codes import Quantized
 from gpuact._ops.constant import is_constant
 from gpuact._ops.matmul import transposed
 from gpuact._ops.node import Value
@@ -48,12 +51,11 @@ class _Packer:
         for step in graph.steps:
             for body in step.bodies:
                 self.rewrite(body)
-        readers = {
-            at: found for at, step in enumerate(graph.steps) if (found := self._reader(step, graph))
-        }
+        lookup = Lookup(graph)
+        found = enumerate(self._reader(step, lookup) for step in graph.steps)
+        readers = {at: reader for at, reader in found if reader}
         if not readers:
             return
-        lookup = Lookup(graph)
         replacements: dict[int, list[Step]] = {}
         for group in _groups(readers):
             steps = [graph.steps[at] for at in group]
@@ -67,11 +69,11 @@ class _Packer:
         ]
         drop_unused(graph)
 
-    def _reader(self, step: Step, graph: Graph) -> _Reader | None:
+    def _reader(self, step: Step, lookup: Lookup) -> _Reader | None:
         reader = None
         # A node that makes no sense is left as it is, to be refused by name when it runs.
         with suppress(GpuactError):
-            reader = _as_reader(step, [graph.constants.get(name) for name in step.inputs])
+            reader = _as_reader(step, lookup)
         if (
             reader is None
             or not 0 < reader.matrix.depth <= MAX_PACKED_DEPTH
@@ -116,10 +118,9 @@ def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
     return list(siblings.values())
 
 
-def _as_reader(step: Step, constants: list[Value | None]) -> _Reader | None:
-    """`constants` has None for each input that is not one."""
+def _as_reader(step: Step, lookup: Lookup) -> _Reader | None:
     names, get = (*step.inputs, "", "", "", ""), step.attributes.get
-    first, second, third, fourth, *_ = (*constants, None, None, None, None)
+    first, second, third, fourth, *_ = map(lookup.constants.get, names)
     knows_zero_points = fourth or not names[3]
     if step.op == MATMUL and second and third and knows_zero_points and not names[4]:
         matrix = Matrix.of_blocks(matmul_blocks(step, second, third, fourth))
@@ -133,15 +134,42 @@ def _as_reader(step: Step, constants: list[Value | None]) -> _Reader | None:
     ):
         matrix = Matrix.of_blocks(gather_blocks(step, first, third, fourth))
         return matrix and _Reader(matrix, False, names[1])
-    if step.op == "Gather" and first and _is_matrix(first) and get("axis") in (0, -2):
-        return _Reader(Matrix.of_floats(first), False, names[1])
-    if step.op == "MatMul" and second and _is_matrix(second):
-        return _Reader(Matrix.of_floats(transposed(second)), True, names[0])
+    if step.op == "Gather" and get("axis") in (0, -2):
+        matrix = _matrix(names[0], lookup, is_transposed=False)
+        return matrix and _Reader(matrix, False, names[1])
     is_plain = (get("alpha"), get("beta"), get("transA")) == (1, 1, 0)
-    if step.op == "Gemm" and second and _is_matrix(second) and is_plain:
-        weight = second if get("transB") else transposed(second)
-        return _Reader(Matrix.of_floats(weight), True, names[0], names[2])
+    if step.op == "MatMul" or (step.op == "Gemm" and is_plain):
+        matrix = _matrix(names[1], lookup, is_transposed=not get("transB"))
+        return matrix and _Reader(matrix, True, names[0], names[2])
     return None
+
+
+def _matrix(name: str, lookup: Lookup, is_transposed: bool) -> Matrix | None:
+    """A weight of floats, or one that is dequantised in blocks along what become its rows."""
+    step = lookup.made_by(name, "Transpose")
+    if step and step.attributes.get("perm", [1, 0]) == [1, 0]:
+        name, is_transposed = step.inputs[0], not is_transposed
+
+    def in_rows(x: Value) -> Value:
+        return transposed(x) if is_transposed else x
+
+    if weight := lookup.constants.get(name):
+        return Matrix.of_floats(in_rows(weight)) if _is_matrix(weight) else None
+    step = lookup.made_by(name, "DequantizeLinear")
+    if step is None or step.attributes.get("block_size", 0) <= 0:
+        return None
+    given = [lookup.constants.get(name) for name in step.inputs if name]
+    parts = [in_rows(x) for x in given if x and x.ndim == 2]
+    along_rows = step.attributes["axis"] in ((0, -2) if is_transposed else (1, -1))
+    if len(parts) < len(given) or not along_rows:
+        return None
+    block_size = step.attributes["block_size"]
+    # Building the step checks it, and finds its type.
+    (result,) = build_step(step, lookup.constants, Knowledge()).values()
+    assert isinstance(result, Value)
+    # One block to a row is a scale for each output, which any product reads as it is.
+    has_blocks = block_size < parts[0].shape[1]
+    return Matrix.of_codes(Quantized(*parts), block_size, result.dtype) if has_blocks else None
 
 
 def _is_matrix(x: Value) -> bool:

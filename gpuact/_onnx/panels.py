@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import UINT8, UINT32, Array, DType, is_float
+from gpuact._core.dtypes import FORMATS, UINT8, UINT32, Array, DType, is_float, shares_bytes
 from gpuact._core.launch import ceil_div, round_up
 from gpuact._graph.evaluate import evaluate
 from gpuact._onnx.operators.quantized import Blocks
-from gpuact._ops.constant import PART_BYTES, deferred
+from gpuact._ops.codes import Quantized
+from gpuact._ops.constant import PART_BYTES, constant, deferred
 from gpuact._ops.node import Value, full
 from gpuact._ops.packed import PANEL, PackedWeight, Packing, rows_in_a_piece
 
@@ -24,18 +25,40 @@ class _Source(NamedTuple):
     # What a row is once it is packed.
     dtype: DType
     length: int
-    # Whether each byte holds two elements, which then get a byte each.
-    has_halves: bool = False
+    # From rows as the model has them to rows of packed elements, or of their bytes.
+    convert: Callable[[Array], Array] = np.asarray
 
     def rows(self, first: int, count: int) -> Array:
         """Padded with zeros, on the right and below."""
         count_there = min(count, self.value.shape[0] - first)
-        found = evaluate(self.value.narrow(0, first, count_there))
-        if self.has_halves:
-            found = np.stack([found & 15, found >> 4], 2).reshape(count_there, -1)[:, : self.length]
+        found = self.convert(evaluate(self.value.narrow(0, first, count_there)))
         rows = np.zeros((count, self.length), self.dtype)
-        rows.view(found.dtype)[:count_there, : found.shape[1]] = found
+        room = rows.view(found.dtype)
+        room[:count_there, : found.shape[1]] = found[:, : room.shape[1]]
         return rows
+
+    def unpacked_once(self) -> _Source:
+        """Reading any part of a 4-bit tensor from its file spreads all of it out to bytes."""
+        node, view = self.value
+        if not shares_bytes(node.dtype):
+            return self
+        return self._replace(value=Value(constant(evaluate(node.value)).node, view))
+
+
+def _halves(pairs: Array) -> Array:
+    """A byte for each of the two codes in a byte."""
+    return np.stack([pairs & 15, pairs >> 4], 2).reshape(len(pairs), -1)
+
+
+def _unsigned(codes: Array) -> Array:
+    """As bytes, counted from the lowest code of their type."""
+    return (codes.astype(np.int16) - int(FORMATS[codes.dtype].least)).astype(UINT8)
+
+
+def _unsigned_pairs(codes: Array) -> Array:
+    even = np.pad(_unsigned(codes), [(0, 0), (0, codes.shape[1] % 2)])
+    pairs: Array = even[:, 0::2] | (even[:, 1::2] << 4)
+    return pairs
 
 
 class Matrix(NamedTuple):
@@ -63,17 +86,40 @@ class Matrix(NamedTuple):
             _Source(scales, scales.dtype, count),
         ]
         if isinstance(zero, Value):
-            sources.append(_Source(zero, zero.dtype, count, zero.dtype == UINT8 and bits == 4))
+            is_paired = zero.dtype == UINT8 and bits == 4
+            sources.append(_Source(zero, zero.dtype, count, _halves if is_paired else np.asarray))
         elif zero != 2 ** (bits - 1):
             sources.append(_Source(full(scales.shape, zero, UINT8), UINT8, count))
         return Matrix(
             codes.shape[0], depth, scales.dtype, Packing(bits, block_size), tuple(sources)
         )
 
+    @staticmethod
+    def of_codes(weight: Quantized, block_size: int, dtype: DType) -> Matrix | None:
+        """For ONNX's own blocks, along the rows. None for a form that the kernels do not read."""
+        codes, scales, zero = weight
+        (rows, depth), form = codes.shape, FORMATS[codes.dtype]
+        fills_steps = block_size == 16 or block_size % 32 == 0
+        if form.bits not in (4, 8) or is_float(codes.dtype) or not fills_steps:
+            return None
+        count = ceil_div(depth, block_size)
+        if zero is None and form.least == 0:
+            zero = full(scales.shape, 0, codes.dtype)
+        if scales.shape != (rows, count) or (zero and zero.shape != scales.shape):
+            return None
+        words = count * block_size * form.bits // 32
+        sources = [
+            _Source(codes, UINT32, words, _unsigned_pairs if form.bits == 4 else _unsigned),
+            _Source(scales, scales.dtype, count),
+        ]
+        if zero:
+            sources.append(_Source(zero, UINT8, count, _unsigned))
+        return Matrix(rows, depth, dtype, Packing(form.bits, block_size), tuple(sources))
+
     @property
     def form(self) -> Hashable:
         """Equal for matrices that can be stacked."""
-        return self.depth, self.packing, *(source.dtype for source in self.sources)
+        return self.depth, self.dtype, self.packing, *(source.dtype for source in self.sources)
 
 
 def spans_of(matrices: Sequence[Matrix]) -> list[tuple[int, int]]:
@@ -108,7 +154,7 @@ def pack(matrices: Sequence[Matrix]) -> PackedWeight:
 def _parts(matrices: Sequence[Matrix], which: int, first: int, end: int) -> Iterator[Array]:
     """The panels of one array, for the rows of the stack from `first` to `end`."""
     for matrix, (start, count) in zip(matrices, spans_of(matrices)):
-        source = matrix.sources[which]
+        source = matrix.sources[which].unpacked_once()
         step = round_up(ceil_div(PART_BYTES, source.length * source.dtype.itemsize), PANEL)
         last = min(end - start, round_up(count, PANEL))
         for row in range(max(first - start, 0), last, step):

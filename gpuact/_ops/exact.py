@@ -7,20 +7,20 @@ every real layer then takes one kernel. A deeper sum is cut into parts, which ar
 
 import math
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
-from gpuact._core.dtypes import INT32
+from gpuact._core.cache import BoundedCache
+from gpuact._core.dtypes import INT32, Array
 from gpuact._core.launch import ceil_div
-from gpuact._core.view import View
-from gpuact._ops.codes import Centre, Quantized, centred, code_range, known_elements
+from gpuact._ops.codes import Quantized, as_quantized, centred, is_the_same_along, whole_as_integer
 from gpuact._ops.constant import PART_BYTES, Constant
 from gpuact._ops.conv_nd import convolve_nd
 from gpuact._ops.matmul import as_matrices, product, transposed, without_added_axes
-from gpuact._ops.node import Value, reshape
-from gpuact._ops.pointwise import Call, add, cast, multiply, pointwise
+from gpuact._ops.node import Scalar, Value, reshape
+from gpuact._ops.pointwise import add, cast, multiply
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.window import Window
 
@@ -31,10 +31,11 @@ _MAX_REACH = 2**24 // _WIDEST
 _SAFE_DEPTH = 256
 # Partial sums up to this many are computed by one kernel, and then added up by another.
 _MAX_PARTIAL_SUMS = 2**22
-_AS_INTEGER = Call("cast", "whole_as_int")
+# The views of one weight whose reach is kept.
+_MAX_VIEWS = 256
 
 # A model's plans share what was worked out about its weights, for as long as those live.
-_reaches: weakref.WeakKeyDictionary[Constant, dict[Hashable, int]] = weakref.WeakKeyDictionary()
+_reaches: weakref.WeakKeyDictionary[Constant, BoundedCache[int]] = weakref.WeakKeyDictionary()
 
 
 def integer_product(a: Value, b: Value) -> Value:
@@ -51,7 +52,8 @@ def scaled_product(a: Quantized, b: Quantized) -> Value:
 
 def integer_convolution(x: Value, weight: Value, windows: Sequence[Window], groups: int) -> Value:
     """As `convolve_nd`, for two `centred` 8-bit operands, and as int32."""
-    if _is_exact(math.prod(weight.shape[1:]), _reach(weight, 1)):
+    reach = 0 if math.prod(weight.shape[1:]) <= _SAFE_DEPTH else _reach(weight, 1)
+    if reach is not None and reach <= _MAX_REACH:
         return _as_integer(convolve_nd(x, weight, windows, groups))
     axis = max(range(1, weight.ndim), key=weight.shape.__getitem__)
     half, halves = weight.shape[axis] // 2, []
@@ -62,17 +64,8 @@ def integer_convolution(x: Value, weight: Value, windows: Sequence[Window], grou
     return add(*halves)
 
 
-def loaded_zero_point(codes: Value, zero_point: Value) -> tuple[int, int]:
-    """The one zero point that a kernel subtracts from a weight, and how far off its own can be."""
-    known = known_elements(zero_point)
-    ends = np.array(code_range(codes.dtype)) if known is None else known.astype(np.int64)
-    lowest, highest = int(ends.min()), int(ends.max())
-    middle = (lowest + highest + 1) // 2
-    return middle, middle - lowest
-
-
 def _as_integer(sums: Value) -> Value:
-    return pointwise(_AS_INTEGER, (sums,), INT32)
+    return whole_as_integer(sums, INT32)
 
 
 def _channels(x: Value, groups: int, first: int, count: int) -> Value:
@@ -84,12 +77,14 @@ def _channels(x: Value, groups: int, first: int, count: int) -> Value:
 
 def _product(a: Value, b: Value) -> Value:
     depth = a.shape[-1]
-    reaches = [_reach(side, side.ndim - 1) for side in (a, transposed(b))]
-    reach = max((found for found in reaches if found is not None), default=None)
-    if _is_exact(depth, reach):
+    if depth <= _SAFE_DEPTH:
         return _as_integer(product(a, b))
+    reach = _reach(transposed(b), b.ndim - 1)
+    reach = _reach(a, a.ndim - 1) if reach is None else reach
     if reach is None:
         return _product_in_safe_parts(a, b)
+    if reach <= _MAX_REACH:
+        return _as_integer(product(a, b))
     halves = ((0, depth // 2), (depth // 2, depth - depth // 2))
     return add(*(_product(*_part(a, b, *half)) for half in halves))
 
@@ -117,36 +112,38 @@ def _stacked(x: Value) -> Value:
     return reshape(x, (*batch, depth // _SAFE_DEPTH, _SAFE_DEPTH, columns))
 
 
-def _is_exact(depth: int, reach: int | None) -> bool:
-    return (depth * _WIDEST if reach is None else reach) <= _MAX_REACH
-
-
 def _reach(x: Value, first_summed: int) -> int | None:
     """For a weight: a bound on each part of its sums, over _WIDEST. None for anything else.
 
     The other side's codes lie in a range of _WIDEST that includes zero. So a sum is largest where
     they meet only the weight's positive elements, or only its negative ones.
     """
-    if not isinstance(x.node.op, Centre) or x.size == 0:
+    found = as_quantized(x) if x.size else None
+    if not (found and found.zero_point and isinstance(weight := found.codes.node.op, Constant)):
         return None
-    codes, zero_point = x.node.inputs
-    view = x.view.through(codes.view)
-    if not (isinstance(codes.node.op, Constant) and view and view.shape == x.shape):
+    codes, zero_point = found.codes, found.zero_point
+    is_known = isinstance(zero_point.node.op, Constant | Scalar)
+    if not (is_known and is_the_same_along(zero_point, range(first_summed, x.ndim))):
         return None
-    loaded, off = loaded_zero_point(codes, zero_point)
-    known, key = _reaches.setdefault(codes.node.op, {}), (view, first_summed, loaded)
-    if key not in known:
-        known[key] = _largest_one_sided_sum(codes.node.op, view, first_summed, loaded)
-    return known[key] + off * math.prod(x.shape[first_summed:])
+    known = _reaches.setdefault(weight, BoundedCache(_MAX_VIEWS))
+    key = (codes.view, first_summed, zero_point.node.op, zero_point.view)
+    return known.get_or_make(key, lambda: _largest_one_sided_sum(codes, zero_point, first_summed))
 
 
-def _largest_one_sided_sum(weight: Constant, view: View, first_summed: int, zero: int) -> int:
-    depth = math.prod(view.shape[first_summed:])
-    lines = view.of(np.ascontiguousarray(weight.elements())).reshape(-1, depth)
+def _largest_one_sided_sum(codes: Value, zero_point: Value, first_summed: int) -> int:
+    depth = math.prod(codes.shape[first_summed:])
+    lines = _elements(codes).reshape(-1, depth)
+    # Each line has one zero point.
+    by_line = zero_point.view.axes(0, first_summed, zero_point.view.offset)
+    zeros = _elements(Value(zero_point.node, by_line)).reshape(-1, 1)
     step, largest = ceil_div(PART_BYTES, depth), 0
     for first in range(0, len(lines), step):
-        part = lines[first : first + step].astype(np.int16) - np.int16(zero)
+        part = lines[first : first + step].astype(np.int16) - zeros[first : first + step]
         # The larger of the positive and the negative side is half of this.
         doubled = np.abs(part).sum(1, np.int64) + np.abs(part.sum(1, np.int64))
         largest = max(largest, int(doubled.max()) // 2)
     return largest
+
+
+def _elements(leaf: Value) -> Array:
+    return leaf.view.of(np.ascontiguousarray(leaf.node.op.on_host(leaf.node), leaf.dtype))

@@ -16,6 +16,7 @@ from gpuact._graph.one_row import fuse_one_row_products
 from gpuact._kernels.families import variants
 from gpuact._ops import (
     attention,
+    codes,
     conv,
     matmul,
     normalize,
@@ -26,7 +27,7 @@ from gpuact._ops import (
     quantize,
     reduce,
 )
-from gpuact._ops.node import Value, arange, copy, full, placeholder, reshape
+from gpuact._ops.node import Value, along, arange, copy, full, placeholder, reshape
 from gpuact._ops.window import Window
 from tests.conftest import open_device
 from tests.ops.operands import among_nans, attention_in_numpy, whole_numbers
@@ -85,6 +86,29 @@ def packed_case(rows, bits):
     return build, in_numpy, [(rows, 160), (96, 160), (69,)], False
 
 
+def quantized(x, axis):
+    """As codes in memory, with a zero point and a scale for each index of an axis."""
+    numbers = along(pointwise.apply("remainder", arange(x.shape[axis]), 3), axis, x.ndim)
+    int8 = np.dtype("int8")
+    return codes.Quantized(
+        x, pointwise.add(numbers, 0.5), pointwise.cast(numbers, int8)
+    ).dequantized()
+
+
+def quantized_in_numpy(x, axis):
+    numbers = (np.arange(x.shape[axis]) % 3).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return (x - numbers) * (numbers + 0.5)
+
+
+def codes_case(rows, depth, columns, transposed):
+    return (
+        lambda a, b: matmul.product(quantized(a, 1), quantized(b, 2)),
+        lambda a, b: quantized_in_numpy(a, 1) @ quantized_in_numpy(b, 2),
+        [(2, rows, depth), (2, depth, columns)],
+        transposed,
+    )
+
+
 def gated_case(bits):
     def build(x, weight, gain):
         normalised = norms.layer_norm(x, gain, None, (160,), 0.5, centred=False)
@@ -139,6 +163,18 @@ CASES = {
         [(2, 7, 19), (2, 19, 67)],
         False,
     ),
+    "product of codes": codes_case(67, 72, 36, False),
+    "transposed product of codes": codes_case(3, 36, 37, True),
+    "convolution of codes": (
+        lambda x, weight: conv.convolve(quantized(x, 0), quantized(weight, 0), *WINDOWS),
+        lambda x, weight: np.einsum(
+            "ncyxij,mcij->nmyx",
+            windows_of(quantized_in_numpy(x, 0), 0),
+            quantized_in_numpy(weight, 0),
+        ),
+        [(2, 3, 6, 9), (5, 3, 3, 2)],
+        False,
+    ),
     "4-bit product": packed_case(35, 4),
     "8-bit product": packed_case(2, 8),
     "packed product of floats": packed_case(3, 0),
@@ -165,22 +201,27 @@ CASES = {
 }
 
 
+def dtype_of(name):
+    return "int8" if name.endswith("of codes") else "float32"
+
+
 def last_group(name):
     build, _, shapes, _ = CASES[name]
-    values = [placeholder(shape, np.dtype("float32")) for shape in shapes]
+    values = [placeholder(shape, np.dtype(dtype_of(name))) for shape in shapes]
     return make_plan([x.node for x in values], [build(*values)], Capabilities()).groups[-1]
 
 
 def every_variant():
     for name in CASES:
         for variant in variants(last_group(name), Capabilities()):
-            yield pytest.param(name, variant, id=f"{name}: {variant}")
+            marks = [pytest.mark.slow] if dtype_of(name) == "int8" else []
+            yield pytest.param(name, variant, id=f"{name}: {variant}", marks=marks)
 
 
 @pytest.mark.parametrize(("name", "variant"), list(every_variant()))
 def test_a_variant_agrees_with_numpy(name, variant):
     build, in_numpy, shapes, transposed = CASES[name]
-    arrays = [whole_numbers(*shape) for shape in shapes]
+    arrays = [whole_numbers(*shape).astype(dtype_of(name)) for shape in shapes]
     tensors = [among_nans(x, transposed) if x.ndim > 1 else ga.tensor(x) for x in arrays]
     values = [Value(input_node(x._storage.layout), x._view) for x in tensors]
     chosen = []

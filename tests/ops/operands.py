@@ -33,7 +33,10 @@ def among_nans(array, transposed=False):
     stored = np.swapaxes(array, -1, -2) if transposed else array
     rows, columns = stored.shape[-2:]
     padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
-    view = ga.tensor(np.pad(stored, padding, constant_values=np.nan))[..., :rows, :columns]
+    filler = np.nan if array.dtype.kind == "f" else 99
+    view = ga.tensor(np.pad(stored, padding, constant_values=filler), array.dtype)[
+        ..., :rows, :columns
+    ]
     return view.transpose(-1, -2) if transposed else view
 
 

@@ -2,7 +2,8 @@
 // A workgroup computes one tile of TILE_ROWS × TILE_COLUMNS.
 //
 // Generated: `epilogue(matrix, row, column, count, sums)`, which takes the first `count` of four
-// neighbours in a row of the output.
+// neighbours in a row of the output; and `a_decoded(x, matrix, line)` and `b_decoded`, which apply a
+// side's zero point and scale, if it has any, to a stored element.
 
 $ include "product_operands.wgsl"
 $ if PACKED

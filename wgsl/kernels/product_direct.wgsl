@@ -6,18 +6,32 @@ $ include "product.wgsl"
 //
 // The rows are unrolled, because Mesa keeps an array that a loop indexes in memory.
 
-$ if not PACKED
-fn b_row(start: u32, column: u32, k: u32) -> vec4<f32> {
-    return b_gather(start + b_depth_offset(k) + (column + XYZW) * b_line_stride());
+// Four steps of the depth in one row, which begins at `start`.
+fn a_terms(a: Matrix, row: u32, start: u32, k: u32) -> vec4<f32> {
+$ if A_ALONG_DEPTH
+    return a_within(a, row, k);
+$ else
+    return a_decoded4(a_gather(start + (k + XYZW) * a_depth_offset(1u)), a, vec4(row));
+$ endif
 }
 
-fn b_rows(start: u32, column: u32, k: u32) -> mat4x4<f32> {
-    return mat4x4(
-        b_row(start, column, k),
-        b_row(start, column, k + 1u),
-        b_row(start, column, k + 2u),
-        b_row(start, column, k + 3u),
-    );
+$ if not PACKED
+// Four columns at one depth, unless B_ALONG_DEPTH.
+fn b_row(b: Matrix, column: u32, k: u32) -> vec4<f32> {
+    return b_within(b, column, k);
+}
+
+// Four steps of the depth.
+fn b_rows(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
+    if B_ALONG_DEPTH {
+        return transpose(mat4x4(
+            b_within(b, column, k),
+            b_within(b, column + 1u, k),
+            b_within(b, column + 2u, k),
+            b_within(b, column + 3u, k),
+        ));
+    }
+    return mat4x4(b_row(b, column, k), b_row(b, column, k + 1u), b_row(b, column, k + 2u), b_row(b, column, k + 3u));
 }
 $ endif
 
@@ -28,26 +42,28 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if column >= params.columns {
         return;
     }
-    let a = a_start(tile.matrix) + tile.row * a_line_stride();
-    let b = b_start(tile.matrix);
+    let a = a_matrix(tile.matrix);
+    let b = b_matrix(tile.matrix);
     let depth = params.depth;
-    let a_step = a_depth_offset(1u);
 $ for row in range(TILE_ROWS)
     var sums{{ row }} = vec4(0.0f);
-    let a{{ row }} = a + {{ row }}u * a_line_stride();
+    let a{{ row }} = a.start + (tile.row + {{ row }}u) * a_line_stride();
 $ endfor
     for (var k = 0u; k + 4u <= depth; k += 4u) {
         let block = b_rows(b, column, k);
 $ for row in range(TILE_ROWS)
-        sums{{ row }} = add_products(sums{{ row }}, a_gather(a{{ row }} + (k + XYZW) * a_step), block);
+        sums{{ row }} = add_products(sums{{ row }}, a_terms(a, tile.row + {{ row }}u, a{{ row }}, k), block);
 $ endfor
     }
+    // A side is read along the depth only if that is a multiple of four.
+$ if not (A_ALONG_DEPTH or B_ALONG_DEPTH)
     for (var k = depth & ~3u; k < depth; k++) {
         let last = b_row(b, column, k);
 $ for row in range(TILE_ROWS)
-        sums{{ row }} = fma(vec4(a_read(a{{ row }} + k * a_step)), last, sums{{ row }});
+        sums{{ row }} = fma(a_terms(a, tile.row + {{ row }}u, a{{ row }}, k).xxxx, last, sums{{ row }});
 $ endfor
     }
+$ endif
     // This is a loop, so that the epilogue is compiled once and not for each row.
     var sums = array({% for row in range(TILE_ROWS) %}sums{{ row }}, {% endfor %});
     for (var row = 0u; row < min(TILE_ROWS, params.rows - tile.row); row++) {

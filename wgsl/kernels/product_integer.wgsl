@@ -16,8 +16,8 @@ fn add_multiple(sums: Int4, a: Int, b: Int4) -> Int4 {
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let tile = tile_of(workgroup.x);
     let column = tile.column + invocation * 4u;
-    let rows = a_start(tile.matrix) + (tile.row + XYZW) * a_line_stride();
-    let columns = b_start(tile.matrix) + (column + XYZW) * b_line_stride();
+    let rows = a_matrix(tile.matrix).start + (tile.row + XYZW) * a_line_stride();
+    let columns = b_matrix(tile.matrix).start + (column + XYZW) * b_line_stride();
     let depth = select(0u, params.depth, column < params.columns);
     var sums0 = Int4();
     var sums1 = Int4();

@@ -7,27 +7,27 @@ $ include "product.wgsl"
 const VECTORS = TILE_COLUMNS / 4u;
 
 // Four steps of the depth, for four columns.
-fn b_block(start: u32, column: u32, k: u32) -> mat4x4<f32> {
+fn b_block(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
     if B_ALONG_DEPTH {
         return transpose(mat4x4(
-            b_load4(start, column, k),
-            b_load4(start, column + 1u, k),
-            b_load4(start, column + 2u, k),
-            b_load4(start, column + 3u, k),
+            b_load4(b, column, k),
+            b_load4(b, column + 1u, k),
+            b_load4(b, column + 2u, k),
+            b_load4(b, column + 3u, k),
         ));
     }
     return mat4x4(
-        b_load4(start, column, k),
-        b_load4(start, column, k + 1u),
-        b_load4(start, column, k + 2u),
-        b_load4(start, column, k + 3u),
+        b_load4(b, column, k),
+        b_load4(b, column, k + 1u),
+        b_load4(b, column, k + 2u),
+        b_load4(b, column, k + 3u),
     );
 }
 
 // The sums of this share of the depth, for each row of the tile.
 fn share_of_sums(tile: Tile, column: u32, share: u32) -> mat4x4<f32> {
-    let a = a_start(tile.matrix);
-    let b = b_start(tile.matrix);
+    let a = a_matrix(tile.matrix);
+    let b = b_matrix(tile.matrix);
     let depth = select(0u, params.depth, column < params.columns);
     var sums = mat4x4<f32>();
     for (var k = share * 4u; k < depth; k += SPLIT_K * 4u) {

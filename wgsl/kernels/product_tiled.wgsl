@@ -35,20 +35,20 @@ $ if CONVOLUTION
 $   include "product_im2col.wgsl"
 $ else
 struct Source {
-    start: u32,
+    matrix: Matrix,
     column: u32,
 }
 
 fn source_of(tile: Tile, member: u32) -> Source {
-    return Source(b_start(tile.matrix), tile.column);
+    return Source(b_matrix(tile.matrix), tile.column);
 }
 
 fn load_source(source: Source, line: u32, k: u32) -> vec4<f32> {
-    return b_load4(source.start, source.column + line, k);
+    return b_load4(source.matrix, source.column + line, k);
 }
 $ endif
 
-fn stage(base: u32, number: u32, a: u32, row: u32, b: Source, k: u32) {
+fn stage(base: u32, number: u32, a: Matrix, row: u32, b: Source, k: u32) {
     let of_a = staging(number, A_ALONG_DEPTH);
     a_tile[base + of_a.index] = a_load4(a, row + of_a.line, k + of_a.k);
     let of_b = staging(number, B_ALONG_DEPTH);
@@ -88,7 +88,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let member = invocation % TEAM;
     let base = team * STAGED;
     let tile = tile_of(workgroup.x);
-    let a = a_start(tile.matrix);
+    let a = a_matrix(tile.matrix);
     let b = source_of(tile, member);
     let down = member / SIDE;
     let across = member % SIDE;

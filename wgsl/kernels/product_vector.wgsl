@@ -54,7 +54,7 @@ $   endfor
 }
 $ else
 fn step_sums(a: Terms, column: u32, k: u32) -> vec4<f32> {
-    return add_products(vec4(0.0f), a[0], b_rows(0u, column, k));
+    return add_products(vec4(0.0f), a[0], b_rows(Matrix(), column, k));
 }
 $ endif
 
@@ -62,7 +62,7 @@ fn add_step(before: Sums, row: u32, column: u32, k: u32) -> Sums {
     var sums = before;
     var a: Terms;
 $ for part in range(STEP // 4)
-    a[{{ part }}] = a_within(row, k + {{ 4 * part }}u);
+    a[{{ part }}] = a_within(a_matrix(0u), row, k + {{ 4 * part }}u);
 $   if NORMALISED
     sums.squares = fma(a[{{ part }}], a[{{ part }}], sums.squares);
     a[{{ part }}] *= gains4(k + {{ 4 * part }}u);
@@ -124,10 +124,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let tile = tile_of(workgroup.x);
     let across = invocation % VECTORS * 4u;
     let share = select(0u, invocation / VECTORS, SPLIT_K > 1u);
-    let row = a_start(tile.matrix) + tile.row * a_line_stride();
     var sums = Sums();
     for (var k = share * STEP; k < params.depth; k += SPLIT_K * STEP) {
-        sums = add_step(sums, row, tile.column + across, k);
+        sums = add_step(sums, tile.row, tile.column + across, k);
     }
 $ if SPLIT_K > 1
     sums = add_other_shares(sums, invocation);

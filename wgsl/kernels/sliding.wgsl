@@ -2,8 +2,8 @@
 // output pixels, for FILTERS filters, and loads just once each input pixel that their windows share.
 // The output is a stack of matrices, with a row for each filter and a column for each pixel.
 //
-// Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)` and
-// `image_step()`, the stride along a line; and `outside()`, the value of the padding.
+// Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)`,
+// `image_decoded` and `image_step()`, the stride along a line; and `outside()`, the padding's value.
 
 // An invocation's outputs, and the top left corner of the first one's window.
 struct Outputs {
@@ -70,7 +70,7 @@ fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> array<vec4<f32>, UNROL
     let line = start + at.channel * params.image_channel + y * params.image_y;
     let width = select(0u, params.size_x, y < params.size_y);
 $ for right in taps | sum(start=()) | unique
-    let x{{ right }} = select(outside(), image_read(line + (x + {{ right }}u) * image_step()), x + {{ right }}u < width);
+    let x{{ right }} = select(outside(), image_decoded(image_read(line + (x + {{ right }}u) * image_step()), outputs.matrix, 0u), x + {{ right }}u < width);
 $ endfor
     return array({% for rights in taps %}vec4(x{{ rights | join(", x") }}), {% endfor %});
 }

@@ -2,12 +2,13 @@ $ include "sliding.wgsl"
 
 // Convolution with no barrier. Taps and filters are unrolled, to keep the sums in registers.
 //
-// Generated: `weights_start(matrix)`, `weights_read(offset)` and `weights_step()`.
+// Generated: `weights_start(matrix)`, `weights_read(offset)`, `weights_decoded` and `weights_step()`.
 
-fn add_taps(before: vec4<f32>, pixels: array<vec4<f32>, UNROLLED_TAPS>, weights: u32) -> vec4<f32> {
+fn add_taps(before: vec4<f32>, pixels: array<vec4<f32>, UNROLLED_TAPS>, weights: u32, matrix: u32, number: u32) -> vec4<f32> {
     var sums = before;
 $ for tap in range(UNROLLED_TAPS)
-    sums = fma(pixels[{{ tap }}], vec4(weights_read(weights + {{ tap }}u * weights_step())), sums);
+    let weight{{ tap }} = weights_decoded(weights_read(weights + {{ tap }}u * weights_step()), matrix, number);
+    sums = fma(pixels[{{ tap }}], vec4(weight{{ tap }}), sums);
 $ endfor
     return sums;
 }
@@ -29,7 +30,7 @@ $ endfor
         let pixels = pixels_at(outputs, image, at);
         let tap = at.channel * params.weights_channel + at.tap_y * params.weights_y + at.tap_x * weights_step();
 $ for n in range(FILTERS)
-        sums{{ n }} = add_taps(sums{{ n }}, pixels, filter{{ n }} + tap);
+        sums{{ n }} = add_taps(sums{{ n }}, pixels, filter{{ n }} + tap, outputs.matrix, outputs.first_filter + {{ n }}u);
 $ endfor
         at = advanced(at);
     }

@@ -44,3 +44,11 @@ fn centred_code(code: Int, zero_point: Int) -> f32 {
 fn whole_as_int(x: f32) -> Int {
     return int_from_word(u32(i32(x)));
 }
+
+fn code_as_float(code: Int) -> f32 {
+    return f32(i32(code.x));
+}
+
+fn centred_float(code: f32, zero_point: f32) -> f32 {
+    return code - zero_point;
+}

@@ -8,6 +8,7 @@ from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
 from gpuact._onnx.operators.windows import _windows
 from gpuact._onnx.schemas import Ints
 from gpuact._ops.codes import Quantized, centred, nearest_codes, quantize_dynamically, quotient
+from gpuact._ops.constant import constant
 from gpuact._ops.exact import integer_convolution, integer_product
 from gpuact._ops.matmul import as_matrices, transposed, without_added_axes
 from gpuact._ops.node import Value, along, per_channel
@@ -61,7 +62,8 @@ def _requantized(site: Site, sums: Value, scale: Value, y_scale: Value, y_zero: 
     """As in ONNX's reference and in ONNX Runtime, the scales become one factor first."""
     check_codes(y_zero, None)
     factor = cast(quotient(scale, scalar(y_scale)), y_scale.dtype)
-    steps = multiply(centred(sums, None), site.knowledge.folded(factor, factor.size))
+    known = site.knowledge.peek(factor)
+    steps = multiply(centred(sums, None), factor if known is None else constant(known))
     return nearest_codes(steps, scalar(y_zero), y_zero.dtype)
 
 

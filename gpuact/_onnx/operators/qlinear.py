@@ -71,7 +71,8 @@ def qlinear_binary(site: Site, *inputs: Any) -> Value:
 
 @runtime_operator(
     "com.microsoft.QLinearWhere",
-    "condition:* X:* x_scale:T x_zero_point:* Y:* y_scale:T y_zero_point:* z_scale:T z_zero_point:*",
+    "condition:* X:* x_scale:T x_zero_point:* Y:* y_scale:T y_zero_point:* "
+    "z_scale:T z_zero_point:*",
 )
 def qlinear_where(site: Site, condition: Value, *inputs: Value) -> Value:
     y = where(condition, _floats(*inputs[:3]), _floats(*inputs[3:6]))

@@ -1,16 +1,20 @@
 """Between floats and codes: QuantizeLinear and its kin."""
 
-from gpuact._core.dtypes import FLOAT16, FLOAT32, UINT8, DType, is_float
+import math
+
+from gpuact._core.dtypes import BOOL, FLOAT32, FORMATS, INT32, UINT8, DType, is_float, is_half
+from gpuact._core.errors import UnsupportedError
 from gpuact._core.launch import ceil_div
 from gpuact._core.view import Shape
 from gpuact._graph.steps.graph import Step
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, form_check, operator, runtime_operator
-from gpuact._onnx.tensors import dtype_of
+from gpuact._onnx.tensors import checked_shape, dtype_of
 from gpuact._ops.codes import Quantized, nearest_codes, quantize_dynamically, quotient
+from gpuact._ops.ggml import BLOCK_FORMATS
 from gpuact._ops.movement import repeat
-from gpuact._ops.node import Value, along, reshape
-from gpuact._ops.pointwise import cast, round_to_half
+from gpuact._ops.node import Value, along, full, reshape
+from gpuact._ops.pointwise import add, cast, round_to_half, saturating_cast
 
 
 def _for_each_element(site: Site, given: Value, x: Value, name: str) -> Value:
@@ -27,7 +31,7 @@ def _for_each_element(site: Site, given: Value, x: Value, name: str) -> Value:
         wanted = (*x.shape[:axis], ceil_div(length, block_size), *x.shape[axis + 1 :])
     require(
         given.shape == wanted,
-        f"its {name} has shape {given.shape}, and should have {wanted} for axis {axis} of {x.shape}.",
+        f"its {name} has shape {given.shape}, but axis {axis} of {x.shape} takes {wanted}.",
     )
     if not block_size:
         return along(given, axis, x.ndim)
@@ -39,7 +43,7 @@ def _attribute_type(site: Site, attribute: str, default: DType) -> DType:
 
 
 def _rounded(x: Value, precision: DType) -> Value:
-    if precision == FLOAT16 and x.dtype != FLOAT16:
+    if is_half(precision) and x.dtype != precision:
         return round_to_half(cast(x, FLOAT32), precision)
     return cast(x, precision)
 
@@ -48,21 +52,30 @@ def _rounded(x: Value, precision: DType) -> Value:
 @operator("QuantizeLinear")
 def quantize_linear_(site: Site, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     dtype = _attribute_type(site, "output_dtype", zero_point.dtype if zero_point else UINT8)
+    require(
+        dtype.itemsize <= 2 and not is_half(dtype) and dtype != BOOL, f"it cannot give {dtype}."
+    )
     if zero_point:
         require(zero_point.dtype == dtype, f"output_dtype is not {zero_point.dtype}.")
         zero_point = _for_each_element(site, zero_point, x, "zero point")
-    precision = _attribute_type(site, "precision", FLOAT16 if scale.dtype == FLOAT16 else FLOAT32)
+    precision = _attribute_type(site, "precision", scale.dtype if is_half(scale.dtype) else FLOAT32)
     require(is_float(precision), f"its precision cannot be {precision}.")
     scale = _for_each_element(site, scale, x, "scale")
     steps = _rounded(quotient(_rounded(x, precision), _rounded(scale, precision)), precision)
-    return nearest_codes(steps, zero_point, dtype)
+    if not is_float(dtype):
+        return nearest_codes(steps, zero_point, dtype)
+    steps = add(cast(steps, FLOAT32), zero_point) if zero_point else steps
+    # float4 has nothing to overflow to.
+    saturates = site.get("saturate", 1) or FORMATS[dtype].bits < 8
+    return (saturating_cast if saturates else cast)(steps, dtype)
 
 
 @runtime_operator("com.microsoft.DequantizeLinear", "x:* x_scale:T x_zero_point:*?", axis=1)
 @operator("DequantizeLinear")
 def dequantize_linear(site: Site, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     dtype = _attribute_type(site, "output_dtype", scale.dtype)
-    require(is_float(dtype), f"its result cannot be {dtype}.")
+    require(dtype == FLOAT32 or is_half(dtype), f"its result cannot be {dtype}.")
+    require(x.dtype.itemsize <= 2 or x.dtype == INT32, f"its codes cannot be {x.dtype}.")
     if zero_point:
         require(zero_point.dtype == x.dtype, f"it mixes {x.dtype} and {zero_point.dtype}.")
         zero_point = _for_each_element(site, zero_point, x, "zero point")
@@ -82,3 +95,30 @@ def dynamic_quantize_linear(site: Site, x: Value) -> list[Value]:
     codes, scale, zero_point = quantize_dynamically(x)
     assert zero_point
     return [codes, scale, zero_point]
+
+
+_GGUF = {f"gguf:{name}": form for name, form in BLOCK_FORMATS.items()}
+
+
+@operator("DequantizePacked")
+def dequantize_packed(site: Site, x: Value) -> Value:
+    form, shape = _GGUF[site.get("format")], checked_shape(site.get("shape"))
+    dtype = dtype_of(site.get("output_dtype"))
+    require(dtype == FLOAT32 or is_half(dtype), f"its result cannot be {dtype}.")
+    require(
+        shape and shape[-1] % form.elements == 0,
+        f"shape {shape} must end in a multiple of {form.elements}.",
+    )
+    count = math.prod(shape) // form.elements
+    require(
+        x.shape == (count * form.nbytes,),
+        f"its input has shape {x.shape}, and shape {shape} takes {count * form.nbytes} bytes.",
+    )
+    y = form.decode(reshape(x, (count, form.nbytes))) if count else full(shape, 0, dtype)
+    return cast(reshape(y, shape), dtype)
+
+
+@form_check("DequantizePacked")
+def _check_format(step: Step) -> None:
+    if step.attributes["format"] not in _GGUF:
+        raise UnsupportedError(f"the format {step.attributes['format']!r} is not supported")
