@@ -99,8 +99,10 @@ class Knowledge:
 
     def origin(self, value: Value) -> Origin:
         origins = self._origins
-        for node in nodes_behind([value], known=origins):
-            origins[node] = _origin_from(node, {origins[x.node] for x in node.inputs})
+        if value.node not in origins:
+            # Most questions are about constants, which need no walk.
+            for node in nodes_behind([value], origins) if value.node.inputs else [value.node]:
+                origins[node] = _origin_from(node, {origins[x.node] for x in node.inputs})
         return origins[value.node]
 
     def start_step(self) -> None:

@@ -1,0 +1,55 @@
+"""Merges the steps that work out the same sizes or positions again.
+
+Exporters repeat such arithmetic at each use. Every step costs the host time at each new plan, and
+every NonZero costs a readback at each run. Layers are left to `simplify`, which sees their shapes.
+"""
+
+import pickle
+from collections.abc import Hashable
+from dataclasses import replace
+
+from gpuact._graph.steps.graph import Graph
+from gpuact._ops.constant import Constant
+from gpuact._ops.node import Scalar, Value
+
+# These make sizes or positions of any tensor, and the others make more of those.
+_SOURCES = frozenset({"NonZero", "Shape", "Size"})
+_ARITHMETIC = frozenset(
+    {"Add", "Cast", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Gather", "Mul", "Pad"}
+    | {"Range", "Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"}
+)
+# A larger constant is known by its name, and not by its elements.
+_SHAPE_SIZED = 16
+
+
+def merge_repeats(graph: Graph) -> None:
+    # Names that are read from outside these steps cannot be changed.
+    pinned = {*graph.outputs}
+    pinned.update(name for step in graph.steps for body in step.bodies for name in body.captured)
+    # What each constant, and each result of such a step, is known by.
+    keys = {name: _key_of(name, x) for name, x in graph.constants.items()}
+    firsts: dict[Hashable, str] = {}
+    renamed: dict[str, str] = {}
+    kept = []
+    for original in graph.steps:
+        step = replace(original, inputs=tuple(renamed.get(name, name) for name in original.inputs))
+        is_arithmetic = step.op in _ARITHMETIC and all(name in keys for name in step.reads)
+        if is_arithmetic or step.op in _SOURCES:
+            (output,) = step.outputs
+            operands = tuple(keys.get(name, name) for name in step.inputs)
+            key = (step.op, step.opset, pickle.dumps(step.attributes), operands)
+            first = keys[output] = firsts.setdefault(key, output)
+            if first != output and output not in pinned:
+                renamed[output] = first
+                continue
+        kept.append(step)
+    graph.steps = kept
+
+
+def _key_of(name: str, x: Value) -> Hashable:
+    op = x.node.op
+    if isinstance(op, Scalar):
+        return op, x.dtype, x.shape
+    if isinstance(op, Constant) and not op.is_weight and x.node.size <= _SHAPE_SIZED:
+        return op.elements().tobytes(), x.dtype, x.view
+    return name
