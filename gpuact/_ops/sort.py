@@ -3,16 +3,20 @@
 import math
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import INT32, INT64
+from gpuact._core.dtypes import INT32, INT64, is_float
 from gpuact._core.errors import ParameterError
 from gpuact._core.launch import ceil_div
 from gpuact._core.view import inverse_order
-from gpuact._ops.movement import take_along
-from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
-from gpuact._ops.pointwise import cast
+from gpuact._ops.movement import concatenate, take_along
+from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, make, reshape
+from gpuact._ops.pointwise import add, apply, cast, multiply, where
+from gpuact._ops.reduce import accumulate
 
 # The runs that one pass merges. More take fewer passes, but more searches for each element.
 FAN_IN = 8
+# With more elements than this, ruling most of them out before the sort repays its dispatches.
+_FEW_ELEMENTS = 2**16
+_MIN_CHUNK = 4
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,41 @@ class MergeRuns(Op):
         return node.inputs[1] if self.run > 1 else None
 
 
+def _best_of(chunks: Value, largest: bool) -> Value:
+    """The element of each (rows, chunks, size) chunk that a sort would put first."""
+    if largest or not is_float(chunks.dtype):
+        return cast(accumulate("max" if largest else "min", chunks, (2,)), chunks.dtype)
+    is_number = apply("equal", chunks, chunks)
+    least = accumulate("min", where(is_number, chunks, math.inf), (2,))
+    return where(accumulate("max", is_number, (2,)), least, math.nan)
+
+
+def _contenders(rows: Value, k: int, largest: bool, size: int) -> Value:
+    """Ascending indices that include each row's first k: those of its k best chunks, and its tail.
+
+    An element of any other chunk has at least k before it, the best of each of those.
+    """
+    count, length = rows.shape
+    chunks, tail = divmod(length, size)
+    whole = reshape(rows.narrow(1, 0, length - tail), (count, chunks, size))
+    chosen = _merged(_best_of(whole, largest), k, largest)
+    ascending = take_along(chosen, _merged(chosen, k, largest=False), 1)
+    members = add(along(multiply(ascending, size), 0, 3), arange(size))
+    rest = add(arange(tail), length - tail).expand((count, tail))
+    return concatenate([cast(x, INT32) for x in (reshape(members, (count, k * size)), rest)], 1)
+
+
 def sorting_order(rows: Value, k: int, largest: bool) -> Value:
     """For each row of a matrix, the int32 indices of its first k elements in order."""
+    # Chunks of this size make the sort of their bests as long as that of the contenders.
+    size = math.isqrt(rows.shape[1] // max(k, 1))
+    if rows.size <= _FEW_ELEMENTS or size < _MIN_CHUNK or k == 0:
+        return _merged(rows, k, largest)
+    indices = _contenders(rows, k, largest, size)
+    return take_along(indices, _merged(take_along(rows, indices, 1), k, largest), 1)
+
+
+def _merged(rows: Value, k: int, largest: bool) -> Value:
     count, length = rows.shape
     order, run = full((count, 1, k), 0, INT32), 1
     while run < length:

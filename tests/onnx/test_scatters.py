@@ -141,3 +141,16 @@ def test_a_k_out_of_range_names_the_node(k):
     feeds = {"x": randoms(5), "k": ints(k)}
     with pytest.raises(ga.GpuactError, match=rf"best.*k is {k}.*5"):
         session_of("[best] y, i = TopK(x, k)", feeds, outputs="y i").run(None, feeds)
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("float32", 0), ("float32", 1), ("int64", 1)])
+def test_a_few_of_very_many_with_ties_nans_and_infinities(dtype, largest):
+    x = integers(0, 3000, 3, 30_011, dtype=dtype)
+    x[0, -1], x[0, -2] = 3000, -1
+    if dtype == "float32":
+        x[1], x[2, ::900] = np.nan, np.nan
+        x[1, 20_000::200] = np.inf
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    expected = np.argsort(-ranks if largest else ranks, axis=1, kind="stable")[:, :70]
+    session = session_of(f"y, i = TopK<largest={largest}>(x, k)", {"x": x}, outputs="i", k=ints(70))
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], expected)
