@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32
+from gpuact._core.dtypes import FLOAT32, is_float
 from gpuact._core.errors import LimitError, ShapeError
 from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.matmul import product
@@ -42,7 +42,7 @@ def _interpolate(x: Value, points: Value, op: Interpolate) -> Value:
         )
     if x.size == 0:
         return full(shape, 0, FLOAT32)
-    source = x if x.dtype.kind == "f" else cast(x, FLOAT32)
+    source = x if is_float(x.dtype) else cast(x, FLOAT32)
     return make(op, (source, points), shape, FLOAT32)
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32, INT32, Array, is_float
-from gpuact._core.errors import ShapeError, UnsupportedError
+from gpuact._core.dtypes import FLOAT32, INT32, INT64, Array, DType, is_float
+from gpuact._core.errors import ShapeError
 from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.movement import repeat, take
 from gpuact._ops.node import Value, along, check_size, full
-from gpuact._ops.pointwise import add, cast, multiply, where
-from gpuact._ops.reduce import accumulate
+from gpuact._ops.pointwise import add, apply, cast, multiply, subtract, where
+from gpuact._ops.reduce import accumulate, identity
 
 # The ways to map an output's index to a coordinate among the inputs, as ONNX names them.
 TRANSFORMS = (
@@ -83,11 +83,6 @@ def _coordinates(transform: str, axis: Axis) -> Array:
         return np.where(is_tie, nearest_half, quotient)
 
     if transform in ("align_corners", "tf_crop_and_resize"):
-        if width != size and size > 1:
-            raise UnsupportedError(
-                f"{transform} with a scale that takes {length} to {width:g} is ambiguous: "
-                "runtimes disagree on it. Give sizes instead of scales."
-            )
         if size == 1:
             return outputs + (
                 0 if transform == "align_corners" else (start + end) / 2 * (length - 1)
@@ -141,6 +136,19 @@ def _interpolated(x: Value, axis: int, indices: Array, weights: Array) -> Value:
     return accumulate("sum", weighed(indices, weights), (axis,))
 
 
+def _whole(y: Value, how: Sampling, dtype: DType) -> Value:
+    """As in ONNX Runtime, plain linear interpolation truncates, and the other filters round."""
+    if how.mode == "linear" and not how.antialias:
+        # Weights may sum to just under 1, which must not take a flat area down by one.
+        nearest = apply("round", y)
+        error = apply("abs", subtract(y, nearest))
+        y = where(apply("less", error, multiply(apply("abs", y), 2**-21)), nearest, y)
+    else:
+        y = apply("floor", add(y, 0.5))
+    at_least = apply("maximum", cast(y, INT64), identity("max", dtype))
+    return apply("minimum", at_least, min(identity("min", dtype), 2**63 - 1))
+
+
 def resize(x: Value, axes: Mapping[int, Axis], how: Sampling) -> Value:
     shape = tuple(axes[a].size if a in axes else size for a, size in enumerate(x.shape))
     check_size("resize", shape)
@@ -148,8 +156,6 @@ def resize(x: Value, axes: Mapping[int, Axis], how: Sampling) -> Value:
         return full(shape, 0, x.dtype)
     if not x.size:
         raise ShapeError(f"resize: shape {x.shape} has nothing to resize.")
-    if how.mode != "nearest" and not is_float(x.dtype):
-        raise UnsupportedError(f"{how.mode} interpolation takes floats. Cast to float32 first.")
     crops = how.transform == "tf_crop_and_resize"
     if shape == x.shape and not crops:
         # ONNX's formula would shift the pixels under a scale such as 1.1; its runtime does not.
@@ -170,4 +176,6 @@ def resize(x: Value, axes: Mapping[int, Axis], how: Sampling) -> Value:
             insides.append(along(constant(inside), index, x.ndim))
     for mask in insides:
         y = where(mask, y, full((), how.outside, x.dtype))
-    return cast(y, x.dtype)
+    return cast(
+        y if is_float(x.dtype) or not is_float(y.dtype) else _whole(y, how, x.dtype), x.dtype
+    )

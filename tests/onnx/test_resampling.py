@@ -159,3 +159,26 @@ def test_bad_input_names_the_node(nodes, cause):
     feeds = {"x": randoms(1, 2, 3, 3), "i": np.full((1, 2, 3, 3), 18)}
     with pytest.raises(ga.GpuactError, match=f"layer.*{cause}"):
         session_of(f"[layer] y = {nodes}", feeds, opset=20, s=ints(2, 2)).run(None, feeds)
+
+
+@pytest.mark.parametrize("transform", ["align_corners", "tf_crop_and_resize"])
+def test_a_resize_by_corners_to_a_size_that_is_rounded_down(transform):
+    nodes = f'y = Resize<mode="linear", coordinate_transformation_mode="{transform}">(x, r, s)'
+    region = floats(0, 0, 0.1, 0.2, 1, 1, 0.8, 0.9)
+    check(nodes, {"x": randoms(1, 2, 7, 9)}, r=region, s=floats(1, 1, 1.7, 0.6))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_a_linear_resize_of_integers_truncates(dtype):
+    x = (40 * randoms(1, 2, 7, 8)).astype(np.int32).astype(dtype)
+    check('y = Resize<mode="linear">(x, , s)', {"x": x}, s=floats(1, 1, 4, 0.5))
+
+
+def test_a_resize_of_integers_keeps_a_flat_image_and_saturates():
+    flat = {"x": np.arange(256, dtype=np.uint8).reshape(256, 1, 1, 1).repeat(7, 3)}
+    (y,) = session_of('y = Resize<mode="linear">(x, , s)', flat, s=floats(1, 1, 1, 1.9)).run(
+        None, flat
+    )
+    np.testing.assert_array_equal(y, flat["x"][..., :1].repeat(13, 3))
+    edge = {"x": np.array([[[[0, 0, 255, 255]]]], np.uint8)}
+    check_by_reference('y = Resize<mode="cubic">(x, , s)', edge, s=floats(1, 1, 1, 3))
