@@ -11,9 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import ml_dtypes
 import torch
 
+from gpuact._aten import TRANSLATIONS
 from gpuact._core.cache import BoundedCache
+from gpuact._core.dtypes import Array
 from gpuact._core.errors import DTypeError, GradientError, ParameterError, TraceError
 from gpuact.onnx import InferenceSession
 
@@ -73,10 +76,10 @@ def _is_weight(arg: Any) -> bool:
 def _signature(arg: Any) -> Any:
     if not isinstance(arg, torch.Tensor):
         return repr(arg)
-    if not arg.is_cpu or arg.dtype in (torch.bfloat16, torch.float64):
+    if not arg.is_cpu:
         raise DTypeError(
-            f"The gpuact backend got a {arg.dtype} tensor on {arg.device}. "
-            "Call .cpu().float() on the model and its inputs."
+            f"The gpuact backend got a tensor on {arg.device}. "
+            "Call .cpu() on the model and its inputs."
         )
     return arg.shape, arg.dtype, _is_weight(arg) and id(arg)
 
@@ -128,12 +131,25 @@ class _Export:
         return all(torch.equal(_bits(x), _bits(args[i])) for i, x in self._weights.items())
 
     def run(self, args: Sequence[Any]) -> list[Any]:
-        feeds = {name: args[i].numpy(force=True) for i, name in self._names.items()}
-        outputs = map(torch.from_numpy, self._session.run(None, feeds))
+        feeds = {name: _to_numpy(args[i]) for i, name in self._names.items()}
+        outputs = map(_from_numpy, self._session.run(None, feeds))
         results = [next(outputs) if y is torch.Tensor else y for y in self._results]
         for i, changed in zip(self._written, outputs):
             args[i].copy_(changed)
         return results
+
+
+def _to_numpy(x: torch.Tensor) -> Array:
+    """PyTorch does not know NumPy's bfloat16, so that crosses as its bits."""
+    is_bfloat16 = x.dtype == torch.bfloat16
+    array: Array = (_bits(x.detach()) if is_bfloat16 else x).numpy(force=True)
+    return array.view(ml_dtypes.bfloat16) if is_bfloat16 else array
+
+
+def _from_numpy(array: Array) -> torch.Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def _bits(x: torch.Tensor) -> torch.Tensor:
@@ -146,7 +162,11 @@ def _to_onnx(module: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> bytes:
     try:
         with _quiet_exporter():
             program = torch.onnx.export(
-                module, tuple(inputs.values()), input_names=list(inputs), verbose=False
+                module,
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                verbose=False,
+                custom_translation_table=TRANSLATIONS,
             )
     except torch.onnx.OnnxExporterError as error:
         cause: BaseException = error
