@@ -267,3 +267,10 @@ def test_group_norm_with_a_skip_and_silu(last):
         y = com.microsoft.GroupNorm <{shared}, activation=0> (s, gamma, beta)"""
     expected = [np.float32(x).transpose(order) for x in (y, y / (1 + np.exp(-y)), summed)]
     assert_agree(session_of(nodes, feeds, outputs="y z s").run(None, feeds), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_max_pool_with_channels_last(dtype):
+    window = "kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 0], ceil_mode=1"
+    x = np.int32(randoms(2, 6, 5, 3) * 40).astype(dtype)
+    check(f"y = com.microsoft.NhwcMaxPool <{window}> (x)", {"x": x})

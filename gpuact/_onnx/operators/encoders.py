@@ -195,7 +195,7 @@ def quantized_embed_layer_normalization(
     """The rows are gathered first, so that no table is ever widened."""
     words, positions, segments, gamma, beta, mask = inputs[:6]
     rows = _embeddings(site, ids, segment_ids, None, words, positions, segments)
-    codes = [*rows, gamma, beta] if segments else [*rows, None, gamma, beta]
+    codes: list[Any] = [*rows, gamma, beta] if segments else [*rows, None, gamma, beta]
     *rows, gamma, beta = (_dequantized(*x) for x in zip(codes, inputs[6:11], inputs[11:]) if x[0])
     return [_normalized(site, reduce(add, rows), gamma, beta), _lengths(ids, mask)]
 

@@ -114,6 +114,16 @@ def nhwc_conv(site: Site, x: Value, weight: Value, bias: Value | None = None) ->
 
 
 @runtime_operator(
+    "com.microsoft.NhwcMaxPool",
+    "x:*",
+    ceil_mode=0,
+    **{name: default for name, default in _WINDOW.items() if name != "group"},
+)
+def nhwc_max_pool(site: Site, x: Value) -> Value:
+    return channels_last(_standard(site, "MaxPool", site.step.attributes, channels_first(x)))
+
+
+@runtime_operator(
     "com.microsoft.FusedGemm",
     "A:T B:T C:T?",
     activation="",
