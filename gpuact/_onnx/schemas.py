@@ -18,7 +18,8 @@ NEWEST_OPSET = 29
 # Runtimes disagree on whether any other number is true.
 _FLAGS = frozenset(
     """allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod keepdims
-    noop_with_empty_axes reverse select_last_index training_mode upper""".split()  # noqa: SIM905
+    largest noop_with_empty_axes reverse select_last_index sorted training_mode
+    upper""".split()  # noqa: SIM905
 )
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 

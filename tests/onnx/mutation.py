@@ -4,6 +4,7 @@
 """
 
 import json
+import multiprocessing
 import random
 import re
 import resource
@@ -11,6 +12,8 @@ import sys
 import traceback
 import warnings
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import cache
 
 import numpy as np
 import onnx
@@ -130,6 +133,12 @@ def mutant(seed):
     return model.SerializeToString(), feeds
 
 
+@cache
+def _oracle():
+    """In a process of its own, as some mutants crash it."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def outcome(data, feeds):
     try:
         with warnings.catch_warnings(action="error"):
@@ -142,7 +151,10 @@ def outcome(data, feeds):
     if re.search(rb"Random|Bernoulli|Multinomial", data):
         return "random"
     try:
-        expected = on_cpu(data, feeds)
+        expected = _oracle().submit(on_cpu, data, feeds).result()
+    except BrokenProcessPool:
+        _oracle.cache_clear()
+        return "the oracle crashed"
     except Exception:
         return "the oracle refused"
     assert_agree(found, expected)
