@@ -1,14 +1,13 @@
 """Answers for onnxruntime to `import`, and to importlib's probes for a module or a distribution."""
 
 import importlib
-import importlib.util
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -50,7 +49,7 @@ class _Finder(metadata.DistributionFinder, Loader):
     def __init__(self) -> None:
         # An installed package still gives its tools, such as onnxruntime.quantization. They are
         # Python, and run on our sessions. Its native code is in `capi`, which is never reached.
-        installed = importlib.util.find_spec(_PACKAGE)
+        installed = PathFinder.find_spec(_PACKAGE)
         self._tools = list((installed and installed.submodule_search_locations) or ())
         listed = next(iter(metadata.distributions(name=_PACKAGE)), None)
         self._distributions = [] if listed else [_Distribution()]
