@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from gpuact._core.errors import GpuactError
 from gpuact._graph.steps.batch_norm import freeze_batch_norms
 from gpuact._graph.steps.graph import Graph, Step
+from gpuact._graph.steps.phase import guard_phases
 from gpuact._graph.steps.recognise import recognise
 from gpuact._graph.steps.repeats import merge_repeats
 from gpuact._graph.steps.unused import drop_unused
@@ -41,6 +42,7 @@ def _prepare(
             _prepare(body, graph.constants, folded, in_function or step.op == "Function")
     freeze_batch_norms(graph)
     recognise(graph)
+    guard_phases(graph)
     merge_repeats(graph)
     drop_unused(graph)
 
