@@ -7,12 +7,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import gpuact as ga
-from benchmarks import against, footprint, overhead, peers, report
+from benchmarks import against, coverage, footprint, overhead, peers, report
 from benchmarks.engines import ENGINES
 from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
-_SECTIONS = ("overhead", "peers", "footprint", "language")
+_SECTIONS = ("overhead", "peers", "footprint", "coverage", "language")
+# These need operators that older commits lack.
+_NOT_COMPARED = {"coverage", "language"}
 
 
 def main() -> None:
@@ -25,9 +27,9 @@ def main() -> None:
     sections, device = args.only or _SECTIONS, ga.default_device()
     family = device._stream.capabilities.family
     if args.against:
-        if "language" in (args.only or ()):
-            parser.error("--against does not cover the language section")
-        sections = [section for section in sections if section != "language"]
+        if _NOT_COMPARED.intersection(args.only or ()):
+            parser.error("--against covers neither the coverage section nor the language one")
+        sections = [section for section in sections if section not in _NOT_COMPARED]
         print(f"{device}, {family} kernels")
         print(against.table(args.against, sections, args.work))
         return
@@ -38,15 +40,19 @@ def main() -> None:
             print(f"Timing {workload.name}", file=sys.stderr)
             times[workload.name] = peers.measure(workload)
     targets += [measure() for measure in footprint.MEASURES] if "footprint" in sections else []
+    covered = coverage.measure(args.work) if "coverage" in sections else {}
+    targets += [measure() for measure in coverage.MEASURES] if "coverage" in sections else []
     decoding = language.measure() if "language" in sections else None
     targets += decoding.targets if decoding else []
-    packages = [name for engine in ENGINES.values() for name in engine.packages] if times else []
+    timed = {engine for rows in (*times.values(), *covered.values()) for engine in rows}
+    packages = [name for engine in ENGINES if engine in timed for name in ENGINES[engine].packages]
     results = {
         "adapter": str(device),
         "kernels": family,
         "driver": device.wgpu.adapter.info["description"],
         "versions": {name: version(name) for name in packages},
         "times": times,
+        "coverage": covered,
         "language": decoding.as_json() if decoding else None,
         "targets": [target._asdict() | {"met": target.met} for target in targets],
     }
@@ -56,6 +62,8 @@ def main() -> None:
     if times:
         report.draw(times, str(device), args.out / "bench.png")
         print(f"\n{report.peers_table(times)}")
+    if covered:
+        print(f"\n{coverage.table(covered)}")
     if decoding:
         print(f"\n{language.tables(decoding, family)}")
     if targets:

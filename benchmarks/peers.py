@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -21,16 +22,16 @@ _PEER_TOLERANCE, _OUR_TOLERANCE = 1e-2, 1e-4
 _loaded: Loaded
 
 
-def _load(engine: str, files: Files) -> tuple[Any, dict[str, Any]]:
+def _load(engine: str, files: Files, tries: int) -> tuple[Any, dict[str, Any]]:
     """In the engine's process: keep its fastest settings, and give its result and its account."""
     global _loaded
     trials = []
     for settings in ENGINES[engine].settings:
         _loaded = ENGINES[engine].load(files, **settings)
         # tinygrad's JIT replays from the third call on.
-        for _ in range(3):
+        for _ in range(tries):
             result = np.array(_loaded.run())
-        trials.append((min(_turn() for _ in range(3)), settings, _loaded, result))
+        trials.append((min(_turn() for _ in range(tries)), settings, _loaded, result))
     _, settings, _loaded, result = min(trials, key=lambda trial: trial[0])
     return result, {
         "settings": settings,
@@ -50,26 +51,48 @@ def vulkan_drivers() -> list[str]:
     return sorted(set(re.findall(pattern, maps.read_text()))) if maps.exists() else []
 
 
-def measure(workload: Workload) -> dict[str, dict[str, Any]]:
-    """For each engine: its median seconds, its error, and where it ran."""
-    files = workload.prepare()
-    names = [name for name in ENGINES if files.ncnn or name != "ncnn"]
+def run_in_turns(
+    files: Files, names: Sequence[str], rounds: int, tries: int
+) -> dict[str, dict[str, Any]]:
+    """For each engine: its median seconds, its error, and where it ran.
+
+    Each setting of an engine is warmed up, and then timed, `tries` times.
+    """
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        loaded = {name: workers[name].submit(_load, name, files).result() for name in names}
+        loaded = {name: workers[name].submit(_load, name, files, tries).result() for name in names}
         timers = {
             name: partial(lambda w: w.submit(_turn).result(), workers[name]) for name in names
         }
-        times = take_turns(timers, ROUNDS)
+        times = take_turns(timers, rounds)
     truth = loaded[ON_THE_CPU][0].ravel()
-    rows = {}
-    for name, (result, account) in loaded.items():
-        error = float(np.abs(result.ravel() - truth).max() / np.abs(truth).max())
-        if not error <= (_OUR_TOLERANCE if name == OURS else _PEER_TOLERANCE):
-            raise RuntimeError(f"{name} is off by {error:.1e} on {workload.name}.")
-        same_driver = account["drivers"] == loaded[OURS][1]["drivers"]
-        if name in PEERS and not (same_driver and account["on_adapter"] > account["on_cpu"]):
-            raise RuntimeError(f"{name} did not run {workload.name} on our adapter: {account}")
-        rows[name] = {"seconds": times[name], "error": error, **account}
+    return {
+        name: {"seconds": times[name], "error": _error(result.ravel(), truth), **account}
+        for name, (result, account) in loaded.items()
+    }
+
+
+def _error(result: Any, truth: Any) -> float:
+    """As a share of the largest output. It is 1 for a result of the wrong size."""
+    if result.size != truth.size:
+        return 1.0
+    return float(np.abs(result - truth).max() / np.abs(truth).max())
+
+
+def require_our_adapter(rows: dict[str, dict[str, Any]], work: str) -> None:
+    for name in rows.keys() & PEERS:
+        row = rows[name]
+        if row["drivers"] != rows[OURS]["drivers"] or row["on_adapter"] <= row["on_cpu"]:
+            raise RuntimeError(f"{name} did not run {work} on our adapter: {row}")
+
+
+def measure(workload: Workload) -> dict[str, dict[str, Any]]:
+    files = workload.prepare()
+    names = [name for name in ENGINES if files.ncnn or name != "ncnn"]
+    rows = run_in_turns(files, names, ROUNDS, tries=3)
+    for name, row in rows.items():
+        if not row["error"] <= (_OUR_TOLERANCE if name == OURS else _PEER_TOLERANCE):
+            raise RuntimeError(f"{name} is off by {row['error']:.1e} on {workload.name}.")
+    require_our_adapter(rows, workload.name)
     return rows

@@ -16,23 +16,25 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def _ms(seconds: float) -> str:
+def ms(seconds: float) -> str:
     return f"{seconds * 1e3:,.{0 if seconds >= 0.1 else 1 if seconds >= 0.001 else 2}f}"
+
+
+def speed_up(gain: float, goal: float) -> str:
+    return f"{gain:.1f}×" + ("" if gain >= goal else f", short of {goal:g}×")
 
 
 def peers_table(times: Times) -> str:
     rows = []
     for workload in (workload for workload in WORKLOADS if workload.name in times):
         taken = {engine: row["seconds"] for engine, row in times[workload.name].items()}
-        cells = [workload.name, f"**{_ms(taken[OURS])}**"]
+        cells = [workload.name, f"**{ms(taken[OURS])}**"]
         for peer, goal in zip(PEERS, workload.goals):
             if goal is None:
                 cells.append("does not convert")
                 continue
-            gain = taken[peer] / taken[OURS]
-            missed = "" if gain >= goal else f", short of {goal:g}×"
-            cells.append(f"{_ms(taken[peer])} ({gain:.1f}×{missed})")
-        rows.append([*cells, _ms(taken[ON_THE_CPU])])
+            cells.append(f"{ms(taken[peer])} ({speed_up(taken[peer] / taken[OURS], goal)})")
+        rows.append([*cells, ms(taken[ON_THE_CPU])])
     return table(["Milliseconds", OURS, *PEERS, ON_THE_CPU], rows)
 
 
@@ -57,7 +59,7 @@ def draw(times: Times, adapter: str, path: Path) -> None:
         engines = [OURS, *PEERS, ON_THE_CPU]
         taken = [rows[engine]["seconds"] if engine in rows else 0 for engine in engines]
         bars = axes.barh(engines, taken, color=[_COLOURS.get(e, "#adb5bd") for e in engines])
-        axes.bar_label(bars, [_ms(time) if time else "n/a" for time in taken], padding=3, size=9)
+        axes.bar_label(bars, [ms(time) if time else "n/a" for time in taken], padding=3, size=9)
         axes.set(xlim=(0, 1.35 * max(taken)), ylim=(4.6, -0.6), xticks=[])
         axes.set_title(name, size=10, loc="left")
         axes.spines[["top", "right", "bottom"]].set_visible(False)

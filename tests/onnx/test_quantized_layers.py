@@ -235,3 +235,19 @@ def test_what_the_quantiser_writes(form, tmp_path):
         )
     # Where float sums land beside a tie, a code may differ by one of its 255 steps.
     assert_agree(ga.onnx.InferenceSession(path).run(None, feeds), on_cpu(path, feeds), 1e-2)
+
+
+def test_float16_scales():
+    nodes = """q = QuantizeLinear (x, half, z)  d = DequantizeLinear (q, half, z)
+    w = DequantizeLinear (c, s)  y = MatMul (d, w)"""
+    feeds, weight, scale = {"x": randoms(4, 80, dtype="float16")}, codes(80, 8), scales(8)
+    constants = {"half": np.float16(1 / 32), "z": np.uint8(128), "s": np.float16(scale)}
+    session = check(nodes, feeds, opset=21, c=weight, **constants)
+    assert session.explain(feeds).dispatches == 2
+
+
+def test_a_fed_image_of_codes_is_read_as_it_is():
+    nodes = """d = DequantizeLinear (x, s, z)  k = DequantizeLinear <axis=0> (filters, ws, wz)
+    y = Conv <pads=[1, 1, 1, 1], group=2> (d, k)"""
+    feeds = {"x": codes(2, 4, 5, 6)}
+    assert check(nodes, feeds, **NUMBERS).explain(feeds).dispatches == 1

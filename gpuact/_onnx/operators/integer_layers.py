@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpuact._core.dtypes import FLOAT32, FORMATS, INT32
 from gpuact._onnx.errors import require
 from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar, spread
-from gpuact._onnx.operators.windows import _windows
+from gpuact._onnx.operators.windows import windows_for
 from gpuact._onnx.schemas import Ints
 from gpuact._ops.codes import Quantized, centred, nearest_codes, quantize_dynamically, quotient
 from gpuact._ops.constant import constant
@@ -172,7 +172,7 @@ def conv_integer(
 ) -> Value:
     check_codes(x, x_zero)
     check_codes(weight, w_zero)
-    windows, groups = _windows(site, x, weight.shape[2:]), site.get("group")
+    windows, groups = windows_for(site, x, weight.shape[2:]), site.get("group")
     require(
         groups > 0 and x.shape[1] == groups * weight.shape[1],
         f"weight {weight.shape} in {groups} groups does not fit an input of shape {x.shape}.",

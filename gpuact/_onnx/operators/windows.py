@@ -52,7 +52,7 @@ def _padded_by(site: Site, window: Window, total: int) -> Window:
     return window._replace(before=before, after=total - before)
 
 
-def _windows(site: Site, x: Value, taps: Sequence[int]) -> list[Window]:
+def windows_for(site: Site, x: Value, taps: Sequence[int]) -> list[Window]:
     windows = _declared_windows(site, x.shape, taps)
     if not _auto_pad(site).startswith("SAME"):
         return [window._replace(ceil=bool(site.get("ceil_mode"))) for window in windows]
@@ -64,7 +64,7 @@ def _windows(site: Site, x: Value, taps: Sequence[int]) -> list[Window]:
 
 @operator("Conv")
 def conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    y = convolve_nd(x, weight, _windows(site, x, weight.shape[2:]), site.get("group"))
+    y = convolve_nd(x, weight, windows_for(site, x, weight.shape[2:]), site.get("group"))
     return with_bias(y, bias, x.dtype)
 
 
@@ -99,7 +99,7 @@ def conv_transpose(site: Site, x: Value, weight: Value, bias: Value | None = Non
 
 @operator("MaxPool", "AveragePool", "LpPool")
 def pool_(site: Site, x: Value) -> Value | tuple[Value, Value]:
-    windows = _windows(site, x, site.get("kernel_shape"))
+    windows = windows_for(site, x, site.get("kernel_shape"))
     for window in windows:
         require(max(window.before, window.after) < window.span, "a window lies wholly in padding.")
     padding_counts = bool(site.get("count_include_pad"))
