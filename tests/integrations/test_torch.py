@@ -97,7 +97,7 @@ def test_training_is_refused(torch):
         torch.compile(model.train(), backend="gpuact")(x)
 
 
-@pytest.mark.parametrize(("op", "named"), [("det", "Det"), ("digamma", "digamma")])
+@pytest.mark.parametrize(("op", "named"), [("lgamma", "lgamma"), ("digamma", "digamma")])
 def test_an_unsupported_op_is_named(torch, op, named):
     function = getattr(torch, op)
     with pytest.raises(ga.GpuactError, match=named):

@@ -124,7 +124,7 @@ def test_col2im_adds_the_blocks_that_overlap(attributes, image, block, positions
         ('kernel_shape=[2, 2, 3], auto_pad="SAME_LOWER", storage_order=1', [3, 4, 5]),
     ],
 )
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int8", marks=pytest.mark.slow)])
 def test_max_pool_gives_the_index_of_the_first_maximum(attributes, sizes, dtype):
     x = (2 * randoms(2, 3, *sizes)).round().astype(dtype)
     check(f"y, i = MaxPool<{attributes}>(x)", {"x": x}, outputs="y i")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import gpuact as ga
 from tests.onnx.small_models import (
@@ -20,6 +21,10 @@ UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimu
 REDUCTIONS = ["none", *UFUNCS]
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def integers(low, high, *shape, dtype="int64"):
     return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
 
@@ -33,7 +38,7 @@ def check_fed_and_folded(nodes, feeds, **options):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("axis", [1, slow(0), slow(-1)])
 def test_scatter_elements_with_repeated_and_negative_indices(reduction, axis):
     x, shape = randoms(4, 5, 6), [3, 4, 5]
     shape[axis] = 9
@@ -44,7 +49,7 @@ def test_scatter_elements_with_repeated_and_negative_indices(reduction, axis):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("depth", [2, slow(1), slow(3)])
 def test_scatter_nd_with_repeated_and_negative_indices(reduction, depth):
     x = randoms(3, 4, 5)
     feeds = {"x": x, "i": integers(-3, 3, 2, 7, depth), "u": randoms(2, 7, *x.shape[depth:])}
@@ -67,7 +72,7 @@ def test_the_last_of_many_repeats_stays():
     )
 
 
-@pytest.mark.parametrize("dtype", ["float16", "int64", "int8", "uint8", "bool"])
+@pytest.mark.parametrize("dtype", ["float16", "int64", slow("int8"), slow("uint8"), "bool"])
 @pytest.mark.parametrize("reduction", ["add", "max"])
 def test_scatters_reduce_in_every_type(dtype, reduction):
     x, i, u = integers(0, 9, 7, dtype=dtype), integers(0, 6, 300), integers(0, 2, 300, dtype=dtype)
@@ -143,7 +148,8 @@ def test_a_k_out_of_range_names_the_node(k):
         session_of("[best] y, i = TopK(x, k)", feeds, outputs="y i").run(None, feeds)
 
 
-@pytest.mark.parametrize(("dtype", "largest"), [("float32", 0), ("float32", 1), ("int64", 1)])
+@pytest.mark.parametrize("dtype", ["float32", slow("int64")])
+@pytest.mark.parametrize("largest", [0, 1])
 def test_a_few_of_very_many_with_ties_nans_and_infinities(dtype, largest):
     x = integers(0, 3000, 3, 30_011, dtype=dtype)
     x[0, -1], x[0, -2] = 3000, -1
@@ -154,3 +160,12 @@ def test_a_few_of_very_many_with_ties_nans_and_infinities(dtype, largest):
     expected = np.argsort(-ranks if largest else ranks, axis=1, kind="stable")[:, :70]
     session = session_of(f"y, i = TopK<largest={largest}>(x, k)", {"x": x}, outputs="i", k=ints(70))
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], expected)
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [("float32", -2.5), ("int32", -3)])
+def test_a_mean_counts_the_old_element_and_rounds_integers_down(dtype, mean):
+    feeds = {"x": np.array([2, 7], dtype), "i": ints(0, 0, 0), "u": np.array([-3, -4, -5], dtype)}
+    model = make_model('y = ScatterElements<reduction="mean">(x, i, u)', feeds, opset=29)
+    (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    assert expected.tolist() == [mean, 7]
+    assert_agree(ga.onnx.InferenceSession(model).run(None, feeds), [expected])
