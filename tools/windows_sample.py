@@ -27,8 +27,17 @@ QUOTAS = {
     "tests/runtime/test_passes_on_metal.py": 3,
     "tests/runtime/test_stream.py": 4,
 }
-# These run besides: a real model, and a convolution with as many filters as taps in a step.
+# These run besides: a case for each routine, a real model, and a convolution with as many filters
+# as taps in a step.
 ALWAYS = (
+    "tests/onnx/test_linear_attention.py::test_each_way_to_share_heads"
+    "[gpu-linear-q, k, v-heads2-1]",
+    "tests/onnx/test_recurrent.py::test_a_large_batch[gpu]",
+    "tests/onnx/test_recurrent.py::test_a_state_that_many_workgroups_share[gpu-LSTM-188-1]",
+    "tests/onnx/test_recurrent.py::test_each_cell_with_every_input"
+    '[gpu-RNN-direction="bidirectional"]',
+    "tests/onnx/test_running_and_det.py::test_determinants[gpu-shape1]",
+    "tests/onnx/test_signal.py::test_any_length[400]",
     "tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",
     "tests/ops/test_windows.py::test_same_padding_puts_the_odd_pixel_last_and_takes_a_lone_image",
 )
