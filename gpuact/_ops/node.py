@@ -69,8 +69,8 @@ class Op:
 
     @property
     def has_twin(self) -> bool:
-        """Whether `on_host` works. A `Call` outside the catalogue has no row, and no twin."""
-        return type(self).on_host is not Op.on_host and getattr(self, "row", self) is not None
+        """Whether `on_host` works."""
+        return type(self).on_host is not Op.on_host
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         """The op's NumPy twin: the node's elements in row-major order, from those of its inputs."""

@@ -54,6 +54,10 @@ class Call(Op):
     def size(self) -> Size:
         return size_of(self.function, self.source)
 
+    @property
+    def has_twin(self) -> bool:
+        return self.row is not None
+
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         if not (self.row and self.row.derivatives):
             return super().gradient(node, grad, position)
@@ -76,6 +80,8 @@ class Call(Op):
 class Convert(Call):
     """From a float to an integer or back. A cast within either kind is just a `Copy`."""
 
+    has_twin = True
+
     def on_host(self, node: Node, *inputs: Array) -> Any:
         return in_registers(inputs[0]).astype(register_dtype(node.dtype))
 
@@ -84,6 +90,7 @@ class Convert(Call):
 class BitCast(Call):
     # From and to. The nodes' own types will not do, as `widen_intermediates` may change them.
     dtypes: tuple[DType, ...] = ()
+    has_twin = True
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         given, wanted = self.dtypes

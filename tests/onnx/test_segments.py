@@ -56,6 +56,16 @@ def test_a_branch_reads_back_one_value_and_plans_each_side_once(counted):
     assert "Segment 2 of 2" in str(session.explain(FEEDS))
 
 
+def test_a_shape_that_goes_through_floats_leaves_the_model_static(counted):
+    nodes = """s = Shape(x)  f = Cast<to=1>(s)  g = Mul(f, w)  h = Floor(g)  n = Cast<to=7>(h)
+               r = Mul(n, k)  y = Tile(x, r)"""
+    given = FEEDS | {"k": ints(1, 1, 1)}
+    session = check(nodes, given, w=0.5)
+    with counted() as used:
+        session.run(None, given)
+    assert used.readbacks == 1
+
+
 def test_a_counted_loop_reads_nothing_back_and_plans_nothing_for_more_iterations(counted):
     given = FEEDS | {"n": np.array(4)}
     session = check(FOREVER, given, yes=np.True_)
