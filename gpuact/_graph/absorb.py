@@ -40,11 +40,11 @@ def _absorbed(node: Node) -> Value | None:
     if scaled := _scaled_afterwards(node):
         return scaled
     if isinstance(op := node.op, Conv):
-        node = with_inputs(node, (node.inputs[0], _unwidened(node.inputs[1])))
+        node = with_inputs(node, (node.inputs[0], _as_stored(node.inputs[1])))
         return _with_padding(op, node) or node.value
     if isinstance(node.op, MatMul) and is_float(node.dtype):
         (a, a_scale), (b, b_scale) = map(unscaled, node.inputs)
-        sides = (_unwidened(a), _unwidened(b))
+        sides = (_as_stored(a), _as_stored(b))
         if sides != node.inputs:
             return make(MatMul((a_scale, b_scale)), sides, node.shape, node.dtype)
     return None
@@ -98,12 +98,19 @@ def _taken_as_codes(node: Node) -> Value | None:
     return Quantized(taken(found.codes), taken(found.scale), taken(found.zero_point)).dequantized()
 
 
-def _unwidened(x: Value) -> Value:
+def _as_stored(x: Value) -> Value:
     """A float16 weight that the model casts to float32 is read as it is stored."""
+    source = unwidened(x)
+    return source if is_constant(source.node) else x
+
+
+def unwidened(x: Value) -> Value:
+    """What `x` was cast from, if it is a cast to float32."""
     if isinstance(x.node.op, Copy) and x.dtype == FLOAT32:
         source = x.node.inputs[0]
-        if is_constant(source.node) and (view := x.view.through(source.view)):
-            return Value(source.node, view) if view.shape == x.shape else x
+        view = x.view.through(source.view)
+        if view and view.shape == x.shape:
+            return Value(source.node, view)
     return x
 
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from gpuact._core.dtypes import FLOAT32, is_float, is_half
+from gpuact._core.dtypes import is_float, is_half
 from gpuact._core.view import View
-from gpuact._graph.absorb import unscaled
+from gpuact._graph.absorb import unscaled, unwidened
 from gpuact._ops.attention import MAX_HEAD_SIZE, attention, key_spans
 from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Copy, Node, Scalar, Value
@@ -36,7 +36,7 @@ def fused_attention(node: Node) -> Value | None:
     scores = _scores(softmax.inputs[0], _MAX_STEPS)
     if scores is None or max(scores.key.shape[3], value.shape[3]) > MAX_HEAD_SIZE:
         return None
-    key, value = (_without_repeated_heads(_unwidened(x)) for x in (scores.key, value))
+    key, value = (_without_repeated_heads(_in_half(x)) for x in (scores.key, value))
     if key.shape[:3] != value.shape[:3] or scores.query.shape[:3] != node.shape[:3]:
         return None
     spans = key_spans(node.shape[2], key.shape[2])
@@ -102,12 +102,10 @@ def _scores(x: Value, steps: int) -> _Scores | None:
     return None
 
 
-def _unwidened(x: Value) -> Value:
+def _in_half(x: Value) -> Value:
     """A float16 export may cast its whole cache to float32. Our op does that as it loads."""
-    if isinstance(x.node.op, Copy) and is_half((source := x.node.inputs[0]).dtype):
-        view = x.view.through(source.view) if x.dtype == FLOAT32 else None
-        return Value(source.node, view) if view else x
-    return x
+    source = unwidened(x)
+    return source if is_half(source.dtype) else x
 
 
 def _without_repeated_heads(x: Value) -> Value:

@@ -1,13 +1,24 @@
 """The one way from groups to launches, for eager calls, compiled functions and models alike."""
 
-import importlib
-import pkgutil
-
-from gpuact import _kernels
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory
-from gpuact._kernels import pointwise, product, rows, sliding
+from gpuact._kernels import (
+    attention,
+    code_range,
+    determinant,
+    fourier,
+    linear_attention,
+    pointwise,
+    product,
+    recurrence,
+    rows,
+    sampling,
+    segments,
+    sliding,
+    sort,
+    suppress,
+)
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import OFFERS, Variant
 from gpuact._ops.conv import Conv
@@ -15,8 +26,19 @@ from gpuact._ops.matmul import MatMul
 from gpuact._ops.node import Kind
 from gpuact._ops.packed import PackedProduct
 
-for _module in pkgutil.iter_modules(_kernels.__path__):
-    importlib.import_module(f"{_kernels.__name__}.{_module.name}")
+# Importing each of these enters its ops in `OFFERS`.
+_WITH_THEIR_OWN_KERNELS = (
+    attention,
+    code_range,
+    determinant,
+    fourier,
+    linear_attention,
+    recurrence,
+    sampling,
+    segments,
+    sort,
+    suppress,
+)
 
 
 def variants(group: Group, capabilities: Capabilities) -> list[Variant]:

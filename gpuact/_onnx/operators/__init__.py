@@ -1,14 +1,38 @@
 """ONNX's operators, as compositions of our ops. Importing a module enters its own in the table."""
 
-import importlib
-import pkgutil
-
 from gpuact._graph.steps.graph import Step
+from gpuact._onnx.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    casts,
+    detection,
+    encoders,
+    fused,
+    gathers,
+    generators,
+    integer_layers,
+    linear_attention,
+    loops,
+    norms,
+    products,
+    qlinear,
+    quantize,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    rotary,
+    scatters,
+    selection,
+    sequences,
+    signal,
+    views,
+    windows,
+)
 from gpuact._onnx.operators.site import FORM_CHECKS, OPERATORS, Site
 from gpuact._onnx.tensors import dtype_of
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["BY_FUNCTION_BODY", "OPERATORS", "Site", "check_supported"]
 
