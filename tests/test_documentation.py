@@ -4,6 +4,8 @@ import doctest
 import importlib
 import pkgutil
 import re
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -30,7 +32,14 @@ mean_colour (float[n, 3, h, w] input) => (float[n, 3] logits) {
 
 def docstrings():
     names = [module.name for module in pkgutil.walk_packages(ga.__path__, "gpuact.")]
-    modules = [ga, *(importlib.import_module(name) for name in names if name != "gpuact.torch")]
+    modules = [
+        ga,
+        *(
+            importlib.import_module(name)
+            for name in names
+            if name not in ("gpuact.torch", "gpuact._aten")
+        ),
+    ]
     found = (test for module in modules for test in doctest.DocTestFinder().find(module))
     return [pytest.param(test, id=test.name) for test in found if test.examples]
 
@@ -76,6 +85,9 @@ def test_the_code_of_a_page_runs_with_nothing_on_stderr(blocks, tmp_path, monkey
             test = doctest.DocTestParser().get_doctest(block, names, "block", None, 0)
             check_examples(test)
             names.update(test.globs)
+        elif "replace_onnxruntime" in block:
+            # The replacement would last for the rest of the tests.
+            subprocess.run([sys.executable, "-c", block], check=True)
         else:
             exec(compile(block, block.partition("\n")[0], "exec"), names)
     # The libraries behind the markers have their own progress bars and logs.

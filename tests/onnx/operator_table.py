@@ -10,31 +10,38 @@ from gpuact._onnx.schemas import is_declared
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 GROUPS = {
-    "activations": "Elementwise, and softmax",
-    "arithmetic": "Elementwise, and softmax",
-    "products": "Products",
-    "quantized": "Quantised weights",
-    "attention": "Attention",
-    "rotary": "Attention",
-    "windows": "Windows, over one axis or more",
-    "norms": "Normalization",
-    "resize": "Resizing",
-    "reductions": "Reductions",
-    "views": "Rearranging",
-    "gathers": "Indexing and padding",
-    "generators": "Shapes and constants",
+    "Elementwise, and softmax": "activations arithmetic casts",
+    "Products": "products",
+    "Quantised": "quantize quantized integer_layers qlinear",
+    "Attention": "attention rotary linear_attention",
+    "Fused by ONNX Runtime's optimiser": "encoders fused",
+    "Windows, over one axis or more": "windows",
+    "Normalization": "norms",
+    "Recurrent": "recurrent",
+    "Signals": "signal",
+    "Resampling": "resize",
+    "Detection": "detection",
+    "Reductions": "reductions",
+    "Rearranging": "views",
+    "Indexing and padding": "gathers scatters selection",
+    "Shapes and constants": "generators",
+    "Random": "random",
+    "Control": "loops",
+    "Sequences and optionals": "sequences",
 }
+GROUP_OF = {module: group for group, modules in GROUPS.items() for module in modules.split()}
 
 
 def table():
-    rows = {group: [] for group in GROUPS.values()}
-    rows[GROUPS["generators"]].append("Constant")
+    rows = {group: [] for group in GROUPS}
+    rows[GROUP_OF["generators"]].append("Constant")
+    rows[GROUP_OF["loops"]].append("If")
     for name, function in OPERATORS.items():
         # The others are steps of our own, which no model can name.
         if onnx.defs.has(name) or is_declared(name):
             shown = name.removeprefix("com.microsoft.") + "†" * (is_declared(name))
-            rows[GROUPS[function.__module__.rpartition(".")[2]]].append(shown)
-    rows |= {"Control": ["If"], "By ONNX's own function": BY_FUNCTION_BODY - OPERATORS.keys()}
+            rows[GROUP_OF[function.__module__.rpartition(".")[2]]].append(shown)
+    rows["By ONNX's own function"] = BY_FUNCTION_BODY - OPERATORS.keys()
     lines = [f"| {group} | {', '.join(sorted(ops))} |" for group, ops in rows.items()]
     return "\n".join(["| Group | Operators |", "|---|---|", *lines, ""])
 

@@ -18,6 +18,9 @@ from gpuact._core.errors import UnsupportedError
 from tests.onnx.small_models import with_feeds_as_constants
 
 MUST_PASS = set(Path(__file__).with_name("node_suite_passes.txt").read_text("utf-8").split())
+# These count neither way. The first needs a real float64. The others expect NumPy's rounding error
+# of 1.9e-7, within 1e-7, where the true value is 0; they are compared with float64 below.
+UNFAIR = {"test_log1p_near_negative_one_float64", "test_dft_inverse", "test_dft_inverse_opset19"}
 
 
 @pytest.fixture(scope="module")
@@ -79,14 +82,23 @@ def passing(cases, folded=False):
             run(case, folded)
             passed.add(case.name)
         except Exception as error:
-            if case.name in MUST_PASS or not isinstance(error, UnsupportedError):
+            is_excused = case.name in UNFAIR or isinstance(error, UnsupportedError)
+            if case.name in MUST_PASS or not is_excused:
                 faults[case.name] = " ".join(repr(error).split())[:300]
     assert not faults, "\n".join(f"{name}: {why}" for name, why in faults.items())
     return passed
 
 
 def test_a_seeded_sample(cases):
-    assert len(passing(random.Random(0).sample(cases, 150))) >= 60
+    assert len(passing(random.Random(0).sample(cases, 150))) >= 135
+
+
+def test_the_inverse_transforms_agree_with_float64(cases):
+    for case in (case for case in cases if case.name in UNFAIR and "dft" in case.name):
+        ((inputs, _),) = case.data_sets
+        (found,) = ga.onnx.Backend.prepare(case.model).run(list(map(as_value, inputs)))
+        true = np.fft.ifft(np.float64(inputs[0]) @ [1, 1j], axis=1)
+        np.testing.assert_allclose(np.float64(found) @ [1, 1j], true, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.slow
