@@ -1,6 +1,6 @@
 """Write a sentence as a .wav, with Piper's own library and one of its voices, run by gpuact.
 
-pip install 'gpuact[speak]'
+pip install ".[speak]"
 python demos/speak.py "Hello from the graphics card." -o hello.wav
 """
 
@@ -58,7 +58,7 @@ def main() -> None:
     try:
         seconds = speak(args.text, model, args.output)
     except ModuleNotFoundError as error:
-        parser.error(f"{error.name} is missing: pip install 'gpuact[speak]'")
+        parser.error(f"{error.name} is missing: pip install '.[speak]'")
     except (OSError, ga.GpuactError) as error:
         parser.error(str(error))
     print(f"Wrote {seconds:.1f} s of speech to {args.output}, on {ga.default_device()}.")

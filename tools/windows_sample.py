@@ -17,7 +17,7 @@ from gpuact._kernels import templates
 
 # How many tests to take from each file under these paths.
 QUOTAS = {
-    "tests/kernels/test_variants.py": 60,
+    "tests/kernels/test_variants.py": 25,
     "tests/api/": 3,
     "tests/ops/": 3,
     "tests/onnx/test_float16.py": 2,
@@ -27,20 +27,28 @@ QUOTAS = {
     "tests/runtime/test_passes_on_metal.py": 3,
     "tests/runtime/test_stream.py": 4,
 }
-# These run besides: a case for each routine, a real model, and a convolution with as many filters
-# as taps in a step.
+# Besides, the first test runs whose name starts with each of these: a case for each routine, a real
+# model, and a convolution with as many filters as taps in a step.
 ALWAYS = (
-    "tests/onnx/test_linear_attention.py::test_each_way_to_share_heads"
-    "[gpu-linear-q, k, v-heads2-1]",
+    "tests/onnx/test_attention_operators.py::test_group_query_attention_with_a_growing_past"
+    "[gpu-decoding]",
+    "tests/onnx/test_detection.py::test_max_roi_pool",
+    "tests/onnx/test_detection.py::test_roi_align[",
+    "tests/onnx/test_detection.py::test_ties_of_score_and_of_overlap",
+    "tests/onnx/test_linear_attention.py::test_each_way_to_share_heads[gpu-linear",
+    "tests/onnx/test_quantize_linear.py::test_dynamic_quantisation_gives_the_same_bits",
     "tests/onnx/test_recurrent.py::test_a_large_batch[gpu]",
-    "tests/onnx/test_recurrent.py::test_a_state_that_many_workgroups_share[gpu-LSTM-188-1]",
-    "tests/onnx/test_recurrent.py::test_each_cell_with_every_input"
-    '[gpu-RNN-direction="bidirectional"]',
+    "tests/onnx/test_recurrent.py::test_a_state_that_many_workgroups_share[gpu-LSTM",
+    "tests/onnx/test_recurrent.py::test_each_cell_with_every_input[gpu-RNN",
+    "tests/onnx/test_resampling.py::test_an_affine_grid_that_changes_nothing",
     "tests/onnx/test_running_and_det.py::test_determinants[gpu-shape1]",
+    "tests/onnx/test_scatters.py::test_every_repeat_of_an_index_is_added",
     "tests/onnx/test_signal.py::test_any_length[400]",
     "tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",
     "tests/ops/test_windows.py::test_same_padding_puts_the_odd_pixel_last_and_takes_a_lone_image",
 )
+# And one of each class of variant, for each case of this test.
+VARIANTS = "tests/kernels/test_variants.py::test_a_variant_agrees_with_numpy["
 
 # Under Wine, listing adapters fails once ONNX Runtime has been imported.
 ga.default_device()
@@ -55,13 +63,16 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    by_file, always = defaultdict(list), [item for item in items if item.nodeid in ALWAYS]
-    if len(always) < len(ALWAYS):
-        raise pytest.UsageError(
-            f"Some of {ALWAYS} were not collected. Pass -m 'not (slow or torch)'."
-        )
+    classes = [x.nodeid.partition("(")[0] for x in items if x.nodeid.startswith(VARIANTS)]
+    firsts = {
+        start: next((x for x in items if x.nodeid.startswith(start)), None)
+        for start in (*ALWAYS, *classes)
+    }
+    if missing := [start for start, item in firsts.items() if item is None]:
+        raise pytest.UsageError(f"{missing} were not collected. Pass -m 'not (slow or torch)'.")
+    by_file, always = defaultdict(list), [item for item in firsts.values() if item]
     for item in items:
-        if not item.get_closest_marker("no_adapter"):
+        if not (item in always or item.get_closest_marker("no_adapter")):
             by_file[item.nodeid.partition("::")[0]].append(item)
     items[:] = always
     for file, tests in by_file.items():
@@ -76,5 +87,5 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     # The counter's kernel is plain WGSL, which the tests of passes on Metal run.
     unused = {path.name for path in (WGSL / "kernels").iterdir()} - used - {"count_pass.wgsl"}
     if unused:
-        print(f"\nThe sample does not reach {sorted(unused)}. Raise a quota in {__file__}.")
+        print(f"\nThe sample does not reach {sorted(unused)}. Add a test to {__file__}.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

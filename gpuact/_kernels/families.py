@@ -3,7 +3,9 @@
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory
-from gpuact._kernels import (
+
+# Importing a module enters its ops in `OFFERS`.
+from gpuact._kernels import (  # noqa: F401
     attention,
     code_range,
     determinant,
@@ -25,20 +27,6 @@ from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
 from gpuact._ops.node import Kind
 from gpuact._ops.packed import PackedProduct
-
-# Importing each of these enters its ops in `OFFERS`.
-_WITH_THEIR_OWN_KERNELS = (
-    attention,
-    code_range,
-    determinant,
-    fourier,
-    linear_attention,
-    recurrence,
-    sampling,
-    segments,
-    sort,
-    suppress,
-)
 
 
 def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
