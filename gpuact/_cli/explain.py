@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
                 f"nor the one size of an axis, {sorted(axes)}."
             )
     feeds = load_feeds(session, args.inputs)
+    filled = [port.name for port in ports if port.name not in feeds]
     for name, dtype, declared, is_sequence, _ in ports:
         if name not in feeds:
             free = (x if isinstance(x, int) else sizes.get(x, (1,))[0] for x in declared or ())
@@ -78,6 +79,8 @@ def run(args: argparse.Namespace) -> int:
     except ga.GpuactError as error:
         raise type(error)(f"with {shown} (see --size): {error}") from None
     print(f"Inputs: {shown}\n{plan}")
+    if filled and any(step.op in ("If", "Loop") for step in session._model.graph.steps):
+        print(f"Only what runs is shown, and {filled} are zeros here. Give files for other paths.")
     if args.wgsl:
         print(plan.wgsl())
     return 0

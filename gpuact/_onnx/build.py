@@ -17,12 +17,9 @@ from gpuact._onnx.operators.site import SECOND_HALF, TAKE_ANY_VALUE, Later, Site
 from gpuact._onnx.parse import Context, Parser
 from gpuact._onnx.pauses import Frame, Paused
 from gpuact._onnx.tensors import CODES, checked_shape
-from gpuact._onnx.values import ABSENT, AnyValue, describe
+from gpuact._onnx.values import ABSENT, SHAPE_SIZED, AnyValue, describe
 from gpuact._ops.constant import LARGE_BYTES, is_constant
 from gpuact._ops.node import Node, Value
-
-# A result up to this size is folded whatever it came from: it may well be a shape.
-_SHAPE_SIZED = 8
 
 
 def build_graph(graph: Graph, given: Mapping[str, AnyValue], knowledge: Knowledge) -> list[Any]:
@@ -98,7 +95,7 @@ def _most_folded(constants: Sequence[Node], result: Value) -> int:
     """In elements. Folding may not make a constant longer than its sources, or a weight wider."""
     count = sum(node.size for node in constants)
     room = max(sum(stored_bytes(node.dtype, node.size) for node in constants), LARGE_BYTES)
-    return max(_SHAPE_SIZED, min(count, room // result.dtype.itemsize))
+    return max(SHAPE_SIZED, min(count, room // result.dtype.itemsize))
 
 
 def _results(site: Site, inputs: list[Any]) -> Sequence[AnyValue]:

@@ -15,7 +15,7 @@ from gpuact._onnx.pauses import Answers, Paused, Work
 from gpuact._onnx.values import AnyValue
 from gpuact._ops.constant import Constant, constant
 from gpuact._ops.node import Copy, Node, Value, placeholder
-from gpuact._ops.pointwise import apply, cast
+from gpuact._ops.pointwise import apply, cast, subtract
 from gpuact._ops.reduce import accumulate
 
 # The host works shapes out from feeds of up to this many integers, or floats. The bytes of such a
@@ -74,8 +74,9 @@ class Knowledge:
         feeds: Mapping[Node, Array | None] | None = None,
         shared: Container[Node] = (),
         answers: Answers | None = None,
+        is_iteration: bool = False,
     ) -> None:
-        self.shared = shared
+        self.shared, self._is_iteration = shared, is_iteration
         self._feeds = feeds or {}
         self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
         self._origins = {node: _origin_of_feed(array) for node, array in self._feeds.items()}
@@ -138,6 +139,23 @@ class Knowledge:
             self.deciding = deciding
             self.ceilings[number] = min(floor, self.ceilings.get(number, floor))
         return max(found, floor)
+
+    def sliding_length(self, start: Value, end: Value, size: int) -> int | None:
+        """The length of a span that moves with a loop, within an axis of that size.
+
+        The plan then holds wherever the span lies. None for any other span.
+        """
+        if not (self._is_iteration and self.origin(start) == self.origin(end) == Origin.FEEDS):
+            return None
+        deciding = self.deciding.copy()
+        first, last = (self._evaluate(x).item() for x in (start, end))
+        self.deciding = deciding
+        if not 0 <= first < last <= size:
+            return None
+        is_outside = apply("maximum", apply("less", start, 0), apply("less", size, end))
+        has_changed = apply("not_equal", subtract(end, start), last - first)
+        self.ceilings[apply("maximum", is_outside, has_changed)] = 0
+        return int(last - first)
 
     def peek(self, value: Value) -> Array | None:
         """The elements, if they are the same in every run and the host can work them out."""

@@ -23,7 +23,7 @@ from gpuact._onnx import schemas
 from gpuact._onnx.early_opsets import respell_attributes
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
-from gpuact._onnx.ports import port_of
+from gpuact._onnx.ports import Body, port_of
 from gpuact._onnx.sparse import dense
 from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_constant
 from gpuact._ops.constant import constant
@@ -190,7 +190,7 @@ class Parser:
             value = schemas.plain(attribute)
             if isinstance(value, GraphProto):
                 step.bodies = (self.graph(value, inner, [x.name for x in value.input]),)
-                value = [port_of(output) for output in value.output]
+                value = Body([*map(port_of, value.input)], [*map(port_of, value.output)])
             elif isinstance(value, TensorProto):
                 self.has_float64 |= value.data_type == TensorProto.DOUBLE
                 value = to_array(value, self._path)

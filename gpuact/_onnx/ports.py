@@ -24,6 +24,13 @@ class Port(NamedTuple):
     is_optional: bool = False
 
 
+class Body(NamedTuple):
+    """The ports of a loop's body. The graph itself is in its step's `bodies`."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+
 def computed_in(dtype: DType) -> DType:
     native = dtype.newbyteorder("=")
     return FLOAT32 if native == FLOAT64 else native

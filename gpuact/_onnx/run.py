@@ -14,8 +14,11 @@ from gpuact._onnx.build import at_step
 from gpuact._onnx.errors import StoppedError
 from gpuact._onnx.feeds import Feed, OnDevice
 from gpuact._onnx.knowledge import IndexCheck, raise_if_flagged
+from gpuact._onnx.pauses import Paused
 from gpuact._onnx.request import Request
-from gpuact._onnx.segment import Pause, Segment, Stage
+from gpuact._onnx.segment import Pause, Segment, Stage, symbolic_results
+from gpuact._onnx.values import AnyValue
+from gpuact._runtime.device import Device
 from gpuact._runtime.index_report import download_checked
 from gpuact._runtime.round_trip import round_trip
 from gpuact._runtime.storage import upload
@@ -29,12 +32,15 @@ _MAX_WAITING_FLAGS = 1024
 
 class Run:
     def __init__(self, executables: Executables, stop: Callable[[], bool] | None) -> None:
-        self.device = executables.device
         # Those of the segments that have run.
         self.plans: dict[int, Plan] = {}
         self._executables, self._stop = executables, stop
         self._flags: list[OnDevice] = []
         self._checks: list[IndexCheck] = []
+
+    @property
+    def device(self) -> Device:
+        return self._executables.device
 
     def finish(self, stage: Stage, request: Request) -> list[Any]:
         """The results of the stage's last segment."""
@@ -51,6 +57,13 @@ class Run:
         if self._stop and self._stop():
             raise StoppedError("the run was stopped, as its RunOptions' terminate flag is set.")
         return self.finish(self._executables.body(graph), Request((), feeds))
+
+    def forms(self, graph: Graph, feeds: Sequence[Feed]) -> Sequence[AnyValue]:
+        """What an iteration would give, without running it. Empty if only a run could tell."""
+        try:
+            return symbolic_results(self._executables.body(graph), Request((), feeds))
+        except (Paused, GpuactError):
+            return ()
 
     def write(self, target: OnDevice, source: Feed) -> None:
         self.finish(self._executables.copying, Request((), [source], [target]))

@@ -23,14 +23,11 @@ from gpuact._onnx.pauses import Answers, Frame, Paused, Work
 from gpuact._onnx.ports import Port, computed_in
 from gpuact._onnx.request import Request
 from gpuact._onnx.tensors import checked_shape
-from gpuact._onnx.values import ABSENT, AnyValue, SequenceValue, map_values
+from gpuact._onnx.values import ABSENT, SHAPE_SIZED, AnyValue, SequenceValue, map_values
 from gpuact._ops.constant import is_constant
 from gpuact._ops.node import Node, Value, contiguous, copy, placeholder
 from gpuact._ops.pointwise import cast
 from gpuact._runtime.storage import Storage
-
-# Up to this many integers may well be a shape or a counter, so the host carries them over a pause.
-_SHAPE_SIZED = 8
 
 # Gives one of a segment's results, from its request and from the outputs of its program.
 _Export: TypeAlias = Callable[[Request, Sequence[Any]], Any]
@@ -96,11 +93,11 @@ class _Inputs:
         place, layout, view = self._request.placed(x)
         return Value(self.resident.setdefault(place, input_node(layout)), view)
 
-    def knowledge(self, answers: Answers) -> Knowledge:
+    def knowledge(self, answers: Answers, stage: Stage) -> Knowledge:
         arrays = {node: self._request.array(position) for node, position in self.hosted.items()}
         unknown = dict.fromkeys([*self.resident.values(), *self.sequences])
         shared = {target.node for target in self.targets if target}
-        return Knowledge({**unknown, **arrays}, shared, answers)
+        return Knowledge({**unknown, **arrays}, shared, answers, is_iteration=stage.ports is None)
 
 
 class _Exports:
@@ -138,7 +135,7 @@ class _Exports:
         if fed is not None:
             return lambda request, outputs: request.feeds[fed]
         is_arithmetic = is_float(x.dtype) and bool(x.node.inputs)
-        if x.size > _SHAPE_SIZED or is_arithmetic or origin not in (Origin.SHAPES, Origin.FEEDS):
+        if x.size > SHAPE_SIZED or is_arithmetic or origin not in (Origin.SHAPES, Origin.FEEDS):
             return self.on_device(x)
         return lambda request, outputs: evaluate(x, lambda node: request.array(hosted[node]))
 
@@ -147,7 +144,7 @@ class Segment:
     def __init__(self, stage: Stage, request: Request, weights: Weights) -> None:
         inputs = _Inputs(request)
         frames, answers = stage.start(inputs.feeds)
-        knowledge = inputs.knowledge(answers)
+        knowledge = inputs.knowledge(answers, stage)
         exports = _Exports(inputs, knowledge)
         self.pause: Pause | None = None
         updates: list[Node] = []
@@ -212,6 +209,12 @@ class Segment:
         return [export(request, outputs) for export in self._exports]
 
 
+def symbolic_results(stage: Stage, request: Request) -> list[AnyValue]:
+    inputs = _Inputs(request)
+    frames, answers = stage.start(inputs.feeds)
+    return resume(frames, inputs.knowledge(answers, stage))
+
+
 def _final(
     ports: Sequence[Port],
     results: Sequence[AnyValue],
@@ -250,7 +253,7 @@ def _pause(
     frames, answers = _with_values(paused.frames, paused.answers, carry)
     # As within a segment, a narrow float that arithmetic has made keeps all its digits.
     values = [_widened(x) if is_float(x.dtype) and x.node.inputs else x for x in carried]
-    read = [n for n, x in enumerate(values) if x.size <= _SHAPE_SIZED and not is_float(x.dtype)]
+    read = [n for n, x in enumerate(values) if x.size <= SHAPE_SIZED and not is_float(x.dtype)]
     if paused.work is None:
         # Whatever else may decide a shape comes back in the same readback.
         values = [contiguous(x) if n in read else x for n, x in enumerate(values)]

@@ -13,6 +13,8 @@ from gpuact._ops.node import Value
 
 # Tensors in a sequence.
 MAX_SEQUENCE = 2**16
+# Up to this many numbers may well be a shape or a counter, so the host folds them and keeps them.
+SHAPE_SIZED = 8
 
 
 @dataclass(frozen=True)

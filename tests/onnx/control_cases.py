@@ -25,6 +25,8 @@ APPENDING = """e = SequenceEmpty()
     s = Loop(n, yes, e) <body = g (int64 i, bool c, seq(float[]) v) => (bool d, seq(float[]) u)
         { d = Identity(c)  r = Gather<axis=1>(x, i)  t = Exp(r)  u = SequenceInsert(v, t) }>
     y = ConcatFromSequence<axis=-1, new_axis=1>(s)"""
+SLIDING = """y = Loop(n, yes) <body = g (int64[1] i, bool[1] c) => (bool[1] d, float[] r) {
+    d = Identity(c)  e = Add(i, width)  s = Slice(x, i, e, axis)  r = ReduceSum(s, axis) }>"""
 SCAN_BODY = """body = g (float[] s, float[] r) => (float[] u, float[] row)
     { p = Mul(s, half)  u = Add(p, r)  row = Tanh(u) }"""
 LOOPS = {"n": np.int64(3), "yes": np.True_, "half": 0.5}
@@ -37,6 +39,9 @@ CASES = [
     case(GROWING, **LOOPS),
     case(NESTED, **LOOPS),
     case(APPENDING, **LOOPS),
+    case(SLIDING, n=np.int64(5), yes=np.array([True]), width=ints(2), axis=ints(2)),
+    case("c = Greater(w, z) t = Compress<axis=0>(x, c) y = ReduceMean(t, k)",
+         w=floats(-1, -2), z=0.0, k=ints(0)),
     case(f"y, z = Scan<num_scan_inputs=1, {SCAN_BODY}>(w, x)",
          outputs="y z", half=0.5, **weights(3, 4)),
     case("y, z = Scan<num_scan_inputs=1, scan_input_axes=[-1], scan_input_directions=[1], "

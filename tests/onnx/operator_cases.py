@@ -108,6 +108,8 @@ CASES = [
     case("y = MatMulInteger(x, w, z)", CODES, w=CODES[0, 1].T, z=np.uint8(100)),
     case("y = ConvInteger<pads=[1, 1, 0, 1]>(x, w, z)",
          CODES, w=CODES.reshape(5, 4, 2, 3), z=np.uint8(9)),
+    case("t = com.microsoft.Trilu<upper=0>(x) y = com.microsoft.ExpandDims(t, k)", k=np.int32(-2)),
+    case("r = com.microsoft.Range(a, b) y = Add(x, r)", a=1.0, b=5.0),
     case("y = BitwiseXor(x, k)", WIDE, k=np.int64(-77)),
     case("y = com.microsoft.SkipLayerNormalization(x, x, w, w)", **weights(4)),
 ]  # fmt: skip

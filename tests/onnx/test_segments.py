@@ -84,10 +84,19 @@ def test_a_loop_that_appends_to_a_sequence_plans_its_body_once():
     assert plan.call_count < 8
 
 
+def test_a_window_that_slides_with_a_loop_is_planned_once():
+    x = randoms(300)
+    options = LOOPS | {"n": np.int64(298), "width": ints(3), "axis": ints(0)}
+    with mock.patch.object(program, "make_plan", wraps=program.make_plan) as plan:
+        found = session_of(models.SLIDING, {"x": x}, **options).run(None, {"x": x})
+    assert_agree(found, [(x[:-2] + x[1:-1] + x[2:])[:, None]])
+    # Most of these copy a row into the scan output, whose buffer doubles.
+    assert plan.call_count < 40
+
+
 def test_a_loop_of_no_iterations_gives_its_first_values():
     y, z = session_of(models.COUNTED, FEEDS, outputs="y z", n=np.int64(0)).run(None, FEEDS)
-    assert_agree([y], [X])
-    assert z.shape[0] == 0
+    assert_agree([y, z], [X, np.zeros((0, *X.shape), np.float32)])
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -19,7 +19,7 @@ _ARITHMETIC = frozenset(
     | {"Range", "Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"}
 )
 # A larger constant is known by its name, and not by its elements.
-_SHAPE_SIZED = 16
+_MAX_COMPARED = 16
 
 
 def merge_repeats(graph: Graph) -> None:
@@ -50,6 +50,6 @@ def _key_of(name: str, x: Value) -> Hashable:
     op = x.node.op
     if isinstance(op, Scalar):
         return op, x.dtype, x.shape
-    if isinstance(op, Constant) and not op.is_weight and x.node.size <= _SHAPE_SIZED:
+    if isinstance(op, Constant) and not op.is_weight and x.node.size <= _MAX_COMPARED:
         return op.elements().tobytes(), x.dtype, x.view
     return name

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuact._core.dtypes import FLOAT32, FORMATS, INT64, is_float
 from gpuact._onnx.errors import require
-from gpuact._onnx.operators.site import Site, operator, scalar
+from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
 from gpuact._onnx.tensors import checked_shape, dtype_of
 from gpuact._ops.constant import constant
 from gpuact._ops.indexing import resolve_axis
@@ -32,8 +32,9 @@ def constant_of_shape(site: Site, sizes: Value) -> Value:
 
 
 @operator("Range")
+@runtime_operator("com.microsoft.Range", "start:* limit:* delta:*?")
 def range_(site: Site, *bounds: Value) -> Value:
-    start, limit, delta = map(site.number, bounds)
+    start, limit, delta = (site.number(x, 1) for x in (*bounds, None)[:3])
     require(delta, "its step is 0.")
     dtype = bounds[0].dtype
     count = math.ceil((limit - start) / delta) if is_float(dtype) else -((start - limit) // delta)
@@ -49,6 +50,7 @@ def _diagonals(x: Value) -> Value:
 
 
 @operator("Trilu")
+@runtime_operator("com.microsoft.Trilu", "x:* k:I?", upper=1)
 def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
     sides = (scalar(k) if k else 0, _diagonals(x))
     kept = apply("less_equal", *(sides if site.get("upper") else sides[::-1]))

@@ -20,6 +20,7 @@ from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.feeds import Feed, OnDevice, Tensors, sequence_of
 from gpuact._onnx.operators.site import Site, form_check, operator
 from gpuact._onnx.ports import Port, computed_in
+from gpuact._onnx.tensors import checked_shape
 from gpuact._onnx.values import ABSENT, AnyValue, SequenceValue, describe
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.movement import concatenate
@@ -67,17 +68,13 @@ class _Stack:
         self._run.write(OnDevice(storage, view.select(0, self._count)), row)
         self._count += 1
 
-    def result(self) -> Feed:
-        if self._rows is not None:
-            return OnDevice(self._rows.storage, self._rows.view.narrow(0, 0, self._count))
-        # With no iteration, only the declaration says what a row is.
-        _, dtype, declared, *_ = self._port
-        sizes = (size if isinstance(size, int) else 0 for size in declared or ())
-        return np.zeros((0, *sizes), FLOAT32 if dtype is None else computed_in(dtype))
+    def result(self) -> OnDevice:
+        assert self._rows
+        return OnDevice(self._rows.storage, self._rows.view.narrow(0, 0, self._count))
 
     def _grow(self, row: Any) -> None:
         old = self._rows and self.result()
-        shape, dtype = (old.shape[1:], old.dtype) if isinstance(old, OnDevice) else _form(row)
+        shape, dtype = (old.shape[1:], old.dtype) if old else (row.shape, row.dtype)
         if old is not None:
             self._capacity *= 2
         if self._is_open_ended:
@@ -94,8 +91,20 @@ class _Stack:
             self._run.write(OnDevice(self._rows.storage, view.narrow(0, 0, self._count)), old)
 
 
-def _form(x: Any) -> tuple[Shape, Any]:
-    return x.shape, x.dtype
+def _no_rows(run: Run, step: Step, feeds: Sequence[Feed], first: int) -> list[Any]:
+    """The body's outputs from `first` on, stacked, where there has been no iteration.
+
+    A row is as the body declares it. What that leaves out comes from building it for `feeds`.
+    """
+    empties = []
+    built = run.forms(step.bodies[0], feeds)
+    for port, x in itertools.zip_longest(step.attributes["body"].outputs[first:], built[first:]):
+        shape, dtype = (x.shape, x.dtype) if isinstance(x, Value) else ((), FLOAT32)
+        if port.shape is not None:
+            shape = checked_shape(size if isinstance(size, int) else 0 for size in port.shape)
+        dtype = dtype if port.dtype is None else computed_in(port.dtype)
+        empties.append(np.zeros((0, *shape), dtype))
+    return empties
 
 
 def _one(run: Run, feed: Feed, dtype: Any, what: str) -> Any:
@@ -120,21 +129,26 @@ def loop(
 ) -> Sequence[AnyValue]:
     (body,), count = site.step.bodies, len(initial)
     require(all(initial), "a value that it carries is missing.")
-    ports = site.get("body")[1 + count :]
+    step, ports = site.step, site.get("body")
+    # Some exporters declare the counter and the condition as vectors of one.
+    ranks = [min(len(port.shape or ()), 1) for port in ports.inputs[:2]]
+
+    def controls(iteration: int) -> list[Feed]:
+        return [np.array(iteration, INT64, ndmin=ranks[0]), np.array(True, ndmin=ranks[1])]
 
     def work(run: Run, most: Feed, condition: Feed, *feeds: Feed) -> list[Feed]:
         carried, captured = list(feeds[:count]), feeds[count:]
-        stacks = [_Stack(run, port) for port in ports]
-        limit = None if most is None else _one(run, most, INT64, "trip count")
-        for iteration in itertools.count() if limit is None else range(limit):
-            # ONNX Runtime heeds the body's condition even if the Loop has none of its own.
-            if not _one(run, condition, BOOL, "condition"):
-                break
-            given = (np.array(iteration, INT64), np.array(True))
-            condition, *results = run.body(body, [*given, *carried, *captured])
-            carried = results[:count]
+        stacks = [_Stack(run, port) for port in ports.outputs[1 + count :]]
+        limit = math.inf if most is None else _one(run, most, INT64, "trip count")
+        done = 0
+        # ONNX Runtime heeds the body's condition even if the Loop has none of its own.
+        while done < limit and _one(run, condition, BOOL, "condition"):
+            condition, *results = run.body(body, [*controls(done), *carried, *captured])
+            carried, done = results[:count], done + 1
             for stack, row in zip(stacks, results[count:]):
                 stack.append(row)
+        if stacks and not done:
+            return [*carried, *_no_rows(run, step, [*controls(0), *feeds], 1 + count)]
         return [*carried, *(stack.result() for stack in stacks)]
 
     starts = (most or ABSENT, first or full((), True, BOOL))
@@ -158,7 +172,10 @@ def _scan(
 ) -> list[Feed]:
     """Along the first axis of each of `scanned`. Gives the last states, then the scan outputs."""
     length, count = scanned[0].shape[0], len(states)
-    stacks = [_Stack(run, port, length) for port in step.attributes["body"][count:]]
+    if length == 0:
+        zeros = (np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]) for x in scanned)
+        return [*states, *_no_rows(run, step, [*states, *zeros, *captured], count)]
+    stacks = [_Stack(run, port, length) for port in step.attributes["body"].outputs[count:]]
     for iteration in range(length):
         rows = [_row(x, iteration) for x in scanned]
         results = run.body(step.bodies[0], [*states, *rows, *captured])
@@ -208,8 +225,8 @@ def scan(site: Site, *inputs: Value) -> Sequence[AnyValue]:
         return _scan(run, step, list(feeds[:count]), feeds[count:end], feeds[end:])
 
     results = list(site.knowledge.ask_host(work, *inputs[:count], *scanned, *_captured(site)))
-    width = len(results) - count
-    forms = (_each(site, f"scan_output_{name}", width) for name in ("axes", "directions"))
+    stacked = len(results) - count
+    forms = (_each(site, f"scan_output_{name}", stacked) for name in ("axes", "directions"))
     for position, axis, backward in zip(itertools.count(count), *forms):
         x = _reversed(results[position], 0) if backward else results[position]
         axis = resolve_axis("scan_output_axes", axis, x.shape) if x.size or axis < x.ndim else 0
@@ -255,7 +272,7 @@ def _batched_scan(site: Site, lengths: Value | None, *inputs: Value) -> Sequence
 
 @operator("SequenceMap", any_value=True)
 def sequence_map(site: Site, *inputs: AnyValue) -> Sequence[AnyValue]:
-    (body,), ports = site.step.bodies, site.get("body")
+    step, (body,) = site.step, site.step.bodies
     require(len(body.inputs) == len(inputs), "its body must take as many inputs as it has.")
     if not isinstance(inputs[0], SequenceValue):
         raise ModelError(f"it takes a sequence, not {describe(inputs[0])}.")
@@ -264,13 +281,15 @@ def sequence_map(site: Site, *inputs: AnyValue) -> Sequence[AnyValue]:
     def work(run: Run, *feeds: Feed) -> list[Feed]:
         lengths = [len(x.tensors) for x in feeds[:count] if isinstance(x, Tensors)]
         require(len(set(lengths)) == 1, f"its sequences must be equally long, and are {lengths}.")
+        if lengths[0] == 0:
+            zeros = (np.zeros((), x.dtype) if isinstance(x, Tensors) else x for x in feeds[:count])
+            empties = _no_rows(run, step, [*zeros, *feeds[count:]], 0)
+            return [sequence_of(x.dtype, []) for x in empties]
         rows: list[Any] = []
         for index in range(lengths[0]):
             items = (x.tensors[index] if isinstance(x, Tensors) else x for x in feeds[:count])
             rows.append(run.body(body, [*items, *feeds[count:]]))
             require(all(hasattr(x, "shape") for x in rows[-1]), "its body must give tensors.")
-        declared = (FLOAT32 if port.dtype is None else computed_in(port.dtype) for port in ports)
-        dtypes = [x.dtype for x in rows[0]] if rows else declared
-        return [sequence_of(dtype, [row[n] for row in rows]) for n, dtype in enumerate(dtypes)]
+        return [sequence_of(column[0].dtype, column) for column in zip(*rows)]
 
     return site.knowledge.ask_host(work, *inputs, *_captured(site))

@@ -27,7 +27,8 @@ def _widened(x: Value) -> Value:
 
 
 def _mean(x: Value, axes: Shape) -> Value:
-    return apply("divide", _sum(x, axes), math.prod(x.shape[axis] for axis in axes))
+    """ONNX leaves the mean of nothing undefined. ONNX Runtime gives 0, and models rely on that."""
+    return apply("divide", _sum(x, axes), max(math.prod(x.shape[axis] for axis in axes), 1))
 
 
 def _sum_of_sizes(x: Value, axes: Shape) -> Value:

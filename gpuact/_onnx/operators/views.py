@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from gpuact._core.launch import ceil_div
 from gpuact._onnx.errors import ModelError, require
-from gpuact._onnx.operators.site import Site, operator, scalar
+from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
 from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.indexing import (
     broadcast_shapes,
@@ -14,8 +14,9 @@ from gpuact._ops.indexing import (
     resolve_new_shape,
     resolve_permutation,
 )
-from gpuact._ops.movement import concatenate, repeat
-from gpuact._ops.node import Value, reshape
+from gpuact._ops.movement import concatenate, repeat, take
+from gpuact._ops.node import Value, arange, reshape
+from gpuact._ops.pointwise import add
 
 
 def _whole_numbers(site: Site, given: Value | None, attribute: str = "") -> list[int]:
@@ -115,10 +116,16 @@ def slice_(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    firsts, lasts = site.numbers(starts, "starts"), site.numbers(ends, "ends")
-    named = site.numbers(axes) if axes else site.get("axes", list(range(len(firsts))))
+    count = starts.size if starts else len(site.get("starts"))
+    require(count <= x.ndim, f"it has {count} starts for shape {x.shape}.")
+    named = site.numbers(axes) if axes else site.get("axes", list(range(count)))
     cut = resolve_axes("axes", named, x.shape)
-    strides = site.numbers(steps) if steps else [1] * len(firsts)
+    strides = site.numbers(steps) if steps else [1] * len(cut)
+    if starts and ends and starts.size == ends.size == len(cut) == 1 and strides == [1]:
+        first = scalar(starts)
+        if width := site.knowledge.sliding_length(first, scalar(ends), x.shape[cut[0]]):
+            return take(x, add(first, arange(width)), cut[0])
+    firsts, lasts = site.numbers(starts, "starts"), site.numbers(ends, "ends")
     for axis, start, end, step in zip(cut, firsts, lasts, strides, strict=True):
         require(step, "a step is 0.")
         length = x.shape[axis]
@@ -146,3 +153,9 @@ def move_blocks(site: Site, x: Value) -> Value:
     tiles = reshape(x, (n, c, block, block, h, w) if channels_first else (n, block, block, c, h, w))
     order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
     return reshape(tiles.permute(order), (n, c, h * block, w * block))
+
+
+@runtime_operator("com.microsoft.ExpandDims", "x:* axis:I")
+def expand_dims(site: Site, x: Value, axis: Value) -> Value:
+    at = resolve_axis("axis", site.number(axis), (*x.shape, 1))
+    return reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
