@@ -10,11 +10,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import wgpudawn
 
+PROCESSES = 2
 TARGETS = {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", "51"]}
 # A barrier in divergent control flow. If Dawn takes it, its errors are not reaching us.
 MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
@@ -45,8 +47,8 @@ def fault_in(source: str, device: Any, dumps: Path) -> str | None:
     return None
 
 
-def main(folder: Path) -> int:
-    kernels, failed = sorted(folder.glob("*.wgsl")), 0
+def count_faults(kernels: list[Path]) -> int:
+    failed = 0
     with tempfile.TemporaryDirectory() as dumps:
         device = open_dawn(Path(dumps))
         if not (fault_in(MUST_FAIL, device, Path(dumps)) or "").startswith("Dawn"):
@@ -55,6 +57,14 @@ def main(folder: Path) -> int:
             if fault := fault_in(kernel.read_text(encoding="utf-8"), device, Path(dumps)):
                 failed += 1
                 print(f"{kernel}: {fault.strip()[:2000]}\n", flush=True)
+    return failed
+
+
+def main(folder: Path) -> int:
+    kernels = sorted(folder.glob("*.wgsl"))
+    # A process for each share, as Mesa reads the folder for its dumps only once.
+    with ProcessPoolExecutor(PROCESSES, max_tasks_per_child=1) as pool:
+        failed = sum(pool.map(count_faults, (kernels[n::PROCESSES] for n in range(PROCESSES))))
     print(f"kernels: {len(kernels) - failed} passed, {failed} failed")
     return 1 if failed or not kernels else 0
 

@@ -19,7 +19,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 COMMANDS = {
     "demo": [str(ROOT / "demos" / "photo.py")],
     "chat": ["-m", "gpuact", "chat", "HuggingFaceTB/SmolLM2-135M-Instruct"],
-    "test": ["-m", "pytest"],
+    "test": ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"],
 }
 
 
