@@ -11,7 +11,7 @@ PYTEST := $(BIN)/python -m pytest
 has = $(addprefix $(VENV)/has-,$(1))
 
 .PHONY: help demo demo-digits chat test test-slow test-torch test-models lint format docs bench
-.PHONY: adapter
+.PHONY: kernel-stats adapter
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -58,6 +58,9 @@ bench: $(call has,reference bench) ## Measure gpuact beside ONNX Runtime, ncnn a
 	@command -v clang >/dev/null || { apt-get -qq update && apt-get -qq install clang; } >/dev/null || \
 	    { echo "tinygrad needs clang. Install it, e.g.: sudo apt-get install clang"; exit 1; }
 	@PYTHON=$(BIN)/python tools/with_driver.sh fastest $(BIN)/python -m benchmarks $(ARGS)
+
+kernel-stats: $(call has,core) ## Count what AMD's and Apple's GPUs would run, with no GPU
+	@$(BIN)/python -m tools.kernel_stats $(ARGS)
 
 adapter: $(call has,core)
 	@PYTHON=$(BIN)/python tools/with_driver.sh any

@@ -1,0 +1,87 @@
+"""The work whose kernels are counted. Run as a program, it compiles one case between two marks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import gpuact as ga
+
+MARK = "@@ "
+
+
+class Case(NamedTuple):
+    function: Callable[..., Any]
+    dtype: str
+    # The first is the argument's. The function captures the others, as a model does its weights.
+    shapes: tuple[tuple[int, ...], ...]
+    # If not 0, the first weight is quantised to so many bits.
+    bits: int = 0
+
+
+def _convolution(channels: int, side: int, groups: int = 1, taps: int = 3) -> Case:
+    def layer(x: Any, weight: Any, bias: Any) -> Any:
+        return ga.conv2d(x, weight, bias, padding=taps // 2, groups=groups, activation="relu")
+
+    weight = (channels, channels // groups, taps, taps)
+    return Case(layer, "f4", ((1, channels, side, side), weight, (channels,)))
+
+
+def _attention(queries: int) -> Case:
+    def attend(query: Any, key: Any, value: Any) -> Any:
+        return ga.scaled_dot_product_attention(
+            query, key, value, is_causal=queries > 1, enable_gqa=True
+        )
+
+    cache = (1, 8, 1024, 64)
+    return Case(attend, "f4", ((1, 32, queries, 64), cache, cache))
+
+
+def _layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    return ga.layer_norm(x, x.shape[-1], weight, bias)
+
+
+_SQUARE, _ROW = (4096, 4096), (1, 4096)
+CASES = {
+    "matmul_4096": Case(ga.matmul, "f4", (_SQUARE, _SQUARE)),
+    "matmul_4096_f16": Case(ga.matmul, "f2", (_SQUARE, _SQUARE)),
+    "matmul_1024": Case(ga.matmul, "f4", ((1024, 1024), (1024, 1024))),
+    "linear_minilm": Case(ga.linear, "f4", ((128, 384), (1536, 384), (1536,))),
+    "conv3x3_56": _convolution(64, 56),
+    "conv3x3_7": _convolution(512, 7),
+    "conv1x1_28": _convolution(256, 28, taps=1),
+    "depthwise": _convolution(96, 56, groups=96),
+    "matvec": Case(ga.linear, "f4", (_ROW, _SQUARE)),
+    "matvec_f16": Case(ga.linear, "f2", (_ROW, _SQUARE)),
+    "matvec_int4": Case(ga.linear, "f4", (_ROW, _SQUARE), bits=4),
+    "matvec_int8": Case(ga.linear, "f4", (_ROW, _SQUARE), bits=8),
+    "matmul_int4": Case(ga.linear, "f4", ((512, 4096), _SQUARE), bits=4),
+    "matmul_int8": Case(ga.linear, "f4", ((512, 4096), _SQUARE), bits=8),
+    "attention_decode": _attention(1),
+    "attention_prompt": _attention(1024),
+    "softmax_128": Case(ga.softmax, "f4", ((1536, 128),)),
+    "softmax_49152": Case(ga.softmax, "f4", ((1, 49152),)),
+    "layer_norm": Case(_layer_norm, "f4", ((512, 768), (768,), (768,))),
+    "relu": Case(ga.relu, "f4", ((2**22,),)),
+    "relu_f16": Case(ga.relu, "f2", ((2**22,),)),
+    "bias_add": Case(lambda x, bias: x + bias, "f4", ((64, 128, 512), (512,))),
+}
+
+
+def compile_between_marks(case: Case) -> None:
+    """The second mark is followed by the number of dispatches."""
+    x, *tensors = (ga.tensor(np.zeros(shape, case.dtype)) for shape in case.shapes)
+    weights: list[Any] = tensors
+    if case.bits:
+        weights[0] = ga.quantize(weights[0], bits=case.bits)
+    layer = ga.compile(lambda x: case.function(x, *weights))
+    ga.synchronize()
+    print(MARK, flush=True)
+    layer(x)
+    ga.synchronize()
+    print(f"{MARK}{layer.explain(x).dispatches}", flush=True)
+
+
+if __name__ == "__main__":
+    compile_between_marks(CASES[sys.argv[1]])
