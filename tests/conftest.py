@@ -41,8 +41,9 @@ BASE_LIMITS = WEBGPU_DEFAULT_LIMITS if os.environ.get("GPUACT_TEST_LIMITS") == "
 def open_device(limits=(), family=None):
     """Another device on the adapter under test, with its own caches and pool."""
     adapter = ga.default_device().wgpu.adapter
-    # A GPU's kernels with mapped buffers are what an integrated GPU gets.
-    features = {"mappable-primary-buffers"} & set(ga.default_device().wgpu.features)
+    # A GPU's kernels with these are what an integrated GPU gets.
+    wanted = {"mappable-primary-buffers", "shader-f16", "subgroup"}
+    features = wanted & set(ga.default_device().wgpu.features)
     opened = adapter.request_device_sync(
         required_features=sorted(features) if family == "gpu" else [],
         required_limits={**BASE_LIMITS, **dict(limits)},

@@ -17,6 +17,7 @@ from typing import Any
 import wgpudawn
 
 PROCESSES = 2
+FEATURES = ["shader-f16", "subgroups"]
 TARGETS = {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", "51"]}
 # A barrier in divergent control flow. If Dawn takes it, its errors are not reaching us.
 MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
@@ -26,7 +27,7 @@ MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_ind
 
 def open_dawn(dumps: Path) -> Any:
     os.environ.update(MESA_SPIRV_DUMP_PATH=str(dumps), MESA_SHADER_CACHE_DISABLE="true")
-    return wgpudawn.gpu.request_adapter_sync().request_device_sync()
+    return wgpudawn.gpu.request_adapter_sync().request_device_sync(required_features=FEATURES)
 
 
 def fault_in(source: str, device: Any, dumps: Path) -> str | None:

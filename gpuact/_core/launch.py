@@ -26,6 +26,12 @@ class Capabilities(NamedTuple):
     family: Family = "gpu"
     # Whether kernels can use buffers that the host maps, with no bus between them and the memory.
     mappable: bool = False
+    # Whether kernels can use WGSL's subgroup functions.
+    subgroups: bool = False
+    # Whether the driver's own conversions from and to float16 are known to be exact. The second
+    # needs `shader-f16`. Both are False until `Device._capabilities_for_float16` has tried them.
+    native_half_loads: bool = False
+    native_half_stores: bool = False
 
 
 class Binding(NamedTuple):

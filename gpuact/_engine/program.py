@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from gpuact._core.dtypes import DType, stored_bytes
+from gpuact._core.dtypes import FLOAT16, DType, stored_bytes
+from gpuact._core.launch import Capabilities
 from gpuact._core.view import View
 from gpuact._engine.plan import Choose, Plan, choose_default, make_plan
+from gpuact._graph.order import nodes_behind
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import Stretch, prepare
 from gpuact._runtime.device import Device
@@ -45,6 +47,12 @@ def layout_from(storage: Storage, start: int) -> Layout:
     return storage.layout if start % 4 == 0 else (*storage.layout[:2], False)
 
 
+def _capabilities_for(device: Device, outputs: Sequence[Value]) -> Capabilities:
+    if any(node.dtype == FLOAT16 for node in nodes_behind(outputs)):
+        return device._capabilities_for_float16()
+    return device._stream.capabilities
+
+
 def _can_map(plan: Plan) -> bool:
     """Whether each of a few results has a buffer to itself. If one needs staging, all get it.
 
@@ -72,7 +80,8 @@ class Program:
         choose: Choose = choose_default,
     ) -> None:
         stream = device._stream
-        self.plan = plan = make_plan(inputs, outputs, stream.capabilities, updates, choose)
+        capabilities = _capabilities_for(device, [*outputs, *(node.value for node in updates)])
+        self.plan = plan = make_plan(inputs, outputs, capabilities, updates, choose)
         self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
         _, slots, sizes = plan.memory
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).

@@ -13,8 +13,8 @@ from gpuact._core.view import Shape, View
 from gpuact._graph.group import Body, Chain, Group, evaluations, extended, inlined_inputs
 from gpuact._kernels.shader import Shader
 from gpuact._ops.movement import Scatter, Take
-from gpuact._ops.node import Index, Kind, Node, Scalar, Value
-from gpuact._ops.pointwise import Call
+from gpuact._ops.node import Copy, Index, Kind, Node, Scalar, Value
+from gpuact._ops.pointwise import BitCast, Call
 
 
 class _Function(NamedTuple):
@@ -48,6 +48,8 @@ class _Writer:
         self._steps: list[str] = []
         self._buffers: dict[Node, str] = {}
         inside = set(group.members)
+        if _shows_nan_payloads(group):
+            shader.keep_nan_payloads()
         for node, chains in body.chains.items():
             if node not in inside and node.op.kind is not Kind.GENERATED:
                 for chain in chains:
@@ -108,7 +110,7 @@ class _Writer:
 
     def _as_if_stored(self, node: Node, name: str) -> str:
         """Later steps see what they would read back from memory, so fusion changes no result."""
-        form = FORMATS[node.dtype]
+        form = self._shader.format_of(node.dtype, is_stored=True)
         if form.bits < (32 if is_float(node.dtype) else 64):
             return self._let(f"{form.load}({form.store}({name}))")
         return self._let(self._opaque(name)) if is_float(node.dtype) else name
@@ -282,6 +284,16 @@ def define_reader(shader: Shader, name: str, x: Value) -> None:
     offset = shader.params.offset(extended((), x.view), "i")
     signature = f"{name}(i: u32) -> {FORMATS[x.dtype].register}"
     shader.function(signature, f"{shader.bind(x.node)}_read({offset})")
+
+
+def _shows_nan_payloads(group: Group) -> bool:
+    """Whether the kernel casts bits, or only moves elements, perhaps between two bit casts."""
+    members = group.members
+    is_move = not group.anchor and not any(isinstance(node.op, Call) for node in members)
+    converts = any(
+        isinstance(node.op, Copy) and node.dtype != node.inputs[0].dtype for node in members
+    )
+    return (is_move and not converts) or any(isinstance(node.op, BitCast) for node in members)
 
 
 def _aligned_start(chain: Chain) -> int | None:

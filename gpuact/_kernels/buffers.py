@@ -111,9 +111,9 @@ class Buffer:
         end = min(stored_bytes(self.node.dtype, max(bounds) + 1), self.nbytes)
         return start // OFFSET_ALIGNMENT * OFFSET_ALIGNMENT, end
 
-    def declared(self, first_binding: int, size: int, limit: int) -> Declaration:
+    def declared(self, form: Format, first_binding: int, size: int, limit: int) -> Declaration:
         count = ceil_div(size, limit)
         uses = (self.vec4, self.written, self.keeps_maximum)
         # With one range the limit is left out, so that every device gets the same text.
         ranges = (count, limit if count > 1 else 0)
-        return Declaration(self.name, FORMATS[self.node.dtype], *uses, first_binding, *ranges)
+        return Declaration(self.name, form, *uses, first_binding, *ranges)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple, Protocol
 
-from gpuact._core.dtypes import FORMATS, DType
+from gpuact._core.dtypes import FLOAT16, FORMATS, DType, Format
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import Binding, Capabilities, Launch
 from gpuact._core.limits import LAYOUT_ROWS, MAX_SUBMIT_COST, MAX_WORKGROUPS, OFFSET_ALIGNMENT
@@ -41,6 +41,7 @@ class Shader:
         self._memory = memory
         self._capabilities = capabilities
         self._buffers: dict[int, Buffer] = {}
+        self._uses_f16 = False
 
     def constants(self, **values: int) -> None:
         """Each becomes a `const` at the top, a u32 or a bool. Templates can read them too."""
@@ -48,6 +49,25 @@ class Shader:
 
     def function(self, signature: str, result: str) -> None:
         self.functions.append(_Text(f"fn {signature} {{\n    return {result};\n}}"))
+
+    def keep_nan_payloads(self) -> None:
+        """Converts float16 in integer arithmetic, as hardware turns a signalling NaN quiet."""
+        self._capabilities = self._capabilities._replace(
+            native_half_loads=False, native_half_stores=False
+        )
+
+    def format_of(self, dtype: DType, is_stored: bool) -> Format:
+        """With the driver's own float16 conversions, where those are exact."""
+        form = FORMATS[dtype]
+        if dtype == FLOAT16 and self._capabilities.native_half_loads:
+            form = form._replace(load="native_half_to_float")
+        if dtype == FLOAT16 and self._capabilities.native_half_stores and is_stored:
+            form = form._replace(store="store_half")
+            if not self._uses_f16:
+                self._uses_f16 = True
+                zero = self.params.word(0, "zero")
+                self.function("store_half(x: f32) -> u32", f"native_float_to_half(x, {zero})")
+        return form
 
     def element_type(self, dtype: DType) -> None:
         """Declares `Element`, the register that holds `dtype`, and `Element4` for four of them."""
@@ -97,6 +117,7 @@ class Shader:
                 kernel,
                 tuple(self._constants.items()),
                 tuple(self.definitions),
+                uses_f16=self._uses_f16,
                 fields=params.fields,
                 ranks=tuple(sorted(params.ranks)),
                 buffers=buffers,
@@ -132,7 +153,8 @@ class Shader:
             start, end = buffer.bytes_reached(first, last, limit)
             # The accessors add this to each offset, which skips the elements that are not bound.
             self.params.word(-buffer.elements_in(start), f"{buffer.name}_start")
-            declarations.append(buffer.declared(len(bindings) + 1, end - start, limit))
+            form = self.format_of(buffer.node.dtype, buffer.written)
+            declarations.append(buffer.declared(form, len(bindings) + 1, end - start, limit))
             bindings += [Binding(slot, offset) for offset in range(start, end, limit)]
         if len(bindings) > self._capabilities.bindings:
             raise LimitError(

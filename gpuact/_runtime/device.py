@@ -16,6 +16,7 @@ from gpuact._core.launch import Capabilities, Family
 from gpuact._core.limits import OFFSET_ALIGNMENT
 from gpuact._core.lock import Lock, NoLock
 from gpuact._runtime import native
+from gpuact._runtime.half_probe import with_native_halves
 from gpuact._runtime.health import Health, refuse_forks
 from gpuact._runtime.index_report import IndexReport
 from gpuact._runtime.stream import Stream
@@ -23,6 +24,8 @@ from gpuact._runtime.stream import Stream
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _MAPPABLE = "mappable-primary-buffers"
+# Each is requested if the adapter has it. None is required.
+_FEATURES = frozenset({"shader-f16", "subgroup", "timestamp-query"})
 _INSTALL_ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or a software one: `apt-get install "
     "mesa-vulkan-drivers libvulkan1` on Debian and Ubuntu, `dnf install mesa-vulkan-drivers` on "
@@ -47,6 +50,7 @@ class Device:
         self._wgpu = opened
         # Empty until a tensor is first used as an index.
         self._index_reports: list[IndexReport] = []
+        self._probed: Capabilities | None = None
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
@@ -126,7 +130,7 @@ class Device:
         return self.is_software or self._adapter.info["adapter_type"] == "IntegratedGPU"
 
     def _open(self) -> Any:
-        wanted = {"timestamp-query", _MAPPABLE} if self._shares_memory else {"timestamp-query"}
+        wanted = _FEATURES | {_MAPPABLE} if self._shares_memory else _FEATURES
         features = wanted & set(self._adapter.features)
         try:
             return self._adapter.request_device_sync(
@@ -160,7 +164,14 @@ class Device:
             family=family,
             # Another program may have asked a discrete GPU for the feature.
             mappable=self._shares_memory and _MAPPABLE in opened.features,
+            subgroups="subgroup" in opened.features,
         )
+
+    def _capabilities_for_float16(self) -> Capabilities:
+        """The first call runs a probe, which work with no float16 need not wait for."""
+        if self._probed is None:
+            self._probed = with_native_halves(self._stream)
+        return self._probed
 
     def _rank(self) -> tuple[int, bool]:
         kind = "CPU" if self.is_software else self._adapter.info["adapter_type"]

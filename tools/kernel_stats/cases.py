@@ -71,6 +71,11 @@ CASES = {
 
 def compile_between_marks(case: Case) -> None:
     """The second mark is followed by the number of dispatches."""
+    # The probe of float16 conversions cannot run here, so count the kernels of a GPU that passes.
+    device = ga.default_device()
+    device._probed = device._stream.capabilities._replace(
+        native_half_loads=True, native_half_stores="shader-f16" in device.wgpu.features
+    )
     x, *tensors = (ga.tensor(np.zeros(shape, case.dtype)) for shape in case.shapes)
     weights: list[Any] = tensors
     if case.bits:

@@ -1,4 +1,8 @@
 {# The frame of every shader: what Python generates for it, and then the kernel's own file. #}
+$ if uses_f16
+enable f16;
+
+$ endif
 $ for name, value in constants
 const {{ name }} = {{ value }};
 $ endfor

@@ -1,5 +1,6 @@
-// float16 storage in integer arithmetic. The built-in pack2x16float may flush subnormals, and
-// gives NaN for an overflow on some drivers.
+// float16 storage. WGSL lets a driver's conversions flush subnormals, round either way, and give
+// anything for an overflow. So these are in integer arithmetic, and the `native` ones stand in for
+// them only on a device that has passed half_probe.wgsl.
 
 // The difference between the two exponent biases, in float32's position.
 const HALF_REBIAS = 0x38000000u;
@@ -19,6 +20,20 @@ fn float_to_half(x: f32) -> u32 {
     let normal = select(min(rounded, 0x7c00u), max((size >> 13u) & 0x7fffu, 0x7c01u), is_nan(x));
     let subnormal = u32(whole_to_integer(round(from_bits(size) * 0x1p24f)));
     return select(normal, subnormal, size < 0x38800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
+}
+
+// The native conversions may change a NaN's payload.
+fn native_half_to_float(bits: u32) -> f32 {
+    return unpack2x16float(bits).x;
+}
+
+// Needs `enable f16`. Only f16() rounds here, as pack2x16float does so toward zero on many GPUs.
+// Mesa would cancel the two conversions but for the product between them. `opaque` hides both ends,
+// so that every kernel gets the instructions that the probe did.
+fn native_float_to_half(x: f32, zero: u32) -> u32 {
+    let one = f16(from_bits(0x3f800000u + zero));
+    let rounded = f32(f16(opaque(x, zero)) * one);
+    return pack2x16float(vec2(opaque(rounded, zero), 0.0));
 }
 
 // bfloat16 is the upper half of a float32.
