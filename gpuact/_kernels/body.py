@@ -129,6 +129,12 @@ class _Writer:
         self._loads.append(f"let {name} = {expression};")
         return name if each else f"{name}.@"
 
+    def _read(self, buffer: str, offset: str) -> str:
+        """Elements that share an offset share one load."""
+        name = f"in{len(self._loads)}{'@' if '@' in offset else ''}"
+        self._loads.append(f"let {name} = {buffer}_read({offset});")
+        return name
+
     def _expression(self, node: Node, chain: Chain) -> str:
         op = node.op
         operands = [self._value(x, extended(chain, view)) for x, view in inlined_inputs(node)]
@@ -173,7 +179,7 @@ class _Writer:
                     f"{self._buffers[node]}_read4({self._vec4_offset(placed)})", False
                 )
             else:
-                name = self._load(f"{self._buffers[node]}_read({self._offset(placed)})")
+                name = self._read(self._buffers[node], self._offset(placed))
             self._names[node, chain] = name
         return self._names[node, chain]
 
@@ -206,17 +212,22 @@ class FlatWriter(_Writer):
         return len(self._loads) + len(self._steps)
 
     def _bind(self, node: Node, chain: Chain, write: bool) -> None:
-        vec4 = _aligned_start(chain) is not None
+        vec4 = _aligned_start(chain) is not None or (_is_broadcast(chain) and _keeps_vec4s(*chain))
         self._buffers[node] = self._shader.bind(node, vec4=vec4, write=write, chain=chain)
 
     def _offset(self, chain: Chain) -> str:
         if chain and chain[-1].coalesced().strides == (0,):
             # One number for every index, such as a scale: the compiler then works on it just once.
             return self._params.word(chain[-1].offset)
+        if _is_broadcast(chain) and _repeats_in_fours(*chain):
+            return self._params.offset(chain, "i")
         return self._load(self._params.offsets(chain), each=False)
 
     def _vec4_offset(self, chain: Chain) -> str:
-        return f"{self._params.word(_aligned_start(chain) or 0)} + i"
+        start = _aligned_start(chain)
+        if start is None:
+            return self._params.offset(chain, "i")
+        return f"{self._params.word(start)} + i"
 
     def _live_count(self, node: Node) -> str:
         end = self._params.word(evaluations(node))
@@ -308,3 +319,14 @@ def _keeps_vec4s(view: View) -> bool:
     """Whether four indices from a multiple of four reach one aligned vec4."""
     shape, strides, offset = view.coalesced()
     return strides[-1:] == (1,) and all(n % 4 == 0 for n in (shape[-1], offset, *strides[:-1]))
+
+
+def _repeats_in_fours(view: View) -> bool:
+    """Whether four indices from a multiple of four reach one element, such as a channel's scale."""
+    shape, strides, _ = view.coalesced()
+    return strides[-1:] == (0,) and shape[-1] % 4 == 0
+
+
+def _is_broadcast(chain: Chain) -> bool:
+    """Of few axes, as each rank takes a shader of its own. Three serve a bias along any one axis."""
+    return len(chain) == 1 and chain[0].is_broadcast and len(chain[0].coalesced().shape) <= 3

@@ -26,6 +26,14 @@ def test_each_class_of_access_compiles_once(fresh_device, counted):
         assert used.pipelines_compiled == 1, call
 
 
+def test_a_bias_compiles_once_if_its_rows_are_whole_vec4s_and_once_if_not(fresh_device, counted):
+    with counted() as used:
+        for length in range(2, 30):
+            x, bias = np.ones((length + 1, length)), np.arange(length, dtype=np.float32)
+            assert_array_equal((ga.tensor(x) + ga.tensor(bias)).numpy(), x + bias)
+    assert used.pipelines_compiled == 2
+
+
 def test_a_new_scalar_compiles_nothing(fresh_device, counted):
     t = ga.tensor([1.0, 2.0])
     with counted() as used:

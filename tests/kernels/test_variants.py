@@ -138,6 +138,8 @@ def attend_in_numpy(*operands):
 # Our graph, the same in NumPy, the operands' shapes, and whether they are stored transposed.
 CASES = {
     "pointwise": (pointwise.multiply, np.multiply, [(37, 61), (61,)], False),
+    "bias": (pointwise.add, np.add, [(37, 60), (60,)], False),
+    "scale of each channel": (pointwise.multiply, np.multiply, [(3, 5, 12), (5, 1)], False),
     "sum": (lambda x: reduce.total(x, (1,)), lambda x: x.sum(1), [(37, 601)], False),
     "max": (lambda x: reduce.extreme("max", x, (1,)), lambda x: x.max(1), [(37, 33)], True),
     "cumsum": (lambda x: reduce.running_sum(x, 1), lambda x: x.cumsum(1), [(37, 19)], False),
