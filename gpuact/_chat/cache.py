@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 
 from gpuact._chat.errors import ModelFileError
+from gpuact._core.cache_folder import cache_folder
 
 _MOST_MODELS = 4
 _CHECKSUMS = "checksums"
@@ -18,8 +18,7 @@ _CHECKSUMS = "checksums"
 
 def cached(key: str, write: Callable[[Path], None]) -> Path:
     """The folder that `write` filled for this key, now or earlier."""
-    base = os.environ.get("GPUACT_CACHE_DIR") or platformdirs.user_cache_dir("gpuact", False)
-    root = Path(base).expanduser() / "converted"
+    root = cache_folder() / "converted"
     folder = root / f"model-{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}"
     if not _is_intact(folder):
         try:

@@ -1,0 +1,21 @@
+"""Where gpuact keeps files between processes. All of them may be deleted at any time."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """GPUACT_CACHE_DIR, or else the platform's folder. It may not exist yet."""
+    return Path(
+        os.path.expanduser(os.environ.get("GPUACT_CACHE_DIR") or _of_platform(sys.platform))
+    )
+
+
+def _of_platform(platform: str) -> str:
+    if platform == "win32":
+        return os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", "gpuact", "Cache")
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = "~/Library/Caches" if platform == "darwin" else "~/.cache"
+    return os.path.join(base, "gpuact")
