@@ -56,6 +56,13 @@ shared_device = cache(open_device)
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _cache_of_the_suite(tmp_path_factory):
+    """What the user has tuned must not change which kernels are tested."""
+    with mock.patch.dict(os.environ, GPUACT_CACHE_DIR=str(tmp_path_factory.mktemp("cache"))):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _limits_of_the_suite():
     if BASE_LIMITS:
         device_module._default = open_device()

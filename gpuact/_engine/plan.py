@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     groups: tuple[Group, ...]
     # For each group, the launches that compute it.
     launches: tuple[list[Launch], ...]
+    capabilities: Capabilities
 
 
 def make_plan(
@@ -53,12 +54,20 @@ def make_plan(
         for node in group.stored:
             _check_fits_a_buffer(node, capabilities)
     memory = assign_memory(inputs, groups, wanted)
-    launches = tuple(
+    launches = lower_groups(groups, memory, capabilities, choose)
+    updated = tuple(x.node for x in wanted[count:])
+    return Plan(
+        tuple(inputs), tuple(wanted[:count]), updated, memory, tuple(groups), launches, capabilities
+    )
+
+
+def lower_groups(
+    groups: Sequence[Group], memory: Memory, capabilities: Capabilities, choose: Choose
+) -> tuple[list[Launch], ...]:
+    return tuple(
         lower(group, choose(group, variants(group, capabilities)), memory, capabilities)
         for group in groups
     )
-    updated = tuple(x.node for x in wanted[count:])
-    return Plan(tuple(inputs), tuple(wanted[:count]), updated, memory, tuple(groups), launches)
 
 
 def _check_fits_a_buffer(node: Node, capabilities: Capabilities) -> None:

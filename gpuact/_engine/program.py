@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from gpuact._core.dtypes import FLOAT16, DType, stored_bytes
+from gpuact._core.errors import LimitError, ShaderError
 from gpuact._core.launch import Capabilities
 from gpuact._core.view import View
-from gpuact._engine.plan import Choose, Plan, choose_default, make_plan
+from gpuact._engine.plan import Choose, Plan, choose_default, lower_groups, make_plan
+from gpuact._engine.winners import stored_choice
 from gpuact._graph.order import nodes_behind
 from gpuact._ops.node import Input, Node, Value
 from gpuact._runtime.commands import Stretch, prepare
@@ -68,6 +71,7 @@ class Program:
     """Owns no buffer: each run takes its scratch from the pool, and gives it straight back.
 
     The results of one that is `for_host` never become tensors, and are read by a `round_trip`.
+    With no `choose`, it takes the tuner's winners where there are any, and else the defaults.
     """
 
     def __init__(
@@ -77,12 +81,20 @@ class Program:
         outputs: Sequence[Value],
         updates: Sequence[Node] = (),
         for_host: bool = False,
-        choose: Choose = choose_default,
+        choose: Choose | None = None,
     ) -> None:
         stream = device._stream
         capabilities = _capabilities_for(device, [*outputs, *(node.value for node in updates)])
-        self.plan = plan = make_plan(inputs, outputs, capabilities, updates, choose)
-        self._stretches = prepare([x for group in plan.launches for x in group], stream.pipelines)
+        planned = partial(make_plan, inputs, outputs, capabilities, updates)
+        tuned = None if choose else stored_choice(device)
+        try:
+            self._prepare(device, planned(choose or tuned or choose_default))
+        except (ShaderError, LimitError):
+            if not tuned:
+                raise
+            # A winner was tried on one group, and serves all that are like it.
+            self._prepare(device, planned(choose_default))
+        plan = self.plan
         _, slots, sizes = plan.memory
         # The storages of a run are those of its inputs, then these: (slot, dtype, size).
         fresh = {
@@ -107,6 +119,17 @@ class Program:
         self._scratch.reverse()
         self._written = [slots[node] for node in plan.updates]
 
+    def _prepare(self, device: Device, plan: Plan) -> None:
+        launches = [x for group in plan.launches for x in group]
+        self._stretches = prepare(launches, device._stream.pipelines)
+        self.plan = plan
+
+    def choose_again(self, device: Device, choose: Choose) -> None:
+        """Changes its variants, so that the tuner can time one model both ways."""
+        plan = self.plan
+        launches = lower_groups(plan.groups, plan.memory, plan.capabilities, choose)
+        self._prepare(device, plan._replace(launches=launches))
+
     def run(
         self,
         device: Device,
@@ -115,6 +138,8 @@ class Program:
         starts: Mapping[int, int] = MappingProxyType({}),
     ) -> list[Handle]:
         """`numbers` are the variables' values. `starts` holds `start_of` for some of the inputs."""
+        if device._watch:
+            device._watch(self, inputs, numbers, starts)
         stretches: Sequence[Stretch] = self._stretches
         if numbers or starts:
             stretches = [stretch.for_run(numbers, starts) for stretch in stretches]

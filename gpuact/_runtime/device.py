@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +51,8 @@ class Device:
         # Empty until a tensor is first used as an index.
         self._index_reports: list[IndexReport] = []
         self._probed: Capabilities | None = None
+        # The tuner's way to see each run of a program.
+        self._watch: Callable[..., None] | None = None
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:

@@ -117,7 +117,7 @@ class _TimingEncoder(Encoder):
         ]
 
     def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
-        steps = _steps(commands)
+        steps = self._steps(commands)
         for first in range(0, len(steps), _STEPS_IN_A_SET):
             some = steps[first : first + _STEPS_IN_A_SET]
             queries = self._device.create_query_set(type="timestamp", count=2 * len(some))
@@ -126,6 +126,9 @@ class _TimingEncoder(Encoder):
             encoder.resolve_query_set(queries, 0, 2 * len(some), times.buffer, 0)
             self.sets.append((names, times))
         self.began = self.began or time.perf_counter()
+
+    def _steps(self, commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
+        return _steps(commands)
 
     def _time(
         self, encoder: Any, step: list[Run | Transfer], queries: Any, at: int
@@ -139,6 +142,19 @@ class _TimingEncoder(Encoder):
         super().record(encoder, step)
         encoder.begin_compute_pass(timestamp_writes=end).end()
         return "readback" if _is_readback(step[0]) else "upload", TRANSFER
+
+
+class _StretchTimingEncoder(_TimingEncoder):
+    """Times whole stretches, whose dispatches follow each other as they do when not timed."""
+
+    def passes_in(self, work: Work) -> int:
+        return 2 * len(work.commands)
+
+    def pieces(self, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
+        return stretches
+
+    def _steps(self, commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
+        return [[command] for command in commands]
 
 
 def _is_readback(command: Run | Transfer) -> bool:
@@ -192,7 +208,7 @@ def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> 
 
 
 @contextmanager
-def profiling(device: Device) -> Iterator[Profile]:
+def profiling(device: Device, each_dispatch: bool = True) -> Iterator[Profile]:
     """Time all that any thread records on `device` inside the block."""
     stream = device._stream
     if "timestamp-query" not in stream.wgpu.features:
@@ -202,7 +218,8 @@ def profiling(device: Device) -> Iterator[Profile]:
         )
     if isinstance(stream.queue.encoder, _TimingEncoder):
         raise DeviceError(f"{device} is already being profiled. End that profile first.")
-    profile, timing = Profile(device), _TimingEncoder(stream)
+    profile = Profile(device)
+    timing = (_TimingEncoder if each_dispatch else _StretchTimingEncoder)(stream)
     events: list[Event] = []
     stream.queue.watch = partial(_timed, events)
     try:

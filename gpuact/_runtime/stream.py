@@ -157,6 +157,11 @@ class Stream:
         work.inline += data.ljust(size, b"\0")
         self._add_upload(work, Transfer(None, start, target, offset, size))
 
+    @_locked
+    def copy(self, source: Block, target: Block, size: int) -> None:
+        self._require_usable(source)
+        self._add_upload(self._with_room(), Transfer(source, 0, target, 0, size))
+
     def write_staged(
         self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
     ) -> None:

@@ -1,0 +1,194 @@
+"""`gpuact tune`: finds the fastest variant of each of a model's kernels, on this adapter."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+
+import gpuact as ga
+from gpuact._cli.chat import printable
+from gpuact._cli.feeds import add_model_arguments, add_size_argument
+from gpuact._cli.progress import with_progress_bar
+from gpuact._cli.workloads import DEFAULT_MAX_LENGTH, Task, Workload, load_workload
+from gpuact._core.errors import GpuactError, ParameterError
+from gpuact._core.interrupts import remembering_interrupts
+from gpuact._engine import winners
+from gpuact._engine.plan import Choose, choose_default
+from gpuact._engine.program import Program
+from gpuact._engine.race import Outcome, Schedule, in_turns, is_clearly_less
+from gpuact._engine.replay import recording
+from gpuact._runtime.stopwatch import Stopwatch
+
+_EXAMPLES = """examples:
+  gpuact tune resnet18.onnx
+  gpuact tune minilm.onnx --size sequence_length=128
+  gpuact tune model.onnx inputs.npz
+  gpuact tune export/ --max-length 512
+  gpuact tune --reset
+
+The winners are kept in GPUACT_CACHE_DIR, or else in the platform's cache folder."""
+
+# A whole model is run again and again for this long, to make one measurement.
+_LEAST_SECONDS = 0.1
+_LABEL_WIDTH = 34
+
+
+class _Reset(argparse.Action):
+    """Like --version, it acts at once and needs no model."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        try:
+            print(f"Removed {winners.remove_all():,} winners from {winners.root()}.")
+        except OSError as error:
+            parser.exit(1, f"gpuact: Cannot remove {error.filename}: {error.strerror}.\n")
+        parser.exit()
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser(
+        "tune",
+        help="find the fastest kernels for a model on this adapter",
+        description="Time each variant of a model's kernels, and keep those that clearly beat the\n"
+        "default. Later processes use them. An input with no file is made up.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add_model_arguments(parser, "an .onnx file, or a language model as `gpuact chat` takes it")
+    add_size_argument(parser, "1 for the batch")
+    parser.add_argument(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help=f"a language model's longest context (default: {DEFAULT_MAX_LENGTH})",
+    )
+    parser.add_argument("--reset", action=_Reset, nargs=0, help="undo all tuning, and leave")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.max_length is not None and args.max_length < 1:
+        raise ParameterError(f"--max-length is {args.max_length}. Make it 1 or more.")
+    device = ga.default_device()
+    store = winners.Winners(device)
+    try:
+        store.check_writable()
+    except OSError as error:
+        raise _cannot_store(error) from None
+    workload = load_workload(args.model, args.inputs, args.size, args.max_length, _tell)
+    _say(f"Tuning for {device}\n{workload.description}")
+    with remembering_interrupts():
+        _tune(device, workload, store)
+    return 0
+
+
+def _tune(device: ga.Device, workload: Workload, store: winners.Winners) -> None:
+    with recording(device) as calls:
+        workload.exercise()
+    schedule = Schedule(device, calls.values())
+    outcomes: list[Outcome] = []
+    try:
+        racing = schedule.outcomes(Stopwatch(device))
+        with closing(with_progress_bar(racing, len(schedule), in_logs=True)) as progress:
+            for outcome in progress:
+                _store(store, outcome.key, outcome)
+                outcomes.append(outcome)
+        won = [outcome for outcome in outcomes if outcome.winner]
+        _say(_table(outcomes))
+        if not won:
+            _say("The defaults stay, so there is no gain.")
+            return
+        slower = [_compare(device, task, store.choose) for task in workload.tasks]
+    except KeyboardInterrupt:
+        kept = sum(outcome.winner is not None for outcome in outcomes)
+        _tell(f"Stopped after {len(outcomes)} of {len(schedule)} kernels. Winners kept: {kept}.")
+        raise
+    if all(slower):
+        for outcome in won:
+            _store(store, outcome.key, None)
+        _say("The whole model is slower with these winners, so they are not kept.")
+    else:
+        _say(f"The winners are in {store.folder}.\n`gpuact tune --reset` undoes all tuning.")
+
+
+def _store(store: winners.Winners, key: str, outcome: Outcome | None) -> None:
+    try:
+        store.store(key, outcome.winner.variant if outcome and outcome.winner else None)
+    except OSError as error:
+        raise _cannot_store(error) from None
+
+
+def _cannot_store(error: OSError) -> GpuactError:
+    return GpuactError(
+        f"Cannot store the results of tuning in {winners.root()}: {error.strerror}. "
+        "Set GPUACT_CACHE_DIR to a folder that has room and that you can write to."
+    )
+
+
+def _table(outcomes: Sequence[Outcome]) -> str:
+    rows = []
+    for _, label, (default, *_), winner in outcomes:
+        if winner:
+            short = label if len(label) <= _LABEL_WIDTH else f"{label[: _LABEL_WIDTH - 3]}..."
+            times = f"{default.seconds * 1e3:11.3f}{winner.seconds * 1e3:11.3f}"
+            rows.append(f"{short:{_LABEL_WIDTH}}{times}  {winner.variant}")
+    header = f"\n{'kernel':{_LABEL_WIDTH}}{'default ms':>11}{'winner ms':>11}  winner"
+    faults = [
+        f"Left out: {entrant.variant} for {outcome.label}. {' '.join(entrant.fault.split())}"
+        for outcome in outcomes
+        for entrant in outcome.entrants
+        if entrant.fault
+    ]
+    if faults:
+        faults.append("That is a fault in gpuact or the driver. `gpuact report` describes both.")
+    count = f"\nA variant clearly beats the default in {len(rows)} of {len(outcomes)} kernels."
+    return "\n".join([*([header, *rows] if rows else []), *faults, count])
+
+
+def _compare(device: ga.Device, task: Task, tuned: Choose) -> bool:
+    """Times the task with the defaults and with the winners. True if those are clearly slower."""
+    task.run()
+    with recording(device) as calls:
+        task.run()
+    programs = list(calls)
+    timers = [partial(_seconds, device, programs, task, x) for x in (choose_default, tuned)]
+    for timer in timers:
+        # The first run of a kernel may compile it.
+        timer()
+    before, after = in_turns(*timers)
+    old, new = statistics.median(before), statistics.median(after)
+    is_slower = is_clearly_less(before, after)
+    doubt = "" if is_slower or is_clearly_less(after, before) else ", which may be noise"
+    _say(
+        f"{task.name}: {_milliseconds(old)} untuned, {_milliseconds(new)} tuned, "
+        f"{old / new:.2f} times as fast{doubt}."
+    )
+    return is_slower
+
+
+def _seconds(device: ga.Device, programs: Sequence[Program], task: Task, choose: Choose) -> float:
+    for program in programs:
+        program.choose_again(device, choose)
+    start, runs = time.perf_counter(), 0
+    while (taken := time.perf_counter() - start) < _LEAST_SECONDS or not runs:
+        task.run()
+        runs += 1
+    return taken / (runs * task.times)
+
+
+def _milliseconds(seconds: float) -> str:
+    digits = max(2 - math.floor(math.log10(seconds * 1e3)), 0)
+    return f"{seconds * 1e3:,.{digits}f} ms"
+
+
+def _say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def _tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

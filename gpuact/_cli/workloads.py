@@ -1,0 +1,200 @@
+"""What `gpuact tune` runs: a model on given or made-up inputs, or a language model on tokens."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+import gpuact as ga
+from gpuact._cli.feeds import checked_sizes, describe_feeds, load_feeds, shape_for
+from gpuact._core.dtypes import UINT8, Array, is_float
+from gpuact._core.errors import DeviceError, GpuactError, ParameterError
+
+if TYPE_CHECKING:
+    from gpuact._core.view import Shape
+    from gpuact._onnx.ports import Port
+
+DEFAULT_MAX_LENGTH = 2048
+_TIMED_PROMPT, _TIMED_TOKENS = 128, 8
+
+
+class Task(NamedTuple):
+    """Something to time, which does what `name` says that many `times`."""
+
+    name: str
+    run: Callable[[], object]
+    times: int = 1
+
+
+class Workload(NamedTuple):
+    description: str
+    # Runs every plan that is to be tuned.
+    exercise: Callable[[], object]
+    tasks: list[Task]
+
+
+def load_workload(
+    name: str,
+    files: Sequence[str],
+    sizes: Sequence[tuple[str, Shape]],
+    max_length: int | None,
+    tell: Callable[[str], None],
+) -> Workload:
+    """A decoder's file is run as `LanguageModel` runs it, unless it is given inputs or sizes."""
+    is_repository = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?<!\.onnx)", name, re.ASCII)
+    if os.path.isdir(name) or (is_repository and not os.path.exists(name)):
+        if files or sizes:
+            raise ParameterError(
+                f"{name} is taken for a language model, which needs no inputs and no --size. "
+                "Leave them out, or name an .onnx file."
+            )
+        return _of_language_model(_language_model(name, max_length or DEFAULT_MAX_LENGTH, tell))
+    session = ga.onnx.InferenceSession(name)
+    names = [port.name for port in session._model.inputs]
+    if "input_ids" in names and any(x.startswith("past") for x in names) and not (files or sizes):
+        del session
+        return _of_language_model(ga.onnx.LanguageModel(name, max_length or DEFAULT_MAX_LENGTH))
+    if max_length:
+        raise ParameterError("--max-length is for a language model with no inputs. Use --size.")
+    return _of_session(session, load_feeds(session, files), checked_sizes(session, sizes))
+
+
+def _of_session(
+    session: ga.onnx.InferenceSession, given: Mapping[str, Any], sizes: Mapping[str, Shape]
+) -> Workload:
+    ports = session._model.inputs
+    missing = [port for port in ports if port.name not in given and not port.is_optional]
+    sizes = {**_sizes_of_axes(ports, given), **sizes}
+    # A free first axis is nearly always the batch. No other size can be guessed.
+    batches = {port.shape[0] for port in ports if port.shape and len(port.shape) > 1} - {None}
+    for port in missing:
+        _require_sizes(port, {*sizes, *batches})
+    random = np.random.default_rng(0)
+    feeds = {**given, **{x.name: _made_up(x, shape_for(x, sizes), random) for x in missing}}
+    shown = describe_feeds(feeds)
+
+    def exercise() -> None:
+        try:
+            session.run(None, feeds)
+        except GpuactError as error:
+            if not missing or isinstance(error, DeviceError):
+                raise
+            raise type(error)(
+                f"with made-up inputs, {shown}: {error} Give real ones as .npy or .npz files."
+            ) from None
+
+    note = f" (made up: {', '.join(repr(port.name) for port in missing)})" if missing else ""
+    note = " (made up)" if missing and not given else note
+    task = Task("A run", partial(session.run, None, feeds))
+    return Workload(f"Inputs: {shown or 'none'}{note}", exercise, [task])
+
+
+def _sizes_of_axes(ports: Sequence[Port], feeds: Mapping[str, Any]) -> dict[str, Shape]:
+    return {
+        axis: (size,)
+        for port in ports
+        for axis, size in zip(port.shape or (), getattr(feeds.get(port.name), "shape", ()))
+        if isinstance(axis, str)
+    }
+
+
+def _require_sizes(port: Port, known: set[Any]) -> None:
+    if port.name in known:
+        return
+    shape = port.shape or []
+    free = [
+        axis
+        for position, axis in enumerate(shape)
+        if not (isinstance(axis, int) or axis in known)
+        and not (axis is None and position == 0 and len(shape) > 1)
+    ]
+    if free or port.shape is None:
+        options = [f"--size {axis}=N" for axis in dict.fromkeys(free)]
+        if not free or None in free:
+            each = [str(x) if isinstance(x, int) else "N" for x in shape] or ["N", "N", "..."]
+            options = [f"--size {port.name}={','.join(each)}"]
+        raise ParameterError(
+            f"The fastest kernels depend on sizes, and the model leaves those of {port.name!r} "
+            f"open. Give the ones that you use, as {' '.join(options)}, or give input files."
+        )
+
+
+def _made_up(port: Port, shape: Shape, random: np.random.Generator) -> Array | list[Array]:
+    """Integers are 1, which is a token, a valid length, and a mask that hides nothing."""
+    dtype = np.dtype("float32") if port.dtype is None else port.dtype
+    array: Array
+    if is_float(dtype):
+        # A lone number, such as a scale or a temperature, may have to be positive.
+        array = random.standard_normal(shape, np.float32) if np.prod(shape) > 1 else np.ones(shape)
+    else:
+        array = random.integers(0, 256, shape, UINT8) if dtype == UINT8 else np.ones(shape, dtype)
+    array = np.asarray(array).astype(dtype, copy=False)
+    return [array] if port.is_sequence else array
+
+
+def _language_model(
+    name: str, max_length: int, tell: Callable[[str], None]
+) -> ga.onnx.LanguageModel:
+    """The one that `gpuact chat` would pick or, where that cannot run, `LanguageModel`."""
+    is_folder = os.path.isdir(name)
+    patterns = ("tokenizer.json", "*/tokenizer.json", "*/*/tokenizer.json")
+    if not is_folder or any(any(Path(name).glob(pattern)) for pattern in patterns):
+        try:
+            from gpuact._chat.load import load
+        except ImportError:
+            pass
+        else:
+            return load(name, max_length, tell)[0]
+    if not is_folder:
+        raise GpuactError(
+            f"{name} is no file or folder. For a Hub repository: pip install 'gpuact[chat]'"
+        )
+    return ga.onnx.LanguageModel(name, max_length)
+
+
+def _of_language_model(model: ga.onnx.LanguageModel) -> Workload:
+    from gpuact._onnx.language.decoders import BUCKETS, FIRST_CAPACITY
+
+    # One position is left for the token that is generated.
+    longest = model.max_length - 1
+    if longest < 2:
+        raise ParameterError(f"A length of {model.max_length} leaves nothing to tune. Raise it.")
+    ids = np.random.default_rng(0).integers(0, model._vocabulary, longest).tolist()
+
+    def step_to(length: int) -> None:
+        list(model.generate(ids[:length], 1))
+
+    def exercise() -> None:
+        """Each capacity of the cache has its own plans, one for each size of bucket."""
+        capacity = FIRST_CAPACITY
+        while capacity // 2 < longest or capacity == FIRST_CAPACITY:
+            end = min(capacity, model.max_length) - 1
+            for length in (end - BUCKETS[1], end):
+                step_to(max(length, 1))
+            capacity *= 2
+
+    tokens = min(_TIMED_TOKENS, longest // 2)
+    prompt = min(_TIMED_PROMPT + 1, longest - tokens)
+    first_ids = itertools.cycle((0, 1))
+
+    def read_prompt() -> None:
+        # With another first token, nothing in the cache can be reused.
+        ids[0] = next(first_ids)
+        step_to(prompt)
+
+    def decode() -> None:
+        for length in range(prompt + 1, prompt + 1 + tokens):
+            step_to(length)
+
+    return Workload(
+        f"Language model: {model._path}, for contexts of up to {model.max_length:,} tokens",
+        exercise,
+        [Task(f"A prompt of {prompt} tokens", read_prompt), Task("A token", decode, tokens)],
+    )

@@ -1,0 +1,53 @@
+"""Whether two variants gave the same results, but for the order of their sums."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuact._core.dtypes import FORMATS, Array, is_float
+from gpuact._graph.group import Group
+
+# By the bits of the narrowest float that the group rounds to. 16 allows for bfloat16.
+_TOLERANCES = {32: 1e-4, 16: 1e-2}
+_ONE_STEP_OF_ANY_FLOAT = 0.5
+# Of integers that are rounded from sums, this share may fall on the other side of a tie.
+_MOST_TIES = 0.01
+
+
+def disagreement(
+    group: Group, before: Sequence[Array], expected: Sequence[Array], found: Sequence[Array]
+) -> str | None:
+    """None if they agree. `before` is what the results' buffers held before either ran."""
+    bits = [FORMATS[node.dtype].bits for node in group.members if is_float(node.dtype)]
+    tolerance = _TOLERANCES.get(min(bits, default=32), _ONE_STEP_OF_ANY_FLOAT)
+    for old, wanted, got in zip(before, expected, found):
+        if wanted.tobytes() == got.tobytes():
+            continue
+        with np.errstate(all="ignore"):
+            if is_float(wanted.dtype):
+                wrong = _wrong_floats(old, wanted, got, tolerance)
+            else:
+                wrong = wanted != got
+                is_near = np.abs(wanted.astype(np.float64) - got.astype(np.float64)) <= 1
+                if bits and wrong.mean() <= _MOST_TIES:
+                    wrong &= ~is_near
+        if wrong.any():
+            first = int(wrong.argmax())
+            return (
+                f"{int(wrong.sum()):,} of {wrong.size:,} results differ from the default's. "
+                f"Element {first:,} is {got[first]}, not {wanted[first]}."
+            )
+    return None
+
+
+def _wrong_floats(old: Array, wanted: Array, got: Array, tolerance: float) -> Array:
+    old, wanted, got = (x.astype(np.float32, copy=False) for x in (old, wanted, got))
+    # A partial write leaves the rest as it was, which may be anything.
+    written = wanted[np.isfinite(wanted) & (wanted != old)]
+    # A small result may be the difference of large terms. Not the largest magnitude, though: that
+    # may be a mask's huge negative number, beside which any error is small.
+    scale = max(written.max(), np.quantile(np.abs(written), 0.25)) if written.size else 0.0
+    is_close = np.abs(got - wanted) <= tolerance * np.maximum(np.abs(wanted), scale)
+    is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+    wrong: Array = ~(is_same | (is_close & np.isfinite(wanted)))
+    return wrong

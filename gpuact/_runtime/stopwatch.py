@@ -1,0 +1,35 @@
+"""Times work on the device's clock where that can be trusted, and else on the host's."""
+
+import time
+from collections.abc import Callable
+
+from gpuact._runtime.device import Device
+from gpuact._runtime.profiler import DISPATCH, profiling
+
+
+class Stopwatch:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.uses_timestamps = "timestamp-query" in device.wgpu.features
+
+    @property
+    def least_seconds(self) -> float:
+        """Work must take this long to be timed well. The host's clock also counts a submit."""
+        return 0.002 if self.uses_timestamps else 0.02
+
+    def seconds(self, record: Callable[[], object]) -> float:
+        """The time of the dispatches that `record` adds to the stream. It may be called twice."""
+        stream = self._device._stream
+        stream.synchronize()
+        if self.uses_timestamps:
+            with profiling(self._device, each_dispatch=False) as profile:
+                record()
+            taken = sum(event.seconds for event in profile.events if event.kind == DISPATCH)
+            if not profile.untimed:
+                # A coarse clock may not have ticked.
+                return max(taken, 1e-7)
+            self.uses_timestamps = False
+        start = time.perf_counter()
+        record()
+        stream.synchronize()
+        return time.perf_counter() - start
