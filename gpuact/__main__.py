@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuact import GpuactError, __version__
-from gpuact._cli import apply, bench, chat, check, devices, explain, run, wgsl
+from gpuact._cli import apply, bench, chat, check, devices, explain, report, run, tune, wgsl
 
 # Each adds its own subparser, with a `run(args) -> int` among its defaults.
-_COMMANDS = (devices, apply, run, chat, explain, check, bench, wgsl)
+_COMMANDS = (devices, apply, run, chat, explain, check, bench, tune, report, wgsl)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -57,7 +57,7 @@ def as_json(device: Any, results: Sequence[Result]) -> str:
     """Strict JSON with one result a line, so that two runs diff well."""
     adapter = {"name": device.name, "backend": device.backend, "software": device.is_software}
     passed = all(result.passed for result in results)
-    rows = ",\n".join(f"    {json.dumps(_record(result), allow_nan=False)}" for result in results)
+    rows = ",\n".join(f"    {json.dumps(record(result), allow_nan=False)}" for result in results)
     return (
         f'{{\n  "adapter": {json.dumps(adapter)},\n  "passed": {json.dumps(passed)},\n'
         f'  "results": [\n{rows}\n  ]\n}}'
@@ -68,7 +68,7 @@ def _parts(result: Result) -> dict[str, Worst]:
     return {"float32": result.float32, "float16": result.float16, "slope": result.slope}
 
 
-def _record(result: Result) -> dict[str, Any]:
+def record(result: Result) -> dict[str, Any]:
     parts = {
         part: {"error": _number(worst.error, 5), "at": _number(worst.at, 9), "passed": worst.passed}
         for part, worst in _parts(result).items()

@@ -73,7 +73,7 @@ def _chain(x: ga.Tensor) -> ga.Tensor:
     return x
 
 
-def _work(names: list[str]) -> _Work:
+def work_named(names: list[str]) -> _Work:
     work: _Work = {"copy": ga.Tensor.clone}
     for name in names or [*CATALOGUE, "chain"]:
         if name == "chain":
@@ -83,7 +83,7 @@ def _work(names: list[str]) -> _Work:
     return work
 
 
-def _bandwidths(work: _Work, size: int, dtype: str) -> Iterator[dict[str, Any]]:
+def bandwidths(work: _Work, size: int, dtype: str) -> Iterator[dict[str, Any]]:
     x = ga.tensor(np.random.default_rng(0).standard_normal(size, np.float32), dtype)
     for name, function in work.items():
         taken, copying = _race(partial(function, x), x.clone)
@@ -91,7 +91,7 @@ def _bandwidths(work: _Work, size: int, dtype: str) -> Iterator[dict[str, Any]]:
         yield {"name": name, "gb_per_second": moved / taken / 1e9, "of_copy": copying / taken}
 
 
-def _dispatch_seconds() -> float:
+def dispatch_seconds() -> float:
     x = ga.tensor(np.zeros(4, np.float32))
     return statistics.median(_seconds(partial(ga.relu, x), _DISPATCHES) for _ in range(_ROUNDS))
 
@@ -113,12 +113,16 @@ def _overtakes_numpy_from(largest: int, transfers: bool) -> int | None:
     return found
 
 
+def default_size(device: ga.Device) -> int:
+    return 2**22 if device.is_software else 2**25
+
+
 def run(args: argparse.Namespace) -> int:
     device = ga.default_device()
-    size = (2**22 if device.is_software else 2**25) if args.size is None else args.size
+    size = default_size(device) if args.size is None else args.size
     if not _RACE_SIZES[0] <= size <= 2**28:
         raise ParameterError(f"--size is {size}. Use one from {_RACE_SIZES[0]} to {2**28}.")
-    work = _work(args.names)
+    work = work_named(args.names)
     width = max(16, *map(len, work))
 
     def say(line: str) -> None:
@@ -129,10 +133,10 @@ def run(args: argparse.Namespace) -> int:
     say("Each row is timed in turns with a copy of its own.\n")
     say(f"{'':{width}}{'GB/s':>8}{'of a copy':>11}")
     rows = []
-    for row in _bandwidths(work, size, args.dtype):
+    for row in bandwidths(work, size, args.dtype):
         rows.append(row)
         say(f"{row['name']:{width}}{row['gb_per_second']:8.1f}{row['of_copy']:11.0%}")
-    dispatch = _dispatch_seconds()
+    dispatch = dispatch_seconds()
     say(f"\nA dispatch costs {dispatch * 1e6:.0f} microseconds, Python included.")
     largest = max(tried for tried in _RACE_SIZES if tried <= size)
     overtakes = {}

@@ -8,7 +8,18 @@ from wgpu.utils.compute import compute_with_buffers
 
 import gpuact as ga
 
-COMMANDS = ["devices", "apply", "run", "chat", "explain", "check", "bench", "wgsl"]
+COMMANDS = [
+    "devices",
+    "apply",
+    "run",
+    "chat",
+    "explain",
+    "check",
+    "bench",
+    "tune",
+    "report",
+    "wgsl",
+]
 
 
 @pytest.mark.no_adapter
