@@ -18,7 +18,8 @@ import wgpudawn
 
 PROCESSES = 2
 FEATURES = ["shader-f16", "subgroups"]
-TARGETS = {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", "51"]}
+# Kernels have this as a comment, since wgpu rejects it.
+SUBGROUPS = "enable subgroups;"
 # A barrier in divergent control flow. If Dawn takes it, its errors are not reaching us.
 MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
     if i == 0u { workgroupBarrier(); }
@@ -30,18 +31,24 @@ def open_dawn(dumps: Path) -> Any:
     return wgpudawn.gpu.request_adapter_sync().request_device_sync(required_features=FEATURES)
 
 
+def targets(source: str) -> dict[str, list[str]]:
+    """Direct3D offers subgroups and float16 only with a newer shader model than FXC's."""
+    model = "62" if "enable " in source else "51"
+    return {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", model]}
+
+
 def fault_in(source: str, device: Any, dumps: Path) -> str | None:
     for stale in dumps.iterdir():
         stale.unlink()
     try:
-        module = device.create_shader_module(code=source)
+        module = device.create_shader_module(code=source.replace(f"// {SUBGROUPS}", SUBGROUPS))
         device.create_compute_pipeline(layout="auto", compute={"module": module})
     except wgpudawn.GPUError as error:
         return f"Dawn: {error}"
     if not any(dumps.iterdir()):
         return "The driver dumped no SPIR-V. Run this on Mesa 26."
     for spirv in dumps.iterdir():
-        for target, flags in TARGETS.items():
+        for target, flags in targets(source).items():
             done = subprocess.run(["spirv-cross", *flags, spirv], capture_output=True, text=True)
             if done.returncode:
                 return f"{target}: {done.stderr}"

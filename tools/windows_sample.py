@@ -85,7 +85,11 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def pytest_sessionfinish(session: pytest.Session) -> None:
     used = {name for _, name in templates._environment().cache or ()}
     # The counter's kernel is plain WGSL, which the tests of passes on Metal run.
-    unused = {path.name for path in (WGSL / "kernels").iterdir()} - used - {"count_pass.wgsl"}
+    used.add("count_pass.wgsl")
+    if not ga.default_device()._stream.capabilities.subgroups:
+        # FXC has none.
+        used.add("rows_subgroups.wgsl")
+    unused = {path.name for path in (WGSL / "kernels").iterdir()} - used
     if unused:
         print(f"\nThe sample does not reach {sorted(unused)}. Add a test to {__file__}.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import LimitError
-from gpuact._core.launch import ceil_div
+from gpuact._core.launch import ceil_div, round_up
 from gpuact._core.limits import MAX_DEPTH, MAX_KEYS, MAX_ROW
 from gpuact._graph.rewrite import rewrite
 from gpuact._ops.attention import FEW_QUERIES, TOTALS, Attention, MergeAttention
@@ -16,7 +16,7 @@ from gpuact._ops.conv import Conv, convolve_groups
 from gpuact._ops.matmul import MatMul, product, transposed
 from gpuact._ops.movement import concatenate
 from gpuact._ops.node import Kind, Node, Value, full, make, reshape
-from gpuact._ops.normalize import Softmax, Standardize
+from gpuact._ops.normalize import Softmax, SoftmaxSpans, Standardize
 from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract
 from gpuact._ops.pool import Pool, pool
 from gpuact._ops.reduce import Reduce, Running, accumulate, identity, mean, running
@@ -26,6 +26,9 @@ _KEYS_FOR_FEW_QUERIES = 256
 _PARTS_FOR_FEW_QUERIES = 64
 # The k-th of equal terms adds 1 / k to a logarithm, which rounding would swallow in a long row.
 _LOGSUMEXP_PART = 256
+# Each span of a long softmax merges the sums of all its row's spans, so there must not be many.
+_SOFTMAX_SPANS = 128
+_SHORTEST_SOFTMAX_SPAN = 1024
 
 
 def legalize(outputs: Sequence[Value]) -> list[Value]:
@@ -49,8 +52,10 @@ def _in_pieces(node: Node) -> Value | None:
             return _running_in_parts(op, x, _LOGSUMEXP_PART)
         case Running() if op.length > MAX_ROW:
             return _running_in_parts(op, x, MAX_ROW)
-        case Softmax() if op.length > MAX_ROW:
+        case Softmax(span=None) if op.length > MAX_ROW * _SOFTMAX_SPANS:
             return _softmax_by_reductions(op, x)
+        case Softmax(span=None) if op.length > MAX_ROW:
+            return _softmax_in_spans(op, x)
         case Standardize() if op.length > MAX_ROW:
             return _standardize_by_reductions(op, x)
         case MatMul() if x.shape[-1] > MAX_DEPTH:
@@ -101,6 +106,13 @@ def _running_in_parts(op: Running, x: Value, part: int) -> Value:
     before = concatenate([nothing, running(op.name, ends, axis)], axis)
     whole = apply(op.combine, within, reshape(before, (*lead, parts, 1)))
     return reshape(whole, (*lead, parts * part)).narrow(axis, 0, op.length)
+
+
+def _softmax_in_spans(op: Softmax, rows: Value) -> Value:
+    span = round_up(ceil_div(op.length, _SOFTMAX_SPANS), _SHORTEST_SOFTMAX_SPAN)
+    shape = (ceil_div(op.length, span), rows.size // op.length, 3)
+    totals = make(SoftmaxSpans(op.length, span), (rows,), shape, FLOAT32)
+    return make(replace(op, span=span), (rows, totals), rows.shape, FLOAT32)
 
 
 def _softmax_by_reductions(op: Softmax, rows: Value) -> Value:

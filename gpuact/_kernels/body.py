@@ -99,7 +99,8 @@ class _Writer:
         ]
         if anchor and returns_input:
             source, view = anchor.inputs[0]
-            closing.append(f"return {self._value(source, extended((), view))};")
+            value = self._value(source, extended((), view))
+            closing.append(f"return {self._together(anchor, value)};")
         lines = (*opening, *self._loads, *self._steps, *closing)
         self._shader.functions.append(_Function(signature, lines, self._components))
 
@@ -183,11 +184,15 @@ class _Writer:
             self._names[node, chain] = name
         return self._names[node, chain]
 
+    def _together(self, node: Node, value: str) -> str:
+        """The value of every element, in one expression."""
+        values = ", ".join(value.replace("@", component) for component in self._components)
+        return f"{FORMATS[node.dtype].register4}({values})" if len(self._components) > 1 else values
+
     def _store(self, node: Node, chain: Chain, value: str) -> str:
         op, destination = node.op, self._body.destination(node)
         if self._shader.uses_vec4(node):
-            values = ", ".join(value.replace("@", component) for component in self._components)
-            four = f"{FORMATS[node.dtype].register4}({values})"
+            four = self._together(node, value)
             return self._store_vec4(node, self._vec4_offset(destination), four)
         offset, count = self._offset(destination), self._live_count(node)
         conditions = [f"(XYZW.@ < {count})"] if count else []
@@ -241,15 +246,32 @@ class FlatWriter(_Writer):
 
 
 class RowWriter(_Writer):
-    """The `prologue` or the `epilogue` of a reduction, which take one element at a time."""
+    """The `prologue` or the `epilogue` of a reduction, for `width` elements from index i.
 
-    _components = ("",)
+    That is one, or four. Four promises that they are all in one row, and i a multiple of four.
+    """
+
+    def __init__(self, shader: Shader, group: Group, body: Body, width: int = 1) -> None:
+        self._is_vec4 = width == 4
+        self._components = "xyzw" if self._is_vec4 else ("",)
+        super().__init__(shader, group, body)
 
     def write(self) -> None:
+        run = "Element4" if self._is_vec4 else "Element"
+        opening = ("let i@ = i + XYZW.@;",) if self._is_vec4 else ()
         if self._body is self._group.prologue:
-            self._define("prologue(i: u32) -> Element", returns_input=True)
+            self._define(f"prologue(i: u32) -> {run}", opening, returns_input=True)
         else:
-            self._define("epilogue(i: u32, computed: Element)")
+            self._define(f"epilogue(i: u32, computed: {run})", opening)
+
+    def _bind(self, node: Node, chain: Chain, write: bool) -> None:
+        vec4 = self._is_vec4 and all(map(_keeps_vec4s, chain))
+        self._buffers[node] = self._shader.bind(node, vec4=vec4, write=write)
+
+    def _offset(self, chain: Chain) -> str:
+        if chain and _repeats_in_fours(chain[0]):
+            return self._params.offset(chain, "i")
+        return super()._offset(chain)
 
 
 class MatrixWriter(_Writer):
@@ -328,5 +350,5 @@ def _repeats_in_fours(view: View) -> bool:
 
 
 def _is_broadcast(chain: Chain) -> bool:
-    """Of few axes, as each rank takes a shader of its own. Three serve a bias along any one axis."""
+    """Of few axes, as each rank takes a shader. Three serve a bias along any one axis."""
     return len(chain) == 1 and chain[0].is_broadcast and len(chain[0].coalesced().shape) <= 3

@@ -23,11 +23,15 @@ from gpuact._ops.reduce import accumulate, mean
 
 @dataclass(frozen=True)
 class Softmax(Op):
-    """Along the last axis, which has `length` elements."""
+    """Along the last axis, which has `length` elements.
+
+    `legalize` sets a `span` for long rows, and adds their `SoftmaxSpans` as a second input.
+    """
 
     kind = Kind.REDUCTION
     length: int
     log: bool
+    span: int | None = None
 
     @property
     def label(self) -> str:
@@ -35,13 +39,36 @@ class Softmax(Op):
 
     @property
     def passes(self) -> int:
-        return 3
+        return 1 if self.span else 3
+
+    def needs_buffer(self, position: int) -> bool:
+        return position == 1
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         y, last = node.value, (grad.ndim - 1,)
         if self.log:
             return subtract(grad, multiply(apply("exp", y), accumulate("sum", grad, last, True)))
         return multiply(y, subtract(grad, accumulate("sum", multiply(grad, y), last, True)))
+
+
+@dataclass(frozen=True)
+class SoftmaxSpans(Op):
+    """For each `span` elements of a row: their maximum, how many equal it, and the others' powers.
+
+    The node's shape is (spans, rows, 3).
+    """
+
+    kind = Kind.REDUCTION
+    length: int
+    span: int
+
+    @property
+    def label(self) -> str:
+        return "softmax sums"
+
+    @property
+    def passes(self) -> int:
+        return 2
 
 
 @dataclass(frozen=True)

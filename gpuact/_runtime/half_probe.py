@@ -26,10 +26,11 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {{
 
 def with_native_halves(stream: Stream) -> Capabilities:
     """The stream's capabilities, with the conversions that have proved exact."""
-    has_f16 = "shader-f16" in stream.wgpu.features
+    # A software adapter stores float16 twice as fast in integer arithmetic.
+    wants_stores = "shader-f16" in stream.wgpu.features and stream.capabilities.family == "gpu"
     return stream.capabilities._replace(
         native_half_loads=_holds_for_every_half(stream, "loads_half_exactly"),
-        native_half_stores=has_f16
+        native_half_stores=wants_stores
         and _holds_for_every_half(stream, "stores_half_exactly", "enable f16;\n"),
     )
 

@@ -29,7 +29,7 @@ from gpuact._ops import (
 )
 from gpuact._ops.node import Value, along, arange, copy, full, placeholder, reshape
 from gpuact._ops.window import Window
-from tests.conftest import open_device
+from tests.conftest import open_device, shared_device
 from tests.ops.operands import among_nans, attention_in_numpy, whole_numbers
 
 WINDOWS = Window(3, before=1, after=1), Window(2, stride=2)
@@ -156,6 +156,18 @@ CASES = {
         [(9, 301)],
         False,
     ),
+    "long softmax": (
+        lambda x: normalize.softmax(x, 1, False),
+        softmax_in_numpy,
+        [(3, 4100)],
+        False,
+    ),
+    "layer norm of vec4s": (
+        lambda x, gain: norms.layer_norm(x, gain, None, (100,), 0.0),
+        lambda x, gain: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) * gain,
+        [(9, 100), (100,)],
+        False,
+    ),
     "product": product_case(131, 70, 252, False),
     "product of transposes": product_case(35, 163, 37, True),
     "product of one row": product_case(1, 150, 37, True),
@@ -215,13 +227,17 @@ def last_group(name):
 
 def every_variant():
     for name in CASES:
-        for variant in variants(last_group(name), Capabilities()):
+        for variant in variants(last_group(name), Capabilities(subgroups=True)):
             marks = [pytest.mark.slow] if dtype_of(name) == "int8" else []
             yield pytest.param(name, variant, id=f"{name}: {variant}", marks=marks)
 
 
 @pytest.mark.parametrize(("name", "variant"), list(every_variant()))
-def test_a_variant_agrees_with_numpy(name, variant):
+def test_a_variant_agrees_with_numpy(name, variant, make_default):
+    if variant not in variants(last_group(name), Capabilities()):
+        device = make_default(shared_device(family="gpu"))
+        if not device._stream.capabilities.subgroups:
+            pytest.skip("The adapter has no subgroups, so it is never offered this variant.")
     build, in_numpy, shapes, transposed = CASES[name]
     arrays = [whole_numbers(*shape).astype(dtype_of(name)) for shape in shapes]
     tensors = [among_nans(x, transposed) if x.ndim > 1 else ga.tensor(x) for x in arrays]

@@ -2,7 +2,7 @@ $ include "rows.wgsl"
 
 // The sum, product, maximum or minimum of each row.
 //
-// Generated: `identity()`, the result for no elements, and `reduce_pair(a, b)`.
+// Generated: `identity()`, the result for no elements, `reduce_pair(a, b)` and `combine_subgroup`.
 
 alias Total = Element;
 const PASSES = 1u;
@@ -19,11 +19,9 @@ fn combine(pass_number: u32, a: Total, b: Total) -> Total {
     return reduce_pair(a, b);
 }
 
-@compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    let part = row_part(workgroup.x, invocation);
+fn process_row(part: RowPart) {
     let result = reduce_row(part, 0u, 0.0);
-    if (invocation % PER_ROW == 0u) & (part.output < params.outputs) {
+    if leads_row(part) {
         epilogue(part.output, result);
     }
 }

@@ -1,63 +1,96 @@
-// What the kernels that reduce rows share. PER_ROW invocations work on each row together.
+// What the kernels that reduce rows share. PER_ROW invocations work on each row together or, if
+// PER_ROW is 0, the invocations of one subgroup do. Each takes a run of WIDTH elements at a time.
 //
-// Generated: `prologue(i)`, which gives element i of the input, and `epilogue(i, value)`, which
-// takes element i of the output. Both use the type `Element`.
+// Generated: `prologue(i)`, which gives the run of the input from element i, and
+// `epilogue(i, value)`, which takes a part of the output.
 //
-// A kernel makes PASSES passes over a row. It defines `Total`, what a pass adds up, and for each
-// pass `empty_total`, `term_of` an element, and how to `combine` two totals.
+// A kernel defines `process_row`, which makes up to PASSES passes over a row, and `Total`, what a
+// pass adds up. For each pass it has `empty_total`, `term_of` an element, and how to `combine` two
+// totals, or to `combine_subgroup`.
 
-// The elements that one invocation takes: every PER_ROW-th from `first`, up to `end`.
+// The runs that one invocation takes: one every `stride` elements from `first`, up to `end`.
 struct RowPart {
     first: u32,
+    stride: u32,
     end: u32,
-    invocation: u32,
     // The row's number. Where long rows are cut into spans, each span counts as a row.
     output: u32,
+    // The invocation's rank among those that share the row.
+    rank: u32,
 }
 
-fn row_part(workgroup: u32, invocation: u32) -> RowPart {
-    let output = (params.first_workgroup + workgroup) * (INVOCATIONS / PER_ROW) + invocation / PER_ROW;
+// `row` counts within the workgroup, and `sharers` invocations take it.
+fn row_part(workgroup: u32, row: u32, rank: u32, sharers: u32) -> RowPart {
+    let output = (params.first_workgroup + workgroup) * ROWS + row;
     let row_start = output % params.rows * params.length;
     let skipped = output / params.rows * params.span;
     let end = row_start + min(skipped + params.span, params.length);
-    // Invocations past the last row get an empty part, as they must still reach the barriers.
-    let own_end = select(0u, end, output < params.outputs);
-    return RowPart(row_start + skipped + invocation % PER_ROW, own_end, invocation, output);
+    // Invocations with no row get an empty part, as they must still reach the barriers.
+    let own_end = select(0u, end, (row < ROWS) & (output < params.outputs));
+    return RowPart(row_start + skipped + rank * WIDTH, sharers * WIDTH, own_end, output, rank);
+}
+
+// Whether this is the one invocation that writes its row's result.
+fn leads_row(part: RowPart) -> bool {
+    return (part.rank == 0u) & (part.end > 0u);
+}
+
+$ if WIDTH == 4
+alias Run = Element4;
+
+fn total_of(pass_number: u32, run: Run, known: f32) -> Total {
+    let low = combine(pass_number, term_of(pass_number, run.x, known), term_of(pass_number, run.y, known));
+    let high = combine(pass_number, term_of(pass_number, run.z, known), term_of(pass_number, run.w, known));
+    return combine(pass_number, low, high);
+}
+$ else
+alias Run = Element;
+
+fn total_of(pass_number: u32, run: Run, known: f32) -> Total {
+    return term_of(pass_number, run, known);
+}
+$ endif
+
+// An invocation reads its first HELD runs once, and keeps them in registers. Unless the variant is
+// sure that those are all, it STREAMS the rest: it reads them again in each pass.
+$ if HELD
+var<private> held: array<Run, HELD>;
+$ endif
+
+fn hold_runs(part: RowPart) {
+$ if HELD
+    for (var slot = 0u; slot < HELD; slot++) {
+        let i = part.first + slot * part.stride;
+        // With no branch between them, all the loads are in flight at once.
+        if !PROLOGUE_STORES | (i < part.end) {
+            held[slot] = prologue(min(i, part.end - WIDTH));
+        }
+    }
+$ endif
 }
 
 // One pass over a row. Each invocation gets the whole total. `known` is from the pass before.
 fn reduce_row(part: RowPart, pass_number: u32, known: f32) -> Total {
     var total = empty_total(pass_number);
-    // Summing blocks of 64 terms first keeps the rounding error far below that of a serial sum.
-    for (var block = part.first; block < part.end; block += 64u * PER_ROW) {
-        let end = min(block + 64u * PER_ROW, part.end);
+$ if HELD
+    for (var slot = 0u; slot < HELD; slot++) {
+        if part.first + slot * part.stride < part.end {
+            total = combine(pass_number, total, total_of(pass_number, held[slot], known));
+        }
+    }
+$ endif
+$ if STREAMS
+    // Summing blocks of 64 runs first keeps the rounding error far below that of a serial sum.
+    for (var block = part.first + HELD * part.stride; block < part.end; block += 64u * part.stride) {
+        let end = min(block + 64u * part.stride, part.end);
         var subtotal = empty_total(pass_number);
-        for (var i = block; i < end; i += PER_ROW) {
-            subtotal = combine(pass_number, subtotal, term_of(pass_number, prologue(i), known));
+        for (var i = block; i < end; i += part.stride) {
+            subtotal = combine(pass_number, subtotal, total_of(pass_number, prologue(i), known));
         }
         total = combine(pass_number, total, subtotal);
     }
-$ if PER_ROW > 1
-    total = across_invocations(total, pass_number, part.invocation);
 $ endif
-    return total;
+    return across_row(part, pass_number, total);
 }
-$ if PER_ROW > 1
 
-// Each pass has its own stretch, so that no barrier is needed between two passes.
-var<workgroup> totals: array<Total, PASSES * INVOCATIONS>;
-
-// A tree reduction among the invocations of one row.
-fn across_invocations(own_total: Total, pass_number: u32, invocation: u32) -> Total {
-    let own = pass_number * INVOCATIONS + invocation;
-    totals[own] = own_total;
-    workgroupBarrier();
-    for (var gap = PER_ROW / 2u; gap > 0u; gap /= 2u) {
-        if own % PER_ROW < gap {
-            totals[own] = combine(pass_number, totals[own], totals[own + gap]);
-        }
-        workgroupBarrier();
-    }
-    return totals[own - own % PER_ROW];
-}
-$ endif
+$ include "rows_subgroups.wgsl" if SUBGROUPS else "rows_workgroup.wgsl"

@@ -1,4 +1,9 @@
 {# The frame of every shader: what Python generates for it, and then the kernel's own file. #}
+$ if SUBGROUPS is defined and SUBGROUPS
+// wgpu rejects the next line, whereas Dawn needs it without its slashes.
+// enable subgroups;
+
+$ endif
 $ if uses_f16
 enable f16;
 

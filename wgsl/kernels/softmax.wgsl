@@ -1,46 +1,57 @@
 $ include "rows.wgsl"
 
-// Softmax or, if LOG, its logarithm: one pass finds a row's maximum, and one sums its powers.
+$ include "rows_write.wgsl"
 
-alias Total = vec2<f32>;
-const MAXIMUM = 0u;
-const POWERS = 1u;
-const PASSES = 2u;
+$ include "softmax_passes.wgsl"
 
-fn empty_total(pass_number: u32) -> Total {
-    return Total(select(0.0, -3.4028234e38f, pass_number == MAXIMUM), 0.0);
-}
+// Softmax or, if LOG, its logarithm.
 
-fn term_of(pass_number: u32, x: f32, largest: f32) -> Total {
-    if pass_number == MAXIMUM {
-        return Total(x, 0.0);
+$ if MERGES
+// A pass over a long row, from what softmax_spans.wgsl found. Generated: `span_totals(i)`.
+fn whole_row(part: RowPart, pass_number: u32, largest: f32) -> Total {
+    var total = empty_total(pass_number);
+    let step = part.stride / WIDTH * params.rows;
+    for (var span = part.rank * params.rows + part.output % params.rows; span < params.outputs; span += step) {
+        var term = term_of(pass_number, span_totals(3u * span), largest);
+        if pass_number == POWERS {
+            // The span's sums are relative to its own maximum, whose power is in `term`.
+            let powers = Total(span_totals(3u * span + 1u), span_totals(3u * span + 2u));
+            term = select(Total(0.0, term.y * (powers.x + powers.y)), powers, term.x > 0.0);
+        }
+        total = combine(pass_number, total, term);
     }
-    // The largest elements give exactly 1. They are summed apart, or they would drown the rest.
-    let shifted = x - largest;
-    return select(Total(0.0, exp_value(shifted)), Total(1.0, 0.0), is_zero(shifted));
+    return across_row(part, pass_number, total);
+}
+$ else
+fn whole_row(part: RowPart, pass_number: u32, largest: f32) -> Total {
+    return reduce_row(part, pass_number, largest);
+}
+$ endif
+
+struct Summary {
+    largest: f32,
+    // If LOG, the logarithm of the sum of the powers; else its reciprocal.
+    of_sum: f32,
 }
 
-fn combine(pass_number: u32, a: Total, b: Total) -> Total {
-    // This max drops NaN, which still reaches every result through the sum.
-    return select(a + b, Total(max(a.x, b.x), 0.0), pass_number == MAXIMUM);
+fn result_of(x: f32, row: Summary) -> f32 {
+    let shifted = fenced(x - row.largest);
+$ if LOG
+    return shifted - row.of_sum;
+$ else
+    return exp_value(shifted) * row.of_sum;
+$ endif
 }
 
-@compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    let part = row_part(workgroup.x, invocation);
-    let largest = reduce_row(part, MAXIMUM, 0.0).x;
-    let powers = reduce_row(part, POWERS, largest);
+fn process_row(part: RowPart) {
+    let largest = whole_row(part, MAXIMUM, 0.0).x;
+    let powers = whole_row(part, POWERS, largest);
     // Only a row of nothing but -inf sums to zero, and it has no softmax.
     let sum = select(powers.x + powers.y, not_a_number(), is_zero(powers.x + powers.y));
 $ if LOG
     let log_sum = select(log_value(sum), log_one_plus(powers.y), is_finite(sum) & (sum < 2.0));
-    for (var i = part.first; i < part.end; i += PER_ROW) {
-        epilogue(i, fenced(prologue(i) - largest) - log_sum);
-    }
+    write_row(part, Summary(largest, log_sum));
 $ else
-    let reciprocal = 1.0 / sum;
-    for (var i = part.first; i < part.end; i += PER_ROW) {
-        epilogue(i, exp_value(fenced(prologue(i) - largest)) * reciprocal);
-    }
+    write_row(part, Summary(largest, 1.0 / sum));
 $ endif
 }

@@ -1,5 +1,7 @@
 $ include "rows.wgsl"
 
+$ include "rows_write.wgsl"
+
 // Divides each row by its root mean square. If CENTRED, the row's mean is taken off first.
 
 // The sum of the deviations from a known number, and the sum of their squares.
@@ -21,21 +23,32 @@ fn combine(pass_number: u32, a: Total, b: Total) -> Total {
     return a + b;
 }
 
-@compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    let part = row_part(workgroup.x, invocation);
+$ if SUBGROUPS
+fn combine_subgroup(pass_number: u32, total: Total) -> Total {
+    return subgroupAdd(total);
+}
+$ endif
+
+struct Summary {
+    rough_mean: f32,
+    // The rounding error of the rough mean. It matters where the mean dwarfs the spread.
+    drift: f32,
+    scale: f32,
+}
+
+fn result_of(x: f32, row: Summary) -> f32 {
+    let deviation = x - row.rough_mean;
+    return (keep_nan(deviation, fenced(deviation)) - row.drift) * row.scale;
+}
+
+fn process_row(part: RowPart) {
     let count = f32(params.length);
     var rough_mean = 0.0;
     if CENTRED {
         rough_mean = reduce_row(part, MEAN, 0.0).x / count;
     }
     let moments = reduce_row(part, MOMENTS, rough_mean) / count;
-    // The rounding error of the rough mean. It matters where the mean dwarfs the spread.
     let drift = select(0.0, moments.x, CENTRED);
     let variance = keep_nan(moments.y, max(moments.y - drift * drift, 0.0));
-    let scale = 1.0 / sqrt(variance + params.eps);
-    for (var i = part.first; i < part.end; i += PER_ROW) {
-        let deviation = prologue(i) - rough_mean;
-        epilogue(i, (keep_nan(deviation, fenced(deviation)) - drift) * scale);
-    }
+    write_row(part, Summary(rough_mean, drift, 1.0 / sqrt(variance + params.eps)));
 }

@@ -1,0 +1,33 @@
+// The passes of a softmax: one finds a row's maximum, and one sums its powers.
+
+alias Total = vec2<f32>;
+const MAXIMUM = 0u;
+const POWERS = 1u;
+const PASSES = 2u;
+
+fn empty_total(pass_number: u32) -> Total {
+    return Total(select(0.0, -3.4028234e38f, pass_number == MAXIMUM), 0.0);
+}
+
+fn term_of(pass_number: u32, x: f32, largest: f32) -> Total {
+    if pass_number == MAXIMUM {
+        return Total(x, 0.0);
+    }
+    // The largest elements give exactly 1. They are summed apart, or they would drown the rest.
+    let shifted = x - largest;
+    return select(Total(0.0, exp_value(shifted)), Total(1.0, 0.0), is_zero(shifted));
+}
+
+fn combine(pass_number: u32, a: Total, b: Total) -> Total {
+    // This max drops NaN, which still reaches every result through the sum.
+    return select(a + b, Total(max(a.x, b.x), 0.0), pass_number == MAXIMUM);
+}
+
+$ if SUBGROUPS
+fn combine_subgroup(pass_number: u32, total: Total) -> Total {
+    if pass_number == MAXIMUM {
+        return Total(subgroupMax(total.x), 0.0);
+    }
+    return subgroupAdd(total);
+}
+$ endif
