@@ -13,14 +13,18 @@ from gpuact._runtime.pool import DOWNLOAD, STORAGE, Block
 from gpuact._runtime.stream import Stream
 
 _HALVES, _INVOCATIONS = 2**16, 256
-_BYTES = 4 * _HALVES
-# A number that passes gives its own bits, so work that the device dropped cannot pass.
-_KERNEL = """@group(0) @binding(0) var<storage, read_write> verdicts: array<u32>;
+_BYTES = 4 * _INVOCATIONS
+# Each invocation counts the numbers that pass, so work that the device dropped cannot pass.
+_KERNEL = """@group(0) @binding(0) var<storage, read_write> passed: array<u32>;
 
 @compute @workgroup_size({invocations})
-fn main(@builtin(global_invocation_id) id: vec3<u32>) {{
-    let zero = arrayLength(&verdicts) >> 20u;
-    verdicts[id.x] = select(~id.x, id.x, {test}(id.x, zero));
+fn main(@builtin(local_invocation_index) invocation: u32) {{
+    let zero = arrayLength(&passed) >> 20u;
+    var count = 0u;
+    for (var bits = invocation; bits < {halves}u; bits += {invocations}u) {{
+        count += u32({test}(bits, zero));
+    }}
+    passed[invocation] = count;
 }}"""
 
 
@@ -36,7 +40,7 @@ def with_native_halves(stream: Stream) -> Capabilities:
 
 
 def _holds_for_every_half(stream: Stream, test: str, directives: str = "") -> bool:
-    kernel = directives + _KERNEL.format(invocations=_INVOCATIONS, test=test)
+    kernel = directives + _KERNEL.format(halves=_HALVES, invocations=_INVOCATIONS, test=test)
     try:
         pipeline = stream.pipelines.get(link(kernel))
     except ShaderError:
@@ -45,23 +49,23 @@ def _holds_for_every_half(stream: Stream, test: str, directives: str = "") -> bo
     return stream.queue.use_mapped(staging, _BYTES, _all_passed)
 
 
-def _all_passed(verdicts: Any) -> bool:
-    return np.array_equal(np.frombuffer(verdicts, np.uint32), np.arange(_HALVES))
+def _all_passed(counts: Any) -> bool:
+    return bool((np.frombuffer(counts, np.uint32) == _HALVES // _INVOCATIONS).all())
 
 
 def _submit(stream: Stream, pipeline: Any) -> Block:
     """In a submit of its own, which leaves the stream's pending work, and any batch, as it is."""
     device = stream.wgpu
-    verdicts, staging = (stream.pool.create(_BYTES, usage) for usage in (STORAGE, DOWNLOAD))
-    entry = {"binding": 0, "resource": {"buffer": verdicts.buffer, "offset": 0, "size": _BYTES}}
+    counts, staging = (stream.pool.create(_BYTES, usage) for usage in (STORAGE, DOWNLOAD))
+    entry = {"binding": 0, "resource": {"buffer": counts.buffer, "offset": 0, "size": _BYTES}}
     try:
         encoder = device.create_command_encoder()
         compute = encoder.begin_compute_pass()
         compute.set_pipeline(pipeline.wgpu)
         compute.set_bind_group(0, device.create_bind_group(layout=pipeline.layout, entries=[entry]))
-        compute.dispatch_workgroups(_HALVES // _INVOCATIONS)
+        compute.dispatch_workgroups(1)
         compute.end()
-        encoder.copy_buffer_to_buffer(verdicts.buffer, 0, staging.buffer, 0, _BYTES)
+        encoder.copy_buffer_to_buffer(counts.buffer, 0, staging.buffer, 0, _BYTES)
         device.queue.submit([encoder.finish()])
     except wgpu.GPUError as error:
         stream.health.examine(error)
