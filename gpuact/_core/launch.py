@@ -1,5 +1,6 @@
 """What the planner hands to the runtime, and what it must know of the device."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpuact._core.numbers import Variable
@@ -26,6 +27,8 @@ class Capabilities(NamedTuple):
     family: Family = "gpu"
     # Whether kernels can use buffers that the host maps, with no bus between them and the memory.
     mappable: bool = False
+    # A card of its own has more registers for each invocation than an integrated GPU has.
+    is_discrete: bool = False
     # Whether kernels can use WGSL's subgroup functions.
     subgroups: bool = False
     # Whether the driver's own conversions from and to float16 are known to be exact. The second
@@ -54,3 +57,11 @@ class Launch(NamedTuple):
     # a number of the run, or the slot of a buffer whose elements the run may start further on.
     variables: tuple[tuple[int, Variable], ...]
     starts: tuple[tuple[int, int], ...]
+    # For each workspace that it binds: the slot, and the bytes that it needs there.
+    workspaces: tuple[tuple[int, int], ...] = ()
+
+
+def workspace_sizes(launches: Iterable[Launch]) -> list[int]:
+    """In the order of their slots. All the groups of a plan use the same ones, in turn."""
+    largest = dict(sorted(pair for launch in launches for pair in launch.workspaces))
+    return list(largest.values())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuact._core.errors import IndexingError
+from gpuact._core.launch import workspace_sizes
 from gpuact._engine.plan import Plan
 from gpuact._graph.group import Group
 from gpuact._ops.movement import Write
@@ -32,7 +33,7 @@ class Explanation:
     @property
     def peak_bytes(self) -> int:
         """The memory of scratch and results. Inputs and weights are not counted."""
-        return max(sum(plan.memory.sizes) for plan in self._plans)
+        return max(sum(_buffer_sizes(plan)) for plan in self._plans)
 
     @property
     def kernels(self) -> list[tuple[str, ...]]:
@@ -48,7 +49,7 @@ class Explanation:
         return "\n".join(f"// Kernel {n}\n{self._kernels[n][1][0].source}" for n in chosen)
 
     def __str__(self) -> str:
-        buffers = max(len(plan.memory.sizes) for plan in self._plans)
+        buffers = max(len(_buffer_sizes(plan)) for plan in self._plans)
         lines = [
             f"{self.dispatches} dispatches, {self.relayouts} relayouts, "
             f"{self.peak_bytes:,} bytes at the peak in {buffers} buffers"
@@ -62,6 +63,10 @@ class Explanation:
         return "\n".join(lines)
 
     __repr__ = __str__
+
+
+def _buffer_sizes(plan: Plan) -> list[int]:
+    return [*plan.memory.sizes, *workspace_sizes(x for group in plan.launches for x in group)]
 
 
 def _lines(plan: Plan, first: int) -> Iterator[str]:

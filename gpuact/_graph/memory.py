@@ -11,7 +11,8 @@ needs is simply still alive.
 """
 
 import bisect
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
 from typing import NamedTuple
 
 from gpuact._core.dtypes import stored_bytes
@@ -27,13 +28,22 @@ class Memory(NamedTuple):
     """The inputs have the first slots, and `sizes` are the bytes of those that follow."""
 
     inputs: tuple[Node, ...]
-    slots: dict[Node, int]
+    slots: MutableMapping[Node, int]
     sizes: list[int]
 
     def is_padded(self, slot: int) -> bool:
         """Whether the buffer is made of whole, aligned vec4s. A caller's own may not be."""
         op = self.inputs[slot].op if slot < len(self.inputs) else None
         return not isinstance(op, Input) or op.padded
+
+    @property
+    def first_workspace(self) -> int:
+        """The slots from here on hold what one launch of a group hands to the next."""
+        return len(self.inputs) + len(self.sizes)
+
+    def with_workspace(self, *nodes: Node) -> "Memory":
+        extra = {node: slot for slot, node in enumerate(nodes, self.first_workspace)}
+        return self._replace(slots=ChainMap(extra, self.slots))
 
 
 def assign_memory(

@@ -21,6 +21,7 @@ from gpuact._kernels import (  # noqa: F401
     sort,
     suppress,
 )
+from gpuact._kernels.operands import as_product
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import OFFERS, Variant
 from gpuact._ops.conv import Conv
@@ -45,7 +46,7 @@ def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
     windows = sliding.variants(anchor, capabilities)
     if not isinstance(anchor.op, Conv):
         return windows
-    tiles = product.tiled_variants(anchor)
+    tiles = product.tiled_variants(as_product(anchor), capabilities)
     return tiles + windows if product.prefers_tiles(anchor, capabilities) else windows + tiles
 
 

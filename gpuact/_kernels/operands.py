@@ -8,6 +8,7 @@ from gpuact._core.dtypes import UINT8, is_float
 from gpuact._core.view import View
 from gpuact._graph.decode import decoding_of
 from gpuact._kernels.shader import Shader
+from gpuact._kernels.windows import Windows
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Node, Scalar, Value
@@ -28,6 +29,8 @@ class Accessors(NamedTuple):
     line_stride: str
     depth_offset: str
     widen: str
+    # Whether its lines are the windows of an image, whose loader is a file of its own.
+    is_image: bool
 
 
 class ByLine(NamedTuple):
@@ -71,14 +74,20 @@ class Side(NamedTuple):
     scale: float = 1.0
     # If the node holds codes: their zero point and their scale.
     decoding: tuple[ByLine, ByLine] | None = None
+    # If its lines are the windows of an image.
+    windows: Windows | None = None
 
     @property
     def closer_axis(self) -> Direction:
+        if self.windows:
+            return None
         strides = self.depth.coalesced().strides
         return "depth" if strides and abs(strides[-1]) <= abs(self.line_stride) else "lines"
 
     def bind(self, shader: Shader, name: str, direction: Direction) -> str:
         self.declare_decoding(shader, name)
+        if self.windows:
+            self.windows.describe_for_a_product(shader)
         return shader.bind(self.node, vec4=direction is not None and self.has_vec4s(direction))
 
     def declare_decoding(self, shader: Shader, name: str) -> None:
@@ -105,6 +114,7 @@ class Side(NamedTuple):
             params.stride(self.line_stride),
             depth_offset,
             as_float(self.node) if self.decoding else "Element",
+            self.windows is not None,
         )
 
     def has_vec4s(self, direction: Direction) -> bool:
@@ -124,6 +134,7 @@ class PackedSide(NamedTuple):
 
     piece: Piece
     packing: Packing
+    windows: None = None
 
     @property
     def closer_axis(self) -> Direction:
@@ -171,6 +182,10 @@ class Product(NamedTuple):
         return self.a.starts.size
 
     @property
+    def grid(self) -> tuple[int, int, int]:
+        return self.matrices, self.rows, self.columns
+
+    @property
     def depth(self) -> int:
         return self.a.depth.size
 
@@ -182,6 +197,7 @@ def as_product(anchor: Node) -> Product:
         return Product(a, PackedSide(anchor.op.piece(anchor), anchor.op.packing), *anchor.shape)
     if isinstance(anchor.op, Conv):
         weights, images = convolution_sides(anchor)
+        images = images._replace(windows=Windows.of(anchor))
         return Product(weights, images, anchor.shape[2], math.prod(anchor.shape[3:]))
     assert isinstance(anchor.op, MatMul)
     a, b = (

@@ -1,15 +1,16 @@
 """The kernels of matrix products, and of convolutions that are tiled as products."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
-from gpuact._core.dtypes import is_float
-from gpuact._core.launch import Capabilities, Launch, ceil_div
+from gpuact._core.dtypes import FLOAT32, is_float
+from gpuact._core.launch import Capabilities, Launch, ceil_div, round_up
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.operands import Direction, PackedSide, Product, Side, as_product, float_reader
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.sliding import describe_windows
-from gpuact._kernels.variant import Variant, default_first
+from gpuact._kernels.variant import STEP_COST, Variant, default_first, storing, workspace
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 from gpuact._ops.packed import PackedProduct, RowProduct
@@ -17,34 +18,72 @@ from gpuact._ops.packed import PackedProduct, RowProduct
 
 @dataclass(frozen=True)
 class Tiled(Variant):
-    """Square tiles, staged in workgroup memory."""
+    """Tiles that are staged in workgroup memory."""
 
-    # A team has side × side invocations, and each has blocks × blocks blocks of 4 × 4.
+    # A team has side × side invocations.
     side: int
+    # The blocks of 4 × 4 that each invocation sums: 1, 2 (one above the other) or 4.
     blocks: int = 1
-    # The teams that share the depth: 1, or 4 if they are of 8 × 8.
-    split_k: int = 1
+    # The teams that share the depth: 1, or 4 if they are of 8 × 8 with one block each.
+    teams: int = 1
+    # The workgroups that share the depth. With more than one, a second kernel adds their sums.
+    parts: int = 1
 
     @property
-    def size(self) -> int:
-        return 4 * self.side * self.blocks
+    def _blocks(self) -> tuple[int, int]:
+        return min(self.blocks, 2), max(self.blocks // 2, 1)
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        down, across = self._blocks
+        return 4 * self.side * down, 4 * self.side * across
+
+    def tiles(self, product: Product) -> int:
+        rows, columns = self.tile
+        return product.matrices * ceil_div(product.rows, rows) * ceil_div(product.columns, columns)
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
-        anchor = _anchor(group)
-        op, product = anchor.op, as_product(anchor)
-        directions = product.a.closer_axis, None if isinstance(op, Conv) else product.b.closer_axis
-        shader.constants(SIDE=self.side, BLOCKS=self.blocks, SPLIT_K=self.split_k)
-        shader.constants(CONVOLUTION=isinstance(op, Conv))
-        if isinstance(op, Conv):
-            describe_windows(shader, op, anchor.inputs[0].view)
-            shader.constants(
-                OUTPUT_WIDTH_AXIS=shader.params.axis(anchor.shape[-1]),
-                TAPS_X_AXIS=shader.params.axis(op.columns.taps),
-                TAPS_Y_AXIS=shader.params.axis(op.rows.taps),
-            )
-        return _launches(
-            shader, group, product, "product_tiled.wgsl", (self.size, self.size), directions
+        product = as_product(_anchor(group))
+        if self.parts == 1:
+            return self._launches(shader, group, product)
+        # Padded rows let both kernels move whole vec4s.
+        padded = product._replace(columns=round_up(product.columns, 4))
+        parts = workspace((product.matrices * self.parts, product.rows, padded.columns))
+        return [
+            *self._launches(shader.another(parts), storing(parts), padded),
+            *_sum_of_parts(shader.another(parts), group, product, parts),
+        ]
+
+    def _launches(self, shader: Shader, group: Group, product: Product) -> list[Launch]:
+        (down, across), stage = self._blocks, 16 * self.teams
+        shader.constants(SIDE=self.side, ROW_BLOCKS=down, COLUMN_BLOCKS=across, TEAMS=self.teams)
+        shader.constants(WHOLE_STEPS=product.depth % stage == 0)
+        part_depth = round_up(ceil_div(product.depth, self.parts), stage)
+        shader.params.words(parts=self.parts, part_depth=part_depth)
+        loads = tuple(
+            (side, block, load)
+            for side, blocks in zip("ab", self._blocks)
+            for block in range(blocks)
+            for load in range(16 // self.side)
         )
+        directions = product.a.closer_axis, product.b.closer_axis
+        kernel = "product_tiled.wgsl"
+        return _launches(
+            shader, group, product, kernel, self.tile, directions, self.parts, loads=loads
+        )
+
+
+def _sum_of_parts(shader: Shader, group: Group, product: Product, parts: Node) -> list[Launch]:
+    (matrices, rows, columns), params, invocations = product.grid, shader.params, 64
+    count, in_row = parts.shape[0] // matrices, parts.shape[2] // 4
+    shader.element_type(FLOAT32)
+    shader.function(*float_reader("parts4", shader, parts.value))
+    MatrixWriter(shader, group, product.grid, columns % 4 == 0).write()
+    params.words(rows=rows, columns=columns, parts=count, vectors=matrices * rows * in_row)
+    shader.constants(INVOCATIONS=invocations)
+    shader.constants(MATRIX_AXIS=params.axis(rows * in_row), ROW_AXIS=params.axis(in_row))
+    workgroups = ceil_div(matrices * rows * in_row, invocations)
+    return shader.launches("product_parts.wgsl", workgroups, 4 * invocations * count * STEP_COST)
 
 
 @dataclass(frozen=True)
@@ -58,7 +97,7 @@ class Thin(Variant):
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         product, tile = as_product(_anchor(group)), (self.rows, self.columns)
-        shader.constants(SPLIT_K=self.split_k)
+        shader.constants(SPLIT_K=self.split_k, WHOLE_STEPS=product.depth % 4 == 0)
         return _launches(
             shader, group, product, "product_thin.wgsl", tile, ("depth", product.b.closer_axis)
         )
@@ -80,6 +119,9 @@ class Vector(Variant):
         return _launches(shader, group, product, "product_vector.wgsl", tile, ("depth", "lines"))
 
 
+_DIRECT_STEP = 8
+
+
 @dataclass(frozen=True)
 class Direct(Variant):
     """A tile in registers, with no barrier."""
@@ -89,6 +131,7 @@ class Direct(Variant):
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         product = as_product(_anchor(group))
         directions = _direction_of_words(product.a, "depth"), _direction_of_words(product.b)
+        shader.constants(STEP=_DIRECT_STEP, BAND=4, WHOLE_STEPS="depth" in directions)
         return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64), directions)
 
 
@@ -96,7 +139,7 @@ def _direction_of_words(side: Side | PackedSide, only: Direction = None) -> Dire
     """Where one load gives four codes. Floats are gathered, whatever their alignment."""
     direction = only or side.closer_axis
     if isinstance(side, Side) and side.decoding and side.has_vec4s(direction):
-        return direction if direction == "lines" or side.depth.size % 4 == 0 else None
+        return direction if direction == "lines" or side.depth.size % _DIRECT_STEP == 0 else None
     return None
 
 
@@ -134,8 +177,12 @@ def _launches(
     kernel: str,
     tile: tuple[int, int],
     directions: tuple[Direction, Direction] = (None, None),
+    parts: int = 1,
+    **structure: Hashable,
 ) -> list[Launch]:
+    """With several `parts` of the depth, each has an output matrix of its own."""
     (a, b, rows, columns), (tile_rows, tile_columns) = product, tile
+    matrices = product.matrices * parts
     sides = list(zip("ab", (a, b), directions))
     buffers = [side.bind(shader, name, direction) for name, side, direction in sides]
     # A kernel that gathers its operands gains nothing from a vec4 epilogue, and would be compiled
@@ -143,10 +190,10 @@ def _launches(
     vec4 = any(directions) and columns % 4 == 0
     dtype = _anchor(group).dtype
     shader.element_type(dtype)
-    MatrixWriter(shader, group, (product.matrices, rows, columns), vec4).write()
+    MatrixWriter(shader, group, (matrices, rows, columns), vec4).write()
     row_tiles, column_tiles = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
     shader.constants(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
-    shader.constants(PACKED=isinstance(b, PackedSide))
+    shader.constants(PACKED=isinstance(b, PackedSide), B_IS_IMAGE=b.windows is not None)
     shader.constants(A_ALONG_DEPTH=directions[0] == "depth", B_ALONG_DEPTH=directions[1] == "depth")
     shader.params.words(rows=rows, columns=columns, depth=product.depth)
     shader.params.words(row_tiles=row_tiles, column_tiles=column_tiles)
@@ -156,20 +203,20 @@ def _launches(
         if isinstance(side, Side)
     )
     term_cost = 2 if is_float(dtype) else _INTEGER_TERM_COST
-    cost = term_cost * tile_rows * tile_columns * product.depth
-    return shader.launches(
-        kernel, product.matrices * row_tiles * column_tiles, cost, operands=operands
-    )
+    cost = term_cost * tile_rows * tile_columns * ceil_div(product.depth, parts)
+    workgroups = matrices * row_tiles * column_tiles
+    return shader.launches(kernel, workgroups, cost, operands=operands, **structure)
 
 
 # A 64-bit multiplication is put together from 16-bit pieces.
 _INTEGER_TERM_COST = 16
 _INTEGER = {"gpu": Integer(256), "software": Integer(64)}
-_SMALL, _SMALL_SPLIT, _LARGER = Tiled(8), Tiled(8, split_k=4), (Tiled(16), Tiled(16, blocks=2))
+_SMALL, _SMALL_TEAMS = Tiled(8), Tiled(8, teams=4)
+_LARGER = (Tiled(16), Tiled(16, blocks=2), Tiled(16, blocks=4))
 # The columns of a thin tile, and the invocations that share the depth of each.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
 _ENOUGH_TILES = 128
-_MANY_ROWS = 64
+_DIRECT = (Direct(32), Direct(16))
 # With four to an invocation, as many invocations as that many large tiles have.
 _ENOUGH_COLUMNS = 4 * 256 * _ENOUGH_TILES
 # From this depth on, split-K saves more steps than adding up the partial sums takes.
@@ -186,12 +233,9 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     if not is_float(anchor.dtype):
         return default_first(_INTEGER[capabilities.family], _INTEGER.values())
     product = as_product(anchor)
-    tiled, thin = _tiled_variants(product), _thin_variants(product)
+    tiled, thin = tiled_variants(product, capabilities), _thin_variants(product)
     # Rows are often a sequence length, and a software adapter takes long over each new shader.
-    direct: list[Variant] = [Direct(1 if product.rows == 1 else 16)]
-    if isinstance(product.b, Side) and product.b.decoding and product.rows >= _MANY_ROWS:
-        # More rows share the work of decoding.
-        direct.insert(0, Direct(32))
+    direct: list[Variant] = [Direct(1)] if product.rows == 1 else [*_DIRECT]
     if capabilities.family == "software":
         return direct + tiled + thin
     return (tiled + thin if prefers_tiles(anchor, capabilities) else thin + tiled) + direct
@@ -200,34 +244,43 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
 def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     product = as_product(anchor)
     unsplit, split, deeply_split = Vector(64, 1), Vector(32, 8), Vector(32, 32)
-    tiled = _tiled_variants(product)
+    tiled = tiled_variants(product, capabilities)
     default: Variant
     if capabilities.family == "software":
-        default = unsplit if product.rows <= 4 else Direct(16)
+        default = unsplit if product.rows <= 4 else _DIRECT[0]
     elif prefers_tiles(anchor, capabilities):
         default = tiled[0]
     else:
         # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
         default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
-    for_many_rows = [] if isinstance(anchor.op, RowProduct) else [Direct(16), *tiled]
+    for_many_rows = [] if isinstance(anchor.op, RowProduct) else [*_DIRECT, *tiled]
     return default_first(default, [unsplit, split, deeply_split, *for_many_rows])
 
 
-def tiled_variants(convolution: Node) -> list[Variant]:
-    return _tiled_variants(as_product(convolution))
-
-
-def _tiled_variants(product: Product) -> list[Variant]:
+def tiled_variants(product: Product, capabilities: Capabilities) -> list[Variant]:
     """A larger tile makes more of each load, if there are still enough of them to fill a GPU."""
-    count, rows, columns = product.matrices, product.rows, product.columns
-    tiles = count * ceil_div(rows, _SMALL.size) * ceil_div(columns, _SMALL.size)
-    wants_split = tiles < 4 * _ENOUGH_TILES and product.depth >= _SPLIT_K_DEPTH
-    default = _SMALL_SPLIT if wants_split else _SMALL
-    for larger in _LARGER:
-        fills_a_gpu = count * rows * columns >= _ENOUGH_TILES * larger.size**2
-        if fills_a_gpu and larger.size <= min(rows, columns):
+    enough = _ENOUGH_TILES
+    if product.a.windows or product.b.windows:
+        # Staging windows takes more work, so a larger tile pays before it fills the GPU.
+        enough //= 4
+    few_tiles = _SMALL.tiles(product) < 4 * _ENOUGH_TILES
+    default = _SMALL_TEAMS if few_tiles and product.depth >= _SPLIT_K_DEPTH else _SMALL
+    split = [x for x in (_in_parts(whole, product) for whole in _LARGER) if x.parts > 1]
+    if split and _SMALL.tiles(product) < _ENOUGH_TILES and product.depth >= 8 * _SPLIT_K_DEPTH:
+        default = split[0]
+    # The largest has 64 sums for each invocation, which spills an integrated GPU's registers.
+    for larger in _LARGER if capabilities.is_discrete else _LARGER[:-1]:
+        rows, columns = larger.tile
+        fills_a_gpu = math.prod(product.grid) >= enough * rows * columns
+        if fills_a_gpu and rows <= product.rows and columns <= product.columns:
             default = larger
-    return default_first(default, (_SMALL, _SMALL_SPLIT, *_LARGER))
+    return default_first(default, (_SMALL, _SMALL_TEAMS, Tiled(8, blocks=4), *_LARGER, *split))
+
+
+def _in_parts(whole: Tiled, product: Product) -> Tiled:
+    """With the power of two of parts that fills a GPU, or as many as the depth is worth."""
+    most = min(_ENOUGH_TILES // whole.tiles(product), product.depth // _SPLIT_K_DEPTH)
+    return replace(whole, parts=1 << max(most.bit_length() - 1, 0))
 
 
 def _thin_variants(product: Product) -> list[Variant]:

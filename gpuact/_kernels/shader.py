@@ -43,6 +43,10 @@ class Shader:
         self._buffers: dict[int, Buffer] = {}
         self._uses_f16 = False
 
+    def another(self, *workspaces: Node) -> "Shader":
+        """A blank shader for one more kernel of the same group, which may bind these nodes too."""
+        return Shader(self._label, self._memory.with_workspace(*workspaces), self._capabilities)
+
     def constants(self, **values: int) -> None:
         """Each becomes a `const` at the top, a u32 or a bool. Templates can read them too."""
         self._constants.update(values)
@@ -108,6 +112,8 @@ class Shader:
         `structure` goes to the template, for what a constant cannot say.
         """
         params, launches = self.params, []
+        first_workspace = self._memory.first_workspace
+        workspaces = tuple((n, b.nbytes) for n, b in self._buffers.items() if n >= first_workspace)
         step = self._workgroups_in_a_launch(cost, span)
         for first in range(0, workgroups, step):
             count = min(step, workgroups - first)
@@ -126,9 +132,8 @@ class Shader:
             )
             starts = [(params.position_of(f"{b.name}_start"), n) for n, b in self._buffers.items()]
             work = (bindings, params.packed(), count, count * cost)
-            launches.append(
-                Launch(self._label, source, *work, tuple(params.variables), tuple(starts))
-            )
+            per_run = tuple(params.variables), tuple(starts)
+            launches.append(Launch(self._label, source, *work, *per_run, workspaces))
         return launches
 
     def _workgroups_in_a_launch(self, cost: int, span: int) -> int:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.launch import Capabilities, Launch, ceil_div
-from gpuact._core.view import View
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.operands import Side, as_float, convolution_sides, image_side
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import Variant, default_first
+from gpuact._kernels.windows import Windows
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 from gpuact._ops.pool import Pool
@@ -47,7 +47,7 @@ class Sliding(Variant):
         shader.element_type(FLOAT32)
         vec4 = self.vec4_epilogue and width % 4 == 0
         MatrixWriter(shader, group, (matrices, rows, height * width), vec4).write()
-        describe_windows(shader, op, view)
+        Windows.of(anchor).describe(shader)
         params.words(rows=rows, columns=height * width, output_width=width, steps=steps)
         params.words(planes=planes, vectors=vectors, image_channel=view.strides[2])
         shader.constants(
@@ -66,19 +66,6 @@ class Sliding(Variant):
             workgroups = ceil_div(planes * vectors, self.invocations)
         cost = self.invocations * steps * len(taps) * (8 * self.filters + 32)
         return shader.launches(kernel, workgroups, cost, taps=taps)
-
-
-def describe_windows(shader: Shader, op: Conv | Pool, image: View) -> None:
-    params = shader.params
-    for axis, name, window in ((-2, "y", op.rows), (-1, "x", op.columns)):
-        for part in ("taps", "stride", "dilation", "before"):
-            params.word(getattr(window, part), f"{part}_{name}")
-        params.word(image.shape[axis], f"size_{name}")
-        params.word(image.strides[axis], f"image_{name}")
-        if isinstance(op, Pool):
-            # Where the taps that count in a mean begin and end.
-            params.word(-window.before * op.padding_counts, f"low_{name}")
-            params.word(image.shape[axis] + window.after * op.padding_counts, f"high_{name}")
 
 
 def _describe_operands(shader: Shader, anchor: Node) -> str:

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
+from gpuact._core.dtypes import FLOAT32
 from gpuact._core.launch import Capabilities, Launch
-from gpuact._graph.group import Group
+from gpuact._core.view import Shape
+from gpuact._graph.group import Group, make_group
 from gpuact._kernels.shader import Shader
-from gpuact._ops.node import Node, Op
+from gpuact._ops.node import Kind, Node, Op
 
 # A rough price of a fused op or of a memory access, in multiplications.
 STEP_COST = 32
@@ -39,3 +41,19 @@ def variants_for(op: type[Op]) -> Callable[[Offer], Offer]:
         return offer
 
     return enter
+
+
+def workspace(shape: Shape) -> Node:
+    """Floats that one kernel of a variant hands to the next; see `Shader.another`."""
+    return Node(_Workspace(), (), shape, FLOAT32)
+
+
+def storing(node: Node) -> Group:
+    """A group whose epilogue only stores what the kernel has computed."""
+    group = make_group([node], [node])
+    assert group
+    return group
+
+
+class _Workspace(Op):
+    kind = Kind.CONTRACTION

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from gpuact._core.launch import Launch, round_up
+from gpuact._core.launch import Launch, round_up, workspace_sizes
 from gpuact._core.limits import MAX_SUBMIT_COST, OFFSET_ALIGNMENT, PARAMS_BYTES
 from gpuact._core.numbers import Variable
 from gpuact._runtime import native
@@ -34,6 +34,8 @@ class Stretch(NamedTuple):
     # As in `Launch`, with positions in this `params`.
     variables: tuple[tuple[int, Variable], ...]
     starts: tuple[tuple[int, int], ...]
+    # The bytes of each workspace, for all the stretches that were prepared together.
+    workspaces: Sequence[int] = ()
 
     def for_run(self, numbers: Sequence[float], starts: Mapping[int, int]) -> "Stretch":
         """With one run's numbers, and with the element at which each slot in `starts` begins."""
@@ -44,7 +46,7 @@ class Stretch(NamedTuple):
         for position, slot in self.starts if starts else ():
             if slot in starts:
                 params[position : position + 4] = starts[slot].to_bytes(4, "little")
-        return Stretch(self.dispatches, bytes(params), self.cost, (), ())
+        return Stretch(self.dispatches, bytes(params), self.cost, (), (), self.workspaces)
 
 
 class Run(NamedTuple):
@@ -97,7 +99,8 @@ def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stret
             cost = 0
         runs[-1].append(launch)
         cost += launch.cost
-    return tuple(_stretch(run, pipelines) for run in runs)
+    workspaces = workspace_sizes(launches)
+    return tuple(_stretch(run, pipelines)._replace(workspaces=workspaces) for run in runs)
 
 
 def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:

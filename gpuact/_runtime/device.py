@@ -164,6 +164,7 @@ class Device:
             binding_bytes=binding - binding % OFFSET_ALIGNMENT,
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
             family=family,
+            is_discrete=self._adapter.info["adapter_type"] == "DiscreteGPU",
             # Another program may have asked a discrete GPU for the feature.
             mappable=self._shares_memory and _MAPPABLE in opened.features,
             subgroups="subgroup" in opened.features,

@@ -21,7 +21,7 @@ from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.health import Health
 from gpuact._runtime.pass_counter import DROPPED, PassCounter
 from gpuact._runtime.pipelines import PipelineCache
-from gpuact._runtime.pool import DOWNLOAD, UPLOAD, Block, Pool, Ticket
+from gpuact._runtime.pool import DOWNLOAD, STORAGE, UPLOAD, Block, Pool, Ticket
 from gpuact._runtime.queue import RING_BYTES, Queue
 from gpuact._runtime.stats import counts
 
@@ -105,7 +105,7 @@ class Stream:
         """Record work on `blocks`, and on new ones, appended, for each (size, usage) of `needs`.
 
         Those at `scratch` go straight back, and those at `written` are inputs that are stored into.
-        An input with no elements is None.
+        An input with no elements is None. The work's workspaces come last, as scratch.
         """
         given, shared = len(blocks), []
         for block in blocks:
@@ -115,8 +115,11 @@ class Stream:
         try:
             for size, usage in needs:
                 blocks.append(self._acquire(size, usage))
+            for size in stretches[0].workspaces if stretches else ():
+                scratch = [len(blocks), *scratch]
+                blocks.append(self._acquire(self.pool.size_class(size), STORAGE))
             work = self._work
-            for dispatches, params, cost, _, _ in self.queue.encoder.pieces(stretches):
+            for dispatches, params, cost, *_ in self.queue.encoder.pieces(stretches):
                 work = self._with_room(cost)
                 place = work.places.get(params)
                 if place is None:

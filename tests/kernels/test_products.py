@@ -21,14 +21,21 @@ def _kernels_of_a_gpu(make_default):
 
 
 @pytest.mark.parametrize(
-    ("count", "rows", "columns", "size"),
-    [(1, 512, 49, 32), (1, 1024, 1024, 64), (1, 2048, 2048, 128), (4096, 32, 4096, 32)],
+    ("count", "rows", "columns", "is_discrete", "tile"),
+    [
+        (1, 512, 49, True, (32, 32)),
+        (1, 768, 768, True, (64, 64)),
+        (1, 1024, 1024, True, (128, 64)),
+        (1, 2048, 2048, True, (128, 128)),
+        (1, 2048, 2048, False, (128, 64)),
+        (4096, 32, 4096, True, (32, 32)),
+    ],
 )
-def test_tiles_grow_only_while_there_are_many(count, rows, columns, size):
+def test_tiles_grow_only_while_there_are_many(count, rows, columns, is_discrete, tile):
     plan = plan_of(
         ga.matmul, (count, rows, 8), (count, 8, columns), buffer_bytes=2**31, bindings=32
     )
-    assert variants(plan.groups[0], Capabilities())[0].size == size
+    assert variants(plan.groups[0], Capabilities(is_discrete=is_discrete))[0].tile == tile
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -38,6 +45,17 @@ def test_a_depth_that_ends_inside_any_share(rows, transposed):
         a, b = whole_numbers(2, rows, depth), whole_numbers(2, depth, 37)
         found = among_nans(a) @ among_nans(b, transposed)
         np.testing.assert_array_equal(found, a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("columns", [36, 37])
+def test_workgroups_that_share_the_depth_leave_the_epilogue_to_a_second_kernel(columns, dtype):
+    shapes = (2, 11, 1030), (2, 1030, columns), (columns,)
+    a, b, bias = (whole_numbers(*shape).astype(dtype) for shape in shapes)
+    layer = ga.compile(lambda a, b, bias: ga.relu((a @ b).astype("float32") + bias))
+    assert layer.explain(a, b, bias).dispatches == 2
+    sums = (a.astype(np.float64) @ b).astype(dtype).astype(np.float64)
+    np.testing.assert_array_equal(layer(a, b, bias), np.maximum(sums + bias, 0))
 
 
 def test_a_deep_convolution_over_few_pixels():
@@ -51,8 +69,8 @@ def test_a_deep_convolution_over_few_pixels():
 @pytest.mark.parametrize(
     ("layer", "shapes", "invocations"),
     [
-        (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 8192),
-        (ga.matmul, ((128, 1536), (1536, 384)), 12288),
+        (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 32768),
+        (ga.matmul, ((128, 1536), (1536, 384)), 24576),
         (ga.matmul, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 128), (4096, 128)), 8192),
@@ -62,10 +80,10 @@ def test_a_deep_convolution_over_few_pixels():
     ],
 )
 def test_a_small_output_is_spread_over_the_depth(layer, shapes, invocations):
-    ((launch,),) = plan_of(layer, *shapes).launches
+    ((launch, *_),) = plan_of(layer, *shapes).launches
     constants = {name: int(n) for name, n in re.findall(r"const (\w+) = (\d+)u;", launch.source)}
     team = constants["SIDE"] ** 2 if "SIDE" in constants else constants["TILE_COLUMNS"] // 4
-    size = constants["SPLIT_K"] * team
+    size = constants.get("TEAMS", constants.get("SPLIT_K")) * team
     assert launch.workgroups * size == invocations
 
 

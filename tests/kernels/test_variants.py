@@ -169,7 +169,7 @@ CASES = {
         False,
     ),
     "product": product_case(131, 70, 252, False),
-    "product of transposes": product_case(35, 163, 37, True),
+    "product of transposes": product_case(35, 263, 37, True),
     "product of one row": product_case(1, 150, 37, True),
     "product of integers": (
         lambda a, b: matmul.product(*(pointwise.cast(x, np.dtype("int64")) for x in (a, b))),

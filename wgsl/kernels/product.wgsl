@@ -8,8 +8,17 @@
 $ include "product_operands.wgsl"
 $ if PACKED
 $   include "product_packed.wgsl"
+$ elif B_IS_IMAGE
+$   include "product_im2col.wgsl"
 $ endif
 
+$ if WHOLE_STEPS is defined
+// What a side gives for step k. Past its last line it gives whatever is there, which is never stored.
+fn or_zeros(four: vec4<f32>, k: u32, along_depth: bool) -> vec4<f32> {
+    return select(zeros_past(four, k, params.depth, along_depth), four, WHOLE_STEPS);
+}
+
+$ endif
 struct Tile {
     matrix: u32,
     row: u32,

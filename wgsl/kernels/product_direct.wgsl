@@ -4,36 +4,36 @@ $ include "product.wgsl"
 // the tile's rows. A workgroup's invocations share those rows, so each load of `a` is one scalar.
 // Rows and columns past the edge read whatever is there, and are never stored.
 //
-// The rows are unrolled, because Mesa keeps an array that a loop indexes in memory.
+// The rows are unrolled, because Mesa keeps an array that a loop indexes in memory. They go in bands,
+// each behind a test of its own. That skips the bands past the edge, and it keeps the compiler from
+// interleaving all the rows, whose sums would not fit in a processor's registers.
 
-// Four steps of the depth in one row, which begins at `start`.
-fn a_terms(a: Matrix, row: u32, start: u32, k: u32) -> vec4<f32> {
+// Four steps of the depth in one row.
+fn a_terms(row: ALine, k: u32) -> vec4<f32> {
 $ if A_ALONG_DEPTH
-    return a_within(a, row, k);
+    return a_four(row, k);
 $ else
-    return a_decoded4(a_gather(start + (k + XYZW) * a_depth_offset(1u)), a, vec4(row));
+    return a_decoded4(a_gather(row.start + (k + XYZW) * a_depth_offset(1u)), row.matrix, vec4(row.number));
 $ endif
 }
 
-$ if not PACKED
-// Four columns at one depth, unless B_ALONG_DEPTH.
-fn b_row(b: Matrix, column: u32, k: u32) -> vec4<f32> {
-    return b_within(b, column, k);
-}
-
-// Four steps of the depth.
-fn b_rows(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
+// Four steps of the depth, for four columns.
+fn b_terms(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
+$ if PACKED
+    return b_rows(column, k);
+$ else
+    let line = b_line(b, column);
     if B_ALONG_DEPTH {
         return transpose(mat4x4(
-            b_within(b, column, k),
-            b_within(b, column + 1u, k),
-            b_within(b, column + 2u, k),
-            b_within(b, column + 3u, k),
+            b_four(line, k),
+            b_four(b_line(b, column + 1u), k),
+            b_four(b_line(b, column + 2u), k),
+            b_four(b_line(b, column + 3u), k),
         ));
     }
-    return mat4x4(b_row(b, column, k), b_row(b, column, k + 1u), b_row(b, column, k + 2u), b_row(b, column, k + 3u));
-}
+    return mat4x4(b_four(line, k), b_four(line, k + 1u), b_four(line, k + 2u), b_four(line, k + 3u));
 $ endif
+}
 
 @compute @workgroup_size(TILE_COLUMNS / 4u)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
@@ -44,29 +44,36 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
     let a = a_matrix(tile.matrix);
     let b = b_matrix(tile.matrix);
-    let depth = params.depth;
+    let rows = min(TILE_ROWS, params.rows - tile.row);
 $ for row in range(TILE_ROWS)
     var sums{{ row }} = vec4(0.0f);
-    let a{{ row }} = a.start + (tile.row + {{ row }}u) * a_line_stride();
+    let a{{ row }} = a_line(a, tile.row + {{ row }}u);
 $ endfor
-    for (var k = 0u; k + 4u <= depth; k += 4u) {
-        let block = b_rows(b, column, k);
-$ for row in range(TILE_ROWS)
-        sums{{ row }} = add_products(sums{{ row }}, a_terms(a, tile.row + {{ row }}u, a{{ row }}, k), block);
+    for (var k = 0u; k + STEP <= params.depth; k += STEP) {
+$ for first in range(0, STEP, 4)
+        let b{{ first }} = b_terms(b, column, k + {{ first }}u);
+$ endfor
+$ for band in range(TILE_ROWS) | batch(BAND)
+        if {{ band[0] }}u < rows {
+$   for row in band
+$     for first in range(0, STEP, 4)
+            sums{{ row }} = add_products(sums{{ row }}, a_terms(a{{ row }}, k + {{ first }}u), b{{ first }});
+$     endfor
+$   endfor
+        }
 $ endfor
     }
-    // A side is read along the depth only if that is a multiple of four.
-$ if not (A_ALONG_DEPTH or B_ALONG_DEPTH)
-    for (var k = depth & ~3u; k < depth; k++) {
-        let last = b_row(b, column, k);
-$ for row in range(TILE_ROWS)
-        sums{{ row }} = fma(a_terms(a, tile.row + {{ row }}u, a{{ row }}, k).xxxx, last, sums{{ row }});
-$ endfor
+$ if not WHOLE_STEPS
+    for (var k = params.depth / STEP * STEP; k < params.depth; k++) {
+        let last = b_four(b_line(b, column), k);
+$   for row in range(TILE_ROWS)
+        sums{{ row }} = fma(a_terms(a{{ row }}, k).xxxx, last, sums{{ row }});
+$   endfor
     }
 $ endif
     // This is a loop, so that the epilogue is compiled once and not for each row.
     var sums = array({% for row in range(TILE_ROWS) %}sums{{ row }}, {% endfor %});
-    for (var row = 0u; row < min(TILE_ROWS, params.rows - tile.row); row++) {
+    for (var row = 0u; row < rows; row++) {
         epilogue(tile.matrix, tile.row + row, column, params.columns - column, sums[row]);
     }
 }

@@ -5,6 +5,13 @@ struct Matrix {
     start: u32,
 }
 
+// One line of a matrix. A kernel keeps these through its loop, as few compilers hoist the work.
+struct Line {
+    matrix: Matrix,
+    number: u32,
+    start: u32,
+}
+
 $ for side in operands
 fn {{ side.name }}_matrix(number: u32) -> Matrix {
     return Matrix(number, {{ side.start }});
@@ -33,26 +40,31 @@ fn {{ side.name }}_gather(offsets: vec4<u32>) -> Element4 {
 }
 
 $   endif
+$   if not side.is_image
+alias {{ side.name | upper }}Line = Line;
+
+fn {{ side.name }}_line(matrix: Matrix, number: u32) -> Line {
+    return Line(matrix, number, matrix.start + number * {{ side.name }}_line_stride());
+}
+
 // Four elements along the {{ side.runs_along or "lines" }}.
-fn {{ side.name }}_within(matrix: Matrix, line: u32, k: u32) -> Element4 {
-    let line_start = matrix.start + line * {{ side.name }}_line_stride();
-$   if side.vec4
-    let four = {{ side.buffer }}_read4(line_start + {{ side.name }}_depth_offset(k));
+fn {{ side.name }}_four(line: Line, k: u32) -> Element4 {
+$     if side.vec4
+    let four = {{ side.buffer }}_read4(line.start + {{ side.name }}_depth_offset(k));
     let stored = Element4({% for c in "xyzw" %}{{ side.widen }}(four.{{ c }}), {% endfor %});
-$   elif side.runs_along == "depth"
-    let stored = {{ side.name }}_gather(line_start + vec4({% for j in range(4) %}{{ side.name }}_depth_offset(k + {{ j }}u), {% endfor %}));
-$   else
-    let stored = {{ side.name }}_gather(line_start + {{ side.name }}_depth_offset(k) + XYZW * {{ side.name }}_line_stride());
-$   endif
-    return {{ side.name }}_decoded4(stored, matrix, line + {{ "vec4(0u)" if side.runs_along == "depth" else "XYZW" }});
+$     elif side.runs_along == "depth"
+    let stored = {{ side.name }}_gather(line.start + vec4({% for j in range(4) %}{{ side.name }}_depth_offset(k + {{ j }}u), {% endfor %}));
+$     else
+    let stored = {{ side.name }}_gather(line.start + {{ side.name }}_depth_offset(k) + XYZW * {{ side.name }}_line_stride());
+$     endif
+    return {{ side.name }}_decoded4(stored, line.matrix, line.number + {{ "vec4(0u)" if side.runs_along == "depth" else "XYZW" }});
 }
 
-$   if side.runs_along
-// The same, with zeros past the depth. Past the last line they are whatever is there.
-fn {{ side.name }}_load4(matrix: Matrix, line: u32, k: u32) -> vec4<f32> {
-    let values = {{ side.name }}_within(matrix, line, k);
-    return select(vec4(0.0), values, k + {{ "XYZW" if side.runs_along == "depth" else "vec4(0u)" }} < vec4(params.depth));
+$     if loads is defined
+fn {{ side.name }}_fetch(line: Line, k: u32) -> Fetched {
+    return Fetched({{ side.name }}_four(line, k), vec4(true));
 }
 
+$     endif
 $   endif
 $ endfor

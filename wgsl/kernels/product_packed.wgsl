@@ -8,6 +8,16 @@ fn b_matrix(number: u32) -> Matrix {
     return Matrix();
 }
 
+alias BLine = u32;
+
+fn b_line(b: Matrix, column: u32) -> BLine {
+    return column;
+}
+
+fn b_fetch(column: BLine, k: u32) -> Fetched {
+    return Fetched(b_four(column, k), vec4(true));
+}
+
 // The offset of item `index` of a column, in an array that has `length` items for each.
 fn in_panels(column: u32, length: u32, index: u32) -> u32 {
     return (column / PANEL * length + index) * PANEL + column % PANEL;
@@ -31,13 +41,14 @@ fn masked(words: vec4<u32>, mask: u32) -> vec4<f32> {
     return vec4<f32>(vec4<i32>(words & vec4(mask)));
 }
 
-fn b_row(b: Matrix, column: u32, k: u32) -> vec4<f32> {
+// Four columns at one depth.
+fn b_four(column: u32, k: u32) -> vec4<f32> {
     let block = block_at(column, k);
     return (masked(words_at(column, k), CODE_MASK) - zero_points4(block)) * scales4(block);
 }
 
 // Four steps of the depth, from a multiple of four.
-fn b_rows(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
+fn b_rows(column: u32, k: u32) -> mat4x4<f32> {
     let words = words_at(column, k);
     let zero_points = zero_points4(block_at(column, k));
     let scales = scales4(block_at(column, k));
@@ -49,18 +60,14 @@ fn b_rows(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
     );
 }
 $ else
-fn b_row(b: Matrix, column: u32, k: u32) -> vec4<f32> {
+// Four columns at one depth.
+fn b_four(column: u32, k: u32) -> vec4<f32> {
     return floats4(in_panels(column, params.depth, k));
 }
 
 // Four steps of the depth.
-fn b_rows(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
+fn b_rows(column: u32, k: u32) -> mat4x4<f32> {
     let at = in_panels(column, params.depth, k);
     return mat4x4(floats4(at), floats4(at + PANEL), floats4(at + 2u * PANEL), floats4(at + 3u * PANEL));
 }
 $ endif
-
-// Four columns at one depth. Past the depth they are zeros.
-fn b_load4(b: Matrix, column: u32, k: u32) -> vec4<f32> {
-    return select(vec4(0.0), b_row(b, column, k), k < params.depth);
-}

@@ -6,6 +6,14 @@ $ include "product.wgsl"
 
 const VECTORS = TILE_COLUMNS / 4u;
 
+fn a_load4(a: Matrix, row: u32, k: u32) -> vec4<f32> {
+    return or_zeros(a_four(a_line(a, row), k), k, true);
+}
+
+fn b_load4(b: Matrix, column: u32, k: u32) -> vec4<f32> {
+    return or_zeros(b_four(b_line(b, column), k), k, B_ALONG_DEPTH);
+}
+
 // Four steps of the depth, for four columns.
 fn b_block(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
     if B_ALONG_DEPTH {

@@ -1,147 +1,166 @@
 $ include "product.wgsl"
 
-// A GPU's product in square tiles. A team of SIDE × SIDE invocations stages 16 steps of the depth
-// in workgroup memory, and each of them sums BLOCKS × BLOCKS blocks of 4 × 4 in registers.
-// Where tiles are too few to fill a GPU, SPLIT_K is 4: a workgroup then has four teams, which take
-// the steps in turn and add up their sums at the end.
+// A GPU's product in tiles. A team of SIDE × SIDE invocations stages 16 steps of the depth in workgroup
+// memory, and each of them sums ROW_BLOCKS × COLUMN_BLOCKS blocks of 4 × 4 in registers.
+//
+// Where tiles are too few to fill a GPU, the depth is shared out, in either of two ways. A workgroup may
+// have four TEAMS, which take the stages in turn and add up their sums at the end. Or it may sum only a
+// part of the depth, `params.part_depth` long, into a matrix of its own, for product_parts.wgsl to add.
 
 const TEAM = SIDE * SIDE;
-// The vec4s across a tile, and those that a team stages from each side.
-const VECTORS = SIDE * BLOCKS;
-const STAGED = 16u * VECTORS;
 
-// Vector j of the block at depth 4 d and line 4 l is at (4 d + j) * VECTORS + l in its team's part.
-var<workgroup> a_tile: array<vec4<f32>, SPLIT_K * STAGED>;
-var<workgroup> b_tile: array<vec4<f32>, SPLIT_K * STAGED>;
+// A staged side is made of blocks of 4 steps × 4 lines, each four vec4s that run along the side's closer
+// axis. Vector j of the block at step 4 d and line 4 l is at [team][l / SIDE][4 d + j][its position].
+// Each index has an array of its own, so that no bounds check stands between a read and its constants.
+var<workgroup> a_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, ROW_BLOCKS>, TEAMS>;
+var<workgroup> b_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, COLUMN_BLOCKS>, TEAMS>;
 
-// One of the vec4s that a team stages: its first line and step, and its index in the staged tile.
+// The position of line 4 l for each d. Eight neighbouring invocations must store to eight different
+// positions, or they conflict on the memory's banks. Along the depth they hold four values of d for
+// each of two l, and so those are swizzled.
+fn positions(l: u32, along_depth: bool) -> vec4<u32> {
+    return vec4(l) ^ select(vec4(0u), 2u * XYZW, along_depth);
+}
+
+// One of the vec4s of a block: its first line and step, and its two last indices in the staged side.
 struct Staging {
     line: u32,
     k: u32,
-    index: u32,
+    vector: u32,
+    position: u32,
 }
 
 // Neighbouring invocations load along the side's closer axis, so that their loads coalesce.
-fn staging(number: u32, along_depth: bool) -> Staging {
+fn staging(member: u32, load: u32, along_depth: bool) -> Staging {
     if along_depth {
-        let line = number / 4u;
-        return Staging(line, number % 4u * 4u, (number % 4u * 4u + line % 4u) * VECTORS + line / 4u);
+        let d = member % 4u;
+        let l = member / 4u % SIDE;
+        let j = member / (4u * SIDE) + load * SIDE / 4u;
+        return Staging(4u * l + j, 4u * d, 4u * d + j, l ^ (2u * d));
     }
-    return Staging(number % VECTORS * 4u, number / VECTORS, number);
-}
-
-// What an invocation needs to load its part of `b`.
-$ if CONVOLUTION
-$   include "product_im2col.wgsl"
-$ else
-struct Source {
-    matrix: Matrix,
-    column: u32,
-}
-
-fn source_of(tile: Tile, member: u32) -> Source {
-    return Source(b_matrix(tile.matrix), tile.column);
-}
-
-fn load_source(source: Source, line: u32, k: u32) -> vec4<f32> {
-    return b_load4(source.matrix, source.column + line, k);
-}
-$ endif
-
-fn stage(base: u32, number: u32, a: Matrix, row: u32, b: Source, k: u32) {
-    let of_a = staging(number, A_ALONG_DEPTH);
-    a_tile[base + of_a.index] = a_load4(a, row + of_a.line, k + of_a.k);
-    let of_b = staging(number, B_ALONG_DEPTH);
-    b_tile[base + of_b.index] = load_source(b, of_b.line, k + of_b.k);
+    let k = member / SIDE + load * SIDE;
+    return Staging(member % SIDE * 4u, k, k, member % SIDE);
 }
 
 // A block of `a`, with a vector for each row.
-fn a_block(at: u32) -> mat4x4<f32> {
-    let block = mat4x4(a_tile[at], a_tile[at + VECTORS], a_tile[at + 2u * VECTORS], a_tile[at + 3u * VECTORS]);
+fn a_block(team: u32, block: u32, d: u32, position: u32) -> mat4x4<f32> {
+    let side = &a_tile[team][block];
+    let stored = mat4x4({% for j in range(4) %}(*side)[4u * d + {{ j }}u][position], {% endfor %});
     if A_ALONG_DEPTH {
-        return block;
+        return stored;
     }
-    return transpose(block);
+    return transpose(stored);
 }
 
 // A block of `b`, with a vector for each step of the depth.
-fn b_block(at: u32) -> mat4x4<f32> {
-    let block = mat4x4(b_tile[at], b_tile[at + VECTORS], b_tile[at + 2u * VECTORS], b_tile[at + 3u * VECTORS]);
+fn b_block(team: u32, block: u32, d: u32, position: u32) -> mat4x4<f32> {
+    let side = &b_tile[team][block];
+    let stored = mat4x4({% for j in range(4) %}(*side)[4u * d + {{ j }}u][position], {% endfor %});
     if B_ALONG_DEPTH {
-        return transpose(block);
+        return transpose(stored);
     }
-    return block;
+    return stored;
 }
 
-fn add_block(sums: mat4x4<f32>, a: mat4x4<f32>, b: mat4x4<f32>) -> mat4x4<f32> {
-    return mat4x4(
-        add_products(sums[0], a[0], b),
-        add_products(sums[1], a[1], b),
-        add_products(sums[2], a[2], b),
-        add_products(sums[3], a[3], b),
-    );
+// An invocation's blocks. With only one along an axis, the second is never used.
+struct Sums {
+    top_left: mat4x4<f32>,
+    bottom_left: mat4x4<f32>,
+    top_right: mat4x4<f32>,
+    bottom_right: mat4x4<f32>,
 }
 
-@compute @workgroup_size(SPLIT_K * TEAM)
-fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    let team = invocation / TEAM % SPLIT_K;
-    let member = invocation % TEAM;
-    let base = team * STAGED;
-    let tile = tile_of(workgroup.x);
-    let a = a_matrix(tile.matrix);
-    let b = source_of(tile, member);
+// Adds steps 4 d to 4 d + 3 of what is staged.
+fn add_steps(before: Sums, team: u32, d: u32, down: u32, across: u32) -> Sums {
+    var sums = before;
+    let top = a_block(team, 0u, d, down);
+    let left = b_block(team, 0u, d, across);
+    sums.top_left = add_block(sums.top_left, top, left);
+    if ROW_BLOCKS == 2u {
+        let bottom = a_block(team, ROW_BLOCKS - 1u, d, down);
+        sums.bottom_left = add_block(sums.bottom_left, bottom, left);
+        if COLUMN_BLOCKS == 2u {
+            let right = b_block(team, COLUMN_BLOCKS - 1u, d, across);
+            sums.bottom_right = add_block(sums.bottom_right, bottom, right);
+            sums.top_right = add_block(sums.top_right, top, right);
+        }
+    }
+    return sums;
+}
+
+$ if TEAMS > 1
+// The staged sides are no longer needed, so their memory is reused to add up the teams' sums.
+// Team n finishes row n of each block.
+fn finish_sums(tile: Tile, team: u32, member: u32, sums: Sums) {
     let down = member / SIDE;
     let across = member % SIDE;
-
-    // With one block an invocation, only the first is used.
-    var top_left = mat4x4<f32>();
-    var top_right = mat4x4<f32>();
-    var bottom_left = mat4x4<f32>();
-    var bottom_right = mat4x4<f32>();
-    for (var done = 0u; done < params.depth; done += 16u * SPLIT_K) {
-        let k = done + team * 16u;
-        stage(base, member, a, tile.row, b, k);
-        if STAGED > TEAM {
-            stage(base, member + TEAM, a, tile.row, b, k);
-        }
-        workgroupBarrier();
-        for (var step = 0u; step < 16u; step += 4u) {
-            let at = base + step * VECTORS;
-            let top = a_block(at + down);
-            let left = b_block(at + across);
-            top_left = add_block(top_left, top, left);
-            if BLOCKS == 2u {
-                let bottom = a_block(at + down + SIDE);
-                let right = b_block(at + across + SIDE);
-                top_right = add_block(top_right, top, right);
-                bottom_left = add_block(bottom_left, bottom, left);
-                bottom_right = add_block(bottom_right, bottom, right);
-            }
-        }
-        workgroupBarrier();
-    }
-
-$ if SPLIT_K > 1
-    // The input tiles are no longer needed, so reuse them to add up the split-K partial sums.
-    // Team n finishes row n of each block.
-    a_tile[invocation] = top_left[0];
-    a_tile[invocation + SPLIT_K * TEAM] = top_left[1];
-    b_tile[invocation] = top_left[2];
-    b_tile[invocation + SPLIT_K * TEAM] = top_left[3];
+    a_tile[team][0][down][across] = sums.top_left[0];
+    a_tile[team][0][down + SIDE][across] = sums.top_left[1];
+    b_tile[team][0][down][across] = sums.top_left[2];
+    b_tile[team][0][down + SIDE][across] = sums.top_left[3];
     workgroupBarrier();
     var total = vec4(0.0f);
-    for (var other = 0u; other < SPLIT_K; other++) {
-        let at = (team % 2u * SPLIT_K + other) * TEAM + member;
-        total += select(a_tile[at], b_tile[at], team >= 2u);
+    for (var other = 0u; other < TEAMS; other++) {
+        let at = down + team % 2u * SIDE;
+        total += select(a_tile[other][0][at][across], b_tile[other][0][at][across], team >= 2u);
     }
     finish(tile, down * 4u + team, across * 4u, total);
+}
 $ else
-    // This is a loop, so that the epilogue is compiled once and not for each row.
-    var sums = array(rows_of(top_left){% if BLOCKS == 2 %}, rows_of(top_right), rows_of(bottom_left), rows_of(bottom_right){% endif %});
-    for (var n = 0u; n < 4u * BLOCKS * BLOCKS; n++) {
-        let block = n / 4u;
-        let row = (block / BLOCKS * SIDE + down) * 4u + n % 4u;
-        finish(tile, row, (block % BLOCKS * SIDE + across) * 4u, sums[block][n % 4u]);
+// These are loops, so that the epilogue is compiled once. They move the sums up rather than index them,
+// as a compiler keeps an indexed array in memory.
+fn finish_sums(tile: Tile, team: u32, member: u32, all_sums: Sums) {
+    var sums = all_sums;
+    for (var block = 0u; block < ROW_BLOCKS * COLUMN_BLOCKS; block++) {
+        let down = (block % 2u * SIDE + member / SIDE) * 4u;
+        let across = (block / 2u * SIDE + member % SIDE) * 4u;
+        var rows = sums.top_left;
+        for (var row = 0u; row < 4u; row++) {
+            finish(tile, down + row, across, rows[0]);
+            rows = mat4x4(rows[1], rows[2], rows[3], rows[3]);
+        }
+        sums = Sums(sums.bottom_left, sums.top_right, sums.bottom_right, sums.bottom_right);
     }
+}
 $ endif
+
+@compute @workgroup_size(TEAMS * TEAM)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
+    let team = invocation / TEAM % TEAMS;
+    let member = invocation % TEAM;
+    let tile = tile_of(workgroup.x);
+    let matrix = tile.matrix / params.parts;
+    let first = tile.matrix % params.parts * params.part_depth;
+    let end = min(first + params.part_depth, params.depth);
+$ for side, block, load in loads
+$   set name = side ~ block ~ load
+    let {{ name }}_at = staging(member, {{ load }}u, {{ side | upper }}_ALONG_DEPTH);
+    let {{ name }}_line = {{ side }}_line({{ side }}_matrix(matrix), tile.{{ "row" if side == "a" else "column" }} + {{ block }}u * 4u * SIDE + {{ name }}_at.line);
+    var {{ name }} = {{ side }}_fetch({{ name }}_line, first + team * 16u + {{ name }}_at.k);
+$ endfor
+
+    let down = positions(member / SIDE, A_ALONG_DEPTH);
+    let across = positions(member % SIDE, B_ALONG_DEPTH);
+    var sums = Sums();
+    for (var done = first; done < end; done += 16u * TEAMS) {
+        let k = done + team * 16u;
+$ for side, block, load in loads
+$   set name = side ~ block ~ load
+        {{ side }}_tile[team][{{ block }}][{{ name }}_at.vector][{{ name }}_at.position] = or_zeros(with_padding({{ name }}), k + {{ name }}_at.k, {{ side | upper }}_ALONG_DEPTH);
+$ endfor
+        workgroupBarrier();
+        // The next stage is fetched into registers now, so that the arithmetic hides its latency.
+        if done + 16u * TEAMS < end {
+$ for side, block, load in loads
+$   set name = side ~ block ~ load
+            {{ name }} = {{ side }}_fetch({{ name }}_line, k + 16u * TEAMS + {{ name }}_at.k);
+$ endfor
+        }
+        sums = add_steps(sums, team, 0u, down.x, across.x);
+        sums = add_steps(sums, team, 1u, down.y, across.y);
+        sums = add_steps(sums, team, 2u, down.z, across.z);
+        sums = add_steps(sums, team, 3u, down.w, across.w);
+        workgroupBarrier();
+    }
+    finish_sums(tile, team, member, sums);
 }

@@ -54,7 +54,7 @@ $   endfor
 }
 $ else
 fn step_sums(a: Terms, column: u32, k: u32) -> vec4<f32> {
-    return add_products(vec4(0.0f), a[0], b_rows(Matrix(), column, k));
+    return add_products(vec4(0.0f), a[0], b_rows(column, k));
 }
 $ endif
 
@@ -62,7 +62,7 @@ fn add_step(before: Sums, row: u32, column: u32, k: u32) -> Sums {
     var sums = before;
     var a: Terms;
 $ for part in range(STEP // 4)
-    a[{{ part }}] = a_within(a_matrix(0u), row, k + {{ 4 * part }}u);
+    a[{{ part }}] = a_four(a_line(a_matrix(0u), row), k + {{ 4 * part }}u);
 $   if NORMALISED
     sums.squares = fma(a[{{ part }}], a[{{ part }}], sums.squares);
     a[{{ part }}] *= gains4(k + {{ 4 * part }}u);

@@ -1,0 +1,46 @@
+"""The uniforms that tell a kernel where the windows of a convolution or a pool lie."""
+
+from typing import NamedTuple
+
+from gpuact._core.view import View
+from gpuact._kernels.shader import Shader
+from gpuact._ops.conv import Conv
+from gpuact._ops.node import Node
+from gpuact._ops.pool import Pool
+
+
+class Windows(NamedTuple):
+    op: Conv | Pool
+    # Its last two axes are the image's rows and columns.
+    image: View
+    output_width: int
+
+    @staticmethod
+    def of(anchor: Node) -> "Windows":
+        assert isinstance(anchor.op, Conv | Pool)
+        return Windows(anchor.op, anchor.inputs[0].view, anchor.shape[-1])
+
+    def describe(self, shader: Shader) -> None:
+        params, op, image = shader.params, self.op, self.image
+        for axis, name, window in ((-2, "y", op.rows), (-1, "x", op.columns)):
+            for part in ("taps", "stride", "dilation", "before"):
+                params.word(getattr(window, part), f"{part}_{name}")
+            params.word(image.shape[axis], f"size_{name}")
+            params.word(image.strides[axis], f"image_{name}")
+            if isinstance(op, Pool):
+                # Where the taps that count in a mean begin and end.
+                params.word(-window.before * op.padding_counts, f"low_{name}")
+                params.word(image.shape[axis] + window.after * op.padding_counts, f"high_{name}")
+
+    def describe_for_a_product(self, shader: Shader) -> None:
+        """A product must also find the pixel of each line, and the tap of each step."""
+        self.describe(shader)
+        shader.constants(OUTPUT_WIDTH_AXIS=shader.params.axis(self.output_width))
+        shader.constants(TAPS_Y=self.op.rows.taps, TAPS_X=self.op.columns.taps)
+        steps = {
+            "dilation_y": self.op.rows.dilation,
+            "dilation_x": self.op.columns.dilation,
+            "image_step": self.image.strides[-1],
+        }
+        for name, step in steps.items():
+            shader.function(f"{name}() -> u32", shader.params.stride(step))

@@ -1,0 +1,24 @@
+// Ends a product whose depth was shared out among workgroups: adds up their parts, in a fixed order.
+// An invocation takes four neighbours in a row.
+//
+// Generated: `epilogue`, as in product.wgsl, and `parts4(offset)`. The parts of a matrix follow each
+// other, and their rows are padded to whole vec4s.
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
+    let number = (params.first_workgroup + workgroup.x) * INVOCATIONS + invocation;
+    if number >= params.vectors {
+        return;
+    }
+    let in_matrix = params.layouts[MATRIX_AXIS];
+    let in_row = params.layouts[ROW_AXIS];
+    let matrix = over_axis(vec4(number), in_matrix).x;
+    let vector = number - matrix * in_matrix.x;
+    var total = vec4(0.0f);
+    for (var part = 0u; part < params.parts; part++) {
+        total += parts4(((matrix * params.parts + part) * in_matrix.x + vector) * 4u);
+    }
+    let row = over_axis(vec4(vector), in_row).x;
+    let column = (vector - row * in_row.x) * 4u;
+    epilogue(matrix, row, column, params.columns - column, total);
+}
