@@ -108,11 +108,12 @@ class _Loaders:
         define, word = self._shader.function, self._shader.params.word
         of_row = (self._ITEM, self._HEAD, self._QUERY, self._MEMBER)
         define("query_start(matrix: u32, row: u32) -> u32", self._offset(query, *of_row))
-        define("query4(start: u32, d: u32) -> vec4<f32>", self._four(query, "start"))
+        define("query4(start: u32, d: u32) -> vec4<f32>", self._four(query, "0u", along_line=True))
         for name, x in (("key", key), ("value", value)):
             define(f"{name}_start(matrix: u32) -> u32", self._offset(x, self._ITEM, self._HEAD))
-            line = f"start + key * {word(x.view.strides[2])}"
-            define(f"{name}4(start: u32, key: u32, d: u32) -> vec4<f32>", self._four(x, line))
+            # The kernels' inner loops run along a key, but from one value to the next.
+            four = self._four(x, f"key * {word(x.view.strides[2])}", along_line=name == "key")
+            define(f"{name}4(start: u32, key: u32, d: u32) -> vec4<f32>", four)
         define(
             "spans_start(matrix: u32, row: u32) -> u32",
             self._offset(spans, self._ITEM, self._QUERY),
@@ -147,9 +148,12 @@ class _Loaders:
     def _read(self, x: Value, offset: str) -> str:
         return f"{self._buffers[x.node]}_read({offset})"
 
-    def _four(self, x: Value, line: str) -> str:
+    def _four(self, x: Value, skipped: str, along_line: bool) -> str:
+        """Elements d to d + 3 of the line that begins `skipped` after `start`."""
+        line = f"start + {skipped}"
         if self._shader.uses_vec4(x.node):
-            return f"{self._buffers[x.node]}_read4({line} + d)"
+            base, step = (line, "d") if along_line else ("start + d", skipped)
+            return f"{self._buffers[x.node]}_read4_from({base}, {step})"
         stride = self._shader.params.stride(x.view.strides[-1])
         return (
             f"vec4({', '.join(self._read(x, f'{line} + (d + {n}u) * {stride}') for n in range(4))})"

@@ -9,7 +9,8 @@ const TEAMS = TILE_ROWS / 4u;
 const STEP = 4u * TEAM;
 
 var<workgroup> weights: array<vec4<f32>, TEAMS * STEP>;
-var<workgroup> largest_of_members: array<vec4<f32>, TEAMS * TEAM>;
+// Each member's largest scores and, at the end, its totals.
+var<workgroup> of_members: array<vec4<f32>, TEAMS * TEAM>;
 
 // The dot products of four rows with four keys, in a column for each key.
 fn dot_products(queries: vec4<u32>, start: u32, keys: vec4<u32>) -> mat4x4<f32> {
@@ -59,6 +60,11 @@ fn add_weighted(sums: mat4x4<f32>, weight: vec4<f32>, value: vec4<f32>) -> mat4x
     );
 }
 
+// Members past the last column repeat it, and store nothing.
+fn own_column(member: u32, vector: u32) -> u32 {
+    return min((vector * TEAM + member) * 4u, VALUE_SIZE - 4u);
+}
+
 @compute @workgroup_size(TEAMS * TEAM)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let tile = tile_of(workgroup.x);
@@ -76,7 +82,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         initial_totals(tile, top + 3u),
     ));
     var largest = initial[0];
-    var total = initial[1];
+    // Each member sums the weights of its own keys, and the team adds those up at the end.
+    var total = select(vec4(0.0), initial[1], member == 0u);
 $ for n in range(OWNED)
     var sums{{ n }} = mat4x4<f32>();
 $ endfor
@@ -91,30 +98,44 @@ $ endfor
             scores_of(products[3], rows, own.w),
         );
         let before = largest;
-        largest_of_members[invocation] = larger(larger(larger(larger(largest, scores[0]), scores[1]), scores[2]), scores[3]);
+        of_members[invocation] = larger(larger(larger(larger(largest, scores[0]), scores[1]), scores[2]), scores[3]);
         workgroupBarrier();
         for (var other = 0u; other < TEAM; other++) {
-            largest = max(largest, largest_of_members[team * TEAM + other]);
+            largest = max(largest, of_members[team * TEAM + other]);
         }
+        let own_weights = mat4x4(exp4(scores[0] - largest), exp4(scores[1] - largest), exp4(scores[2] - largest), exp4(scores[3] - largest));
         // The teams' weights are interleaved, so that their reads below fall in different banks.
-        weights[member * TEAMS + team] = exp4(scores[0] - largest);
-        weights[(member + TEAM) * TEAMS + team] = exp4(scores[1] - largest);
-        weights[(member + 2u * TEAM) * TEAMS + team] = exp4(scores[2] - largest);
-        weights[(member + 3u * TEAM) * TEAMS + team] = exp4(scores[3] - largest);
+        weights[member * TEAMS + team] = own_weights[0];
+        weights[(member + TEAM) * TEAMS + team] = own_weights[1];
+        weights[(member + 2u * TEAM) * TEAMS + team] = own_weights[2];
+        weights[(member + 3u * TEAM) * TEAMS + team] = own_weights[3];
         workgroupBarrier();
 
         let kept = exp4(before - largest);
-        total *= kept;
+        total = total * kept + (own_weights[0] + own_weights[1]) + (own_weights[2] + own_weights[3]);
 $ for n in range(OWNED)
         sums{{ n }} = scaled(sums{{ n }}, kept);
 $ endfor
-        for (var key = first; key < min(first + STEP, tile.end); key++) {
-            let weight = weights[(key - first) * TEAMS + team];
-            total += weight;
-$ for n in range(OWNED)
-            sums{{ n }} = add_weighted(sums{{ n }}, weight, value4(values, key, min(({{ n }}u * TEAM + member) * 4u, VALUE_SIZE - 4u)));
-$ endfor
+        // Four keys at a time while there are so many, so that their loads are in flight together.
+        let end = min(first + STEP, tile.end);
+        var key = first;
+$ for count in (4, 1)
+        for (; key + {{ count }}u <= end; key += {{ count }}u) {
+$   for k in range(count)
+            let weight{{ k }} = weights[(key + {{ k }}u - first) * TEAMS + team];
+$     for n in range(OWNED)
+            sums{{ n }} = add_weighted(sums{{ n }}, weight{{ k }}, value4(values, key + {{ k }}u, own_column(member, {{ n }}u)));
+$     endfor
+$   endfor
         }
+$ endfor
+    }
+
+    of_members[invocation] = total;
+    workgroupBarrier();
+    total = vec4(0.0);
+    for (var other = 0u; other < TEAM; other++) {
+        total += of_members[team * TEAM + other];
     }
 
     // This is a loop, so that the epilogue is compiled once and not for each vector.

@@ -14,9 +14,15 @@ $   endfor
 }
 
 $   if b.vec4
-fn {{ b.name }}_read4(offset: u32) -> {{ b.format.register4 }} {
-    let bits = unpack{{ b.format.bits }}({{ b.name }}_unit((offset + params.{{ b.name }}_start) / 4u));
+// At `base + step`, each a multiple of four. A loop that changes only `step` divides `base` once.
+fn {{ b.name }}_read4_from(base: u32, step: u32) -> {{ b.format.register4 }} {
+    let unit = (base + params.{{ b.name }}_start) / 4u + u32(i32(step) >> 2u);
+    let bits = unpack{{ b.format.bits }}({{ b.name }}_unit(unit));
     return {{ b.format.register4 }}({% for c in "xyzw" %}{{ b.format.load }}(bits.{{ c }}), {% endfor %});
+}
+
+fn {{ b.name }}_read4(offset: u32) -> {{ b.format.register4 }} {
+    return {{ b.name }}_read4_from(offset, 0u);
 }
 $   else
 fn {{ b.name }}_read(offset: u32) -> {{ b.format.register }} {
