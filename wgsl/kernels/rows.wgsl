@@ -53,32 +53,33 @@ $ endif
 
 // An invocation reads its first HELD runs once, and keeps them in registers. Unless the variant is
 // sure that those are all, it STREAMS the rest: it reads them again in each pass.
+// Their loops are unrolled here, as a compiler may put an array that a loop indexes in memory.
 $ if HELD
 var<private> held: array<Run, HELD>;
+
+fn hold_run(part: RowPart, slot: u32) {
+    let i = part.first + slot * part.stride;
+    // With no branch between them, all the loads are in flight at once.
+    if !PROLOGUE_STORES | (i < part.end) {
+        held[slot] = prologue(min(i, part.end - WIDTH));
+    }
+}
 $ endif
 
 fn hold_runs(part: RowPart) {
-$ if HELD
-    for (var slot = 0u; slot < HELD; slot++) {
-        let i = part.first + slot * part.stride;
-        // With no branch between them, all the loads are in flight at once.
-        if !PROLOGUE_STORES | (i < part.end) {
-            held[slot] = prologue(min(i, part.end - WIDTH));
-        }
-    }
-$ endif
+$ for slot in range(HELD)
+    hold_run(part, {{ slot }}u);
+$ endfor
 }
 
 // One pass over a row. Each invocation gets the whole total. `known` is from the pass before.
 fn reduce_row(part: RowPart, pass_number: u32, known: f32) -> Total {
     var total = empty_total(pass_number);
-$ if HELD
-    for (var slot = 0u; slot < HELD; slot++) {
-        if part.first + slot * part.stride < part.end {
-            total = combine(pass_number, total, total_of(pass_number, held[slot], known));
-        }
+$ for slot in range(HELD)
+    if part.first + {{ slot }}u * part.stride < part.end {
+        total = combine(pass_number, total, total_of(pass_number, held[{{ slot }}], known));
     }
-$ endif
+$ endfor
 $ if STREAMS
     // Summing blocks of 64 runs first keeps the rounding error far below that of a serial sum.
     for (var block = part.first + HELD * part.stride; block < part.end; block += 64u * part.stride) {

@@ -10,14 +10,11 @@ $ endif
 }
 
 fn write_row(part: RowPart, row: Summary) {
-$ if HELD
-    for (var slot = 0u; slot < HELD; slot++) {
-        let i = part.first + slot * part.stride;
-        if i < part.end {
-            epilogue(i, results_of(held[slot], row));
-        }
+$ for slot in range(HELD)
+    if part.first + {{ slot }}u * part.stride < part.end {
+        epilogue(part.first + {{ slot }}u * part.stride, results_of(held[{{ slot }}], row));
     }
-$ endif
+$ endfor
 $ if STREAMS
     for (var i = part.first + HELD * part.stride; i < part.end; i += part.stride) {
         epilogue(i, results_of(prologue(i), row));
