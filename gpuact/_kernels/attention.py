@@ -169,13 +169,14 @@ _DIRECT = DirectAttention(8)
 # One team, for the few queries of a decoding step.
 _FEW = TiledAttention(4, 32)
 # A member sums value_size / team columns of four rows, so large heads need large teams.
+# With more than eight columns, it runs out of registers on Apple's GPUs.
 _MANY, _MANY_LARGE = TiledAttention(32, 8), TiledAttention(16, 32)
 
 
 @variants_for(Attention)
 def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     _, _, queries, shared, _ = anchor.inputs[0].shape
-    default: Variant = _MANY if anchor.inputs[2].shape[3] <= 128 else _MANY_LARGE
+    default: Variant = _MANY if anchor.inputs[2].shape[3] <= 64 else _MANY_LARGE
     if capabilities.family == "software":
         default = _DIRECT
     elif queries * shared <= FEW_QUERIES:
