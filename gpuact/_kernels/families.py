@@ -31,7 +31,7 @@ from gpuact._ops.packed import PackedProduct
 
 
 def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
-    """Every way to compute the group. Each works on any adapter, and the first is the default."""
+    """Every way to compute the group with these capabilities. The first is the default."""
     anchor = group.anchor
     if anchor is None:
         return pointwise.variants(capabilities)
