@@ -159,8 +159,8 @@ def _variants(sample: samples.Sample) -> Record:
         "passed": not any(x.fault for outcome in outcomes for x in outcome.entrants),
         "clock": _clock(stopwatch),
         "kernels": [
-            {"ops": label, "key": key, "variants": [_entry(x) for x in entrants]}
-            for key, label, entrants, _ in outcomes
+            {"ops": group.label, "key": key, "variants": [_entry(x) for x in entrants]}
+            for key, group, entrants, _ in outcomes
         ],
     }
 

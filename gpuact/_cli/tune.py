@@ -36,7 +36,8 @@ The winners are kept in GPUACT_CACHE_DIR, or else in the platform's cache folder
 
 # A whole model is run again and again for this long, to make one measurement.
 _LEAST_SECONDS = 0.1
-_LABEL_WIDTH = 34
+_LABEL_WIDTH = 26
+_ROW = f"{{:{_LABEL_WIDTH}}} {{:16}} {{:>10}} {{:>10}}  {{}}"
 
 
 class _Reset(argparse.Action):
@@ -132,14 +133,17 @@ def _cannot_store(error: OSError) -> GpuactError:
 
 def _table(outcomes: Sequence[Outcome]) -> str:
     rows = []
-    for _, label, (default, *_), winner in outcomes:
+    for _, group, (default, *_), winner in outcomes:
         if winner:
-            short = label if len(label) <= _LABEL_WIDTH else f"{label[: _LABEL_WIDTH - 3]}..."
-            times = f"{default.seconds * 1e3:11.3f}{winner.seconds * 1e3:11.3f}"
-            rows.append(f"{short:{_LABEL_WIDTH}}{times}  {winner.variant}")
-    header = f"\n{'kernel':{_LABEL_WIDTH}}{'default ms':>11}{'winner ms':>11}  winner"
+            label = group.label
+            if len(label) > _LABEL_WIDTH:
+                label = f"{label[: _LABEL_WIDTH - 3]}..."
+            shape = "x".join(map(str, group.stored[-1].shape))
+            times = (f"{x.seconds * 1e3:.3f}" for x in (default, winner))
+            rows.append(_ROW.format(label, shape, *times, winner.variant))
+    header = "\n" + _ROW.format("kernel", "result", "default ms", "winner ms", "winner")
     faults = [
-        f"Left out: {entrant.variant} for {outcome.label}. {' '.join(entrant.fault.split())}"
+        f"Left out: {entrant.variant} for {outcome.group.label}. {' '.join(entrant.fault.split())}"
         for outcome in outcomes
         for entrant in outcome.entrants
         if entrant.fault

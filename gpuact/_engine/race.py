@@ -12,6 +12,7 @@ from gpuact._core.launch import Launch
 from gpuact._engine.agreement import disagreement
 from gpuact._engine.replay import Call, Replay, Trial
 from gpuact._engine.winners import key_of
+from gpuact._graph.group import Group
 from gpuact._kernels.families import variants
 from gpuact._kernels.variant import Variant
 from gpuact._runtime.device import Device
@@ -44,7 +45,7 @@ class Entrant:
 
 class Outcome(NamedTuple):
     key: str
-    label: str
+    group: Group
     # The default is first.
     entrants: list[Entrant]
     winner: Entrant | None
@@ -80,7 +81,7 @@ class Schedule:
                 for entrant in entrants:
                     # It holds the trial's buffers.
                     entrant.timer = None
-                yield Outcome(key, call.program.plan.groups[index].label, entrants, winner)
+                yield Outcome(key, call.program.plan.groups[index], entrants, winner)
 
 
 def _checked(trial: Trial, stopwatch: Stopwatch) -> list[Entrant]:
