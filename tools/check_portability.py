@@ -32,9 +32,11 @@ def open_dawn(dumps: Path) -> Any:
 
 
 def targets(source: str) -> dict[str, list[str]]:
-    """Direct3D offers subgroups and float16 only with a newer shader model than FXC's."""
-    model = "62" if "enable " in source else "51"
-    return {"MSL": ["--msl", "--msl-version", "20100"], "HLSL": ["--hlsl", "--shader-model", model]}
+    metal = {"MSL": ["--msl", "--msl-version", "20100"]}
+    if SUBGROUPS in source:
+        # spirv-cross has no HLSL for `num_subgroups`. FXC has no subgroups, so never gets these.
+        return metal
+    return metal | {"HLSL": ["--hlsl", "--shader-model", "62" if "enable f16" in source else "51"]}
 
 
 def fault_in(source: str, device: Any, dumps: Path) -> str | None:
