@@ -92,32 +92,35 @@ class Trial:
     def __init__(self, replay: Replay, group: Group) -> None:
         self.replay, self.group = replay, group
         slots, device = replay.plan.memory.slots, replay.device
-        self._storages = list(replay.storages)
+        self.storages = list(replay.storages)
         self._written = {slots[node] for node in group.stored}
         self._in_place = self._written & {slots.get(node) for node in group.reads()}
         for slot in self._written:
             start = replay.storages[slot]
             assert start.block is not None
-            self._storages[slot] = _scratch(device, start.block.size)
+            self.storages[slot] = _scratch(device, start.block.size)
             if slot not in self._in_place:
-                fill(start, np.broadcast_to(_UNWRITTEN, start.layout[1]))
+                _spoiled(start)
 
     def reset(self, everything: bool = False) -> None:
         """Undoes writes in place or, with `everything`, all writes."""
         for slot in self._written if everything else self._in_place:
-            _copy(self.replay.storages[slot], self._storages[slot])
+            _copy(self.replay.storages[slot], self.storages[slot])
 
     def run(self, stretches: Sequence[Stretch]) -> None:
-        self.replay.run(stretches, self._storages)
+        self.replay.run(stretches, self.storages)
 
     def results(self, stretches: Sequence[Stretch]) -> list[Array]:
         """What the group's stored nodes hold after one run, each as a flat array."""
         self.reset(everything=True)
-        self.run(stretches)
+        # The pool's own would still hold what the last variant handed from kernel to kernel.
+        sizes = stretches[0].workspaces if stretches else ()
+        workspaces = [_spoiled(_scratch(self.replay.device, size)) for size in sizes]
+        self.replay.run([x._replace(workspaces=()) for x in stretches], self.storages + workspaces)
         nodes, slots = self.group.stored, self.replay.plan.memory.slots
         counts = [ceil_div(stored_bytes(node.dtype, node.size), 4) for node in nodes]
         words = download(
-            [(self._storages[slots[x]], View.row_major((n,))) for x, n in zip(nodes, counts)]
+            [(self.storages[slots[x]], View.row_major((n,))) for x, n in zip(nodes, counts)]
         )
         arrays = [from_stored(x, node.dtype, node.size) for x, node in zip(words, nodes)]
         if self.group.anchor and self.group.anchor.op.kind is Kind.ROUTINE:
@@ -139,6 +142,11 @@ def _elements_read(plan: Plan, node: Node) -> Array:
 
 def _scratch(device: Device, size: int) -> Storage:
     return allocate((ceil_div(size, 4),), UINT32, device)
+
+
+def _spoiled(scratch: Storage) -> Storage:
+    fill(scratch, np.broadcast_to(_UNWRITTEN, scratch.layout[1]))
+    return scratch
 
 
 def _copy(source: Storage, target: Storage) -> None:

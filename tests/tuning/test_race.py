@@ -1,17 +1,21 @@
 """Who wins, given the times; what counts as the same result; and what a replay leaves alone."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gpuact as ga
+from gpuact._check import samples
 from gpuact._core.launch import Capabilities
 from gpuact._engine.agreement import disagreement
 from gpuact._engine.plan import make_plan
 from gpuact._engine.race import Entrant, Schedule, race
 from gpuact._engine.replay import recording
+from gpuact._kernels.families import lower, variants
+from gpuact._kernels.variant import Variant
 from gpuact._ops.node import placeholder
 from gpuact._ops.pointwise import apply, cast
 from gpuact._runtime import profiler
@@ -86,6 +90,28 @@ def test_a_write_in_place_is_raced_from_the_same_start_and_on_a_copy(offer, fres
     (outcome,) = Schedule(fresh_device, calls.values()).outcomes(Stopwatch(fresh_device))
     assert outcome.winner.variant == Made(1) and "256 of" in outcome.entrants[2].fault
     assert_array_equal(x.numpy(), start + 3)
+
+
+@dataclass(frozen=True)
+class SkipsItsFirstKernel(Variant):
+    whole: Variant
+
+    def lower(self, shader, group):
+        return self.whole.lower(shader, group)[1:]
+
+
+def test_a_variant_cannot_pass_on_what_another_left_in_a_workspace(offer, monkeypatch):
+    device = ga.default_device()
+    call = samples.product(8, 2048, 32).call(device)
+    plan = call.program.plan
+    (group,) = plan.groups
+    offered = variants(group, plan.capabilities)
+    split = next(x for x in offered if len(lower(group, x, plan.memory, plan.capabilities)) == 2)
+    monkeypatch.setattr(
+        "gpuact._engine.race.variants", lambda *_: [split, SkipsItsFirstKernel(split)]
+    )
+    (outcome,) = Schedule(device, [call]).outcomes(Stopwatch(device))
+    assert [bool(x.fault) for x in outcome.entrants] == [False, True]
 
 
 def test_the_stopwatch_turns_to_the_hosts_clock_when_timestamps_are_zero(monkeypatch):
