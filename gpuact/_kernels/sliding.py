@@ -1,7 +1,7 @@
 """The sliding-window kernels: pooling, and the convolutions that are not tiled as products."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.launch import Capabilities, Launch, ceil_div
@@ -27,6 +27,8 @@ class Sliding(Variant):
     # Whether a workgroup stays within one set of filters, and so shares its loads of weights.
     one_plane: bool = False
     vec4_epilogue: bool = False
+    # The lines of outputs that each invocation takes: 1, or 2 for a single filter.
+    lines: int = 1
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         anchor, params = group.anchor, shader.params
@@ -34,14 +36,15 @@ class Sliding(Variant):
         op, view, (height, width) = anchor.op, anchor.inputs[0].view, anchor.shape[-2:]
         rows, channels = (anchor.shape[2], view.shape[2]) if isinstance(op, Conv) else (1, 1)
         matrices, filter_sets = math.prod(anchor.shape[:2]), ceil_div(rows, self.filters)
-        planes, vectors = matrices * filter_sets, height * ceil_div(width, 4)
+        planes, vectors = matrices * filter_sets, ceil_div(height, self.lines) * ceil_div(width, 4)
         across, whole_lines = op.columns, op.columns.taps <= _MAX_UNROLLED_TAPS
         # For each unrolled tap, how far right of the first window's corner the four pixels lie.
         taps = tuple(
             tuple((tap * across.dilation + n * across.stride) % 2**32 for n in range(4))
             for tap in range(across.taps if whole_lines else 1)
         )
-        steps = channels * op.rows.taps * across.taps // len(taps)
+        lines_read = op.rows.taps + (self.lines - 1) * op.rows.stride
+        steps = channels * lines_read * across.taps // len(taps)
 
         kernel = _describe_operands(shader, anchor)
         shader.element_type(FLOAT32)
@@ -49,10 +52,13 @@ class Sliding(Variant):
         MatrixWriter(shader, group, (matrices, rows, height * width), vec4).write()
         Windows.of(anchor).describe(shader)
         params.words(rows=rows, columns=height * width, output_width=width, steps=steps)
-        params.words(planes=planes, vectors=vectors, image_channel=view.strides[2])
+        params.words(
+            taps_y=lines_read, planes=planes, vectors=vectors, image_channel=view.strides[2]
+        )
         shader.constants(
             INVOCATIONS=self.invocations,
             FILTERS=self.filters,
+            LINES=self.lines,
             ONE_PLANE=self.one_plane,
             UNROLLED_TAPS=len(taps),
             WHOLE_LINES=whole_lines,
@@ -107,4 +113,14 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
         "gpu": Sliding(128, filters, vec4_epilogue=True),
         "software": Sliding(16, filters, one_plane=True) if is_conv else Sliding(128),
     }
-    return default_first(by_family[capabilities.family], by_family.values())
+    offered = default_first(by_family[capabilities.family], by_family.values())
+    if not (is_conv and filters == 1 and _lines_overlap(anchor)):
+        return offered
+    paired = {"gpu": replace(by_family["gpu"], lines=2), "software": Sliding(8, 1, True, lines=2)}
+    return default_first(paired[capabilities.family], [*paired.values(), *offered])
+
+
+def _lines_overlap(anchor: Node) -> bool:
+    """Whether the windows of two neighbouring lines of outputs share lines of the image."""
+    down = Windows.of(anchor).op.rows
+    return down.dilation == 1 and down.stride < down.taps and anchor.shape[-2] > 1

@@ -1,5 +1,6 @@
 // What convolution and pooling by sliding windows share. An invocation takes four neighbouring
-// output pixels, for FILTERS filters, and loads just once each input pixel that their windows share.
+// output pixels in each of LINES lines, for FILTERS filters, and loads just once each input pixel that
+// their windows share.
 // The output is a stack of matrices, with a row for each filter and a column for each pixel.
 //
 // Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)`,
@@ -31,8 +32,9 @@ $ else
     let vector = number * INVOCATIONS + invocation - plane * params.vectors;
 $ endif
     let matrix = over_axis(vec4(plane), params.layouts[FILTER_SETS_AXIS]).x;
-    let y = over_axis(vec4(vector), params.layouts[LINE_AXIS]).x;
-    let x = (vector - y * params.layouts[LINE_AXIS].x) * 4u;
+    let down = over_axis(vec4(vector), params.layouts[LINE_AXIS]).x;
+    let y = down * LINES;
+    let x = (vector - down * params.layouts[LINE_AXIS].x) * 4u;
     return Outputs(
         (vector < params.vectors) & (plane < params.planes),
         matrix,

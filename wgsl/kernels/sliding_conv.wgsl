@@ -1,6 +1,7 @@
 $ include "sliding.wgsl"
 
 // Convolution with no barrier. Taps and filters are unrolled, to keep the sums in registers.
+// The filters go in bands, for the reasons that product_direct.wgsl gives.
 //
 // Generated: `weights_start(matrix)`, `weights_read(offset)`, `weights_decoded` and `weights_step()`.
 
@@ -13,6 +14,9 @@ $ endfor
     return sums;
 }
 
+$ if LINES == 2
+$   include "sliding_two_lines.wgsl"
+$ else
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let outputs = outputs_of(workgroup.x, invocation);
@@ -29,8 +33,12 @@ $ endfor
     for (var remaining = params.steps; remaining > 0u; remaining--) {
         let pixels = pixels_at(outputs, image, at);
         let tap = at.channel * params.weights_channel + at.tap_y * params.weights_y + at.tap_x * weights_step();
-$ for n in range(FILTERS)
-        sums{{ n }} = add_taps(sums{{ n }}, pixels, filter{{ n }} + tap, outputs.matrix, outputs.first_filter + {{ n }}u);
+$ for band in range(FILTERS) | batch(4)
+        {% if not loop.first %}if outputs.first_filter + {{ band[0] }}u < params.rows {% endif %}{
+$   for n in band
+            sums{{ n }} = add_taps(sums{{ n }}, pixels, filter{{ n }} + tap, outputs.matrix, outputs.first_filter + {{ n }}u);
+$   endfor
+        }
 $ endfor
         at = advanced(at);
     }
@@ -44,3 +52,4 @@ $ else
     }
 $ endif
 }
+$ endif
