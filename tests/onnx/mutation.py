@@ -157,8 +157,16 @@ def outcome(data, feeds):
         return "the oracle crashed"
     except Exception:
         return "the oracle refused"
+    if b"Loop" in data:
+        expected = [_with_our_rows(ours, theirs) for ours, theirs in zip(found, expected)]
     assert_agree(found, expected)
     return "right"
+
+
+def _with_our_rows(ours, theirs):
+    """With no iteration, the oracle has only shape inference to say how large a row would be."""
+    has_no_rows = all(isinstance(x, np.ndarray) and x.shape[:1] == (0,) for x in (ours, theirs))
+    return theirs.reshape(ours.shape) if has_no_rows else theirs
 
 
 def main(first, count):
