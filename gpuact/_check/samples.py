@@ -44,7 +44,8 @@ from gpuact._ops import (
     sort,
     suppress,
 )
-from gpuact._ops.constant import is_constant
+from gpuact._ops.channels_last import ChannelsLastConv, WinogradConv, convolve_channels_last
+from gpuact._ops.constant import constant, is_constant
 from gpuact._ops.node import Node, Value, along, copy, full, placeholder
 from gpuact._ops.pointwise import add, apply, cast, multiply
 from gpuact._ops.window import Window
@@ -146,6 +147,15 @@ def _convolution(channels: int, side: int, window: Window, groups: int = 1) -> S
     return Sample(build, [(1, channels, side, side), weight, (channels,)])
 
 
+def _channels_last(kind: type[ChannelsLastConv], channels: int, side: int) -> Sample:
+    def build(x: Value, bias: Value) -> Value:
+        weight = np.random.default_rng(0).standard_normal((channels, channels, 3, 3), np.float32)
+        y = convolve_channels_last(kind(_SAME, _SAME), x, constant(weight))
+        return apply("relu", add(y, bias))
+
+    return Sample(build, [(1, side, side, channels), (channels,)])
+
+
 def _attention(queries: int, keys: int) -> Sample:
     def build(query: Value, key: Value, value: Value) -> Value:
         spans = attention.key_spans(queries, keys, offset=keys - queries, ahead=0)
@@ -213,6 +223,8 @@ def samples(scale: int) -> dict[str, Sample]:
         "4-bit weights, norm and gate": _gated_row(2 * n, 2 * n),
         "convolution, 3 by 3": _convolution(32 * scale, 28, _SAME),
         "convolution, 1 by 1": _convolution(64 * scale, 14, Window(1)),
+        "convolution, channels last": _channels_last(ChannelsLastConv, 64 * scale, 14),
+        "convolution, Winograd": _channels_last(WinogradConv, 64 * scale, 14),
         "convolution, depthwise": _convolution(32 * scale, 28, _SAME, groups=32 * scale),
         "max pool": Sample(
             lambda x: pool.pool(x, pool.Pool("max", _SAME, _SAME)), [(1, 16 * scale, 56, 56)]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from gpuact._graph.rewrite import rebuild, with_inputs
-from gpuact._ops.node import Copy, Kind, Node, Value, copy
+from gpuact._ops.node import Copy, Kind, Node, Relayout, Value, copy
 
 
 def simplify(outputs: Sequence[Value]) -> list[Value]:
@@ -34,7 +34,7 @@ def _skip_copy(x: Value, reader: Node, position: int) -> Value:
     if not isinstance(x.node.op, Copy) or reader.op.needs_row_major(position):
         return x
     source = x.node.inputs[0]
-    if source.dtype != x.dtype:
+    if source.dtype != x.dtype or isinstance(x.node.op, Relayout):
         return x
     if source.node.op.kind is Kind.GENERATED and reader.op.needs_buffer(position):
         return x

@@ -20,6 +20,7 @@ from gpuact._kernels import (  # noqa: F401
     sliding,
     sort,
     suppress,
+    winograd,
 )
 from gpuact._kernels.operands import as_product
 from gpuact._kernels.shader import Shader

@@ -9,10 +9,11 @@ from gpuact._core.view import View
 from gpuact._graph.decode import decoding_of
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.windows import Windows
+from gpuact._ops.channels_last import ChannelsLastConv
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Node, Scalar, Value
-from gpuact._ops.packed import PackedProduct, Packing, Piece
+from gpuact._ops.packed import PackedProduct, Packing, Piece, len_of
 
 # The axis along which a kernel loads four elements at once. None if it gathers them by itself.
 Direction: TypeAlias = Literal["depth", "lines"] | None
@@ -88,6 +89,7 @@ class Side(NamedTuple):
         self.declare_decoding(shader, name)
         if self.windows:
             self.windows.describe_for_a_product(shader)
+            shader.constants(TAPS_Y=self.windows.op.rows.taps, TAPS_X=self.windows.op.columns.taps)
         return shader.bind(self.node, vec4=direction is not None and self.has_vec4s(direction))
 
     def declare_decoding(self, shader: Shader, name: str) -> None:
@@ -134,6 +136,8 @@ class PackedSide(NamedTuple):
 
     piece: Piece
     packing: Packing
+    # The piece may hold a stack of matrices, each in panels of its own.
+    matrices: int = 1
     windows: None = None
 
     @property
@@ -144,6 +148,9 @@ class PackedSide(NamedTuple):
         """Nothing else reads a packed array in the same kernel, so its loaders are written here."""
         bits, block_size = self.packing
         shader.constants(BITS=bits, BLOCK_SIZE=block_size)
+        each = len_of(self.piece) // self.matrices
+        columns = shader.params.word(each) if self.matrices > 1 else "0u"
+        shader.function("columns_in_matrix() -> u32", columns)
         if not bits:
             shader.function(*float_reader("floats4", shader, self.piece[0]))
             return ""
@@ -161,6 +168,28 @@ class PackedSide(NamedTuple):
         return ""
 
 
+class WindowSide(NamedTuple):
+    """A left side that product_windows.wgsl loads, from an image with its channels last."""
+
+    image: Value
+    windows: Windows
+    output_height: int
+    depth: View
+    starts: View = View((), ())
+
+    @property
+    def closer_axis(self) -> Direction:
+        return "depth"
+
+    def bind(self, shader: Shader, name: str, direction: Direction) -> str:
+        shader.function(*float_reader("image4", shader, self.image))
+        self.windows.describe_for_a_product(shader)
+        shader.constants(OUTPUT_HEIGHT_AXIS=shader.params.axis(self.output_height))
+        shader.constants(TAPS_X_AXIS=shader.params.axis(self.windows.op.columns.taps))
+        shader.constants(CHANNEL_AXIS=shader.params.axis(self.image.shape[-1]))
+        return ""
+
+
 def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
     """The signature and the result of a function that reads four elements as floats."""
     name = shader.bind(array.node, vec4=True)
@@ -172,7 +201,7 @@ def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]
 
 
 class Product(NamedTuple):
-    a: Side
+    a: Side | WindowSide
     b: Side | PackedSide
     rows: int
     columns: int
@@ -194,7 +223,13 @@ def as_product(anchor: Node) -> Product:
     """A convolution is the product of its weights and the windows of its image."""
     if isinstance(anchor.op, PackedProduct):
         a = _rows(anchor.inputs[0])
-        return Product(a, PackedSide(anchor.op.piece(anchor), anchor.op.packing), *anchor.shape)
+        packed = PackedSide(anchor.op.piece(anchor), anchor.op.packing, a.starts.size)
+        return Product(a, packed, *anchor.shape[-2:])
+    if isinstance(anchor.op, ChannelsLastConv):
+        image, weight = anchor.inputs
+        pixels = WindowSide(image, Windows.of(anchor), anchor.shape[1], weight.view.axes(1, 2))
+        filters = PackedSide((weight,), Packing())
+        return Product(pixels, filters, math.prod(anchor.shape[:3]), anchor.shape[3])
     if isinstance(anchor.op, Conv):
         weights, images = convolution_sides(anchor)
         images = images._replace(windows=Windows.of(anchor))

@@ -1,16 +1,32 @@
 """The kernels of matrix products, and of convolutions that are tiled as products."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from gpuact._core.dtypes import FLOAT32, is_float
 from gpuact._core.launch import Capabilities, Launch, ceil_div, round_up
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
-from gpuact._kernels.operands import Direction, PackedSide, Product, Side, as_product, float_reader
+from gpuact._kernels.operands import (
+    Direction,
+    PackedSide,
+    Product,
+    Side,
+    WindowSide,
+    as_product,
+    float_reader,
+)
 from gpuact._kernels.shader import Shader
-from gpuact._kernels.variant import STEP_COST, Variant, default_first, storing, workspace
+from gpuact._kernels.variant import (
+    STEP_COST,
+    Variant,
+    default_first,
+    storing,
+    variants_for,
+    workspace,
+)
+from gpuact._ops.channels_last import ChannelsLastConv
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 from gpuact._ops.packed import PackedProduct, RowProduct
@@ -43,16 +59,9 @@ class Tiled(Variant):
         return product.matrices * ceil_div(product.rows, rows) * ceil_div(product.columns, columns)
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
-        product = as_product(_anchor(group))
         if self.parts == 1:
-            return self._launches(shader, group, product)
-        # Padded rows let both kernels move whole vec4s.
-        padded = product._replace(columns=round_up(product.columns, 4))
-        parts = workspace((product.matrices * self.parts, product.rows, padded.columns))
-        return [
-            *self._launches(shader.another(parts), storing(parts), padded),
-            *_sum_of_parts(shader.another(parts), group, product, parts),
-        ]
+            return self._launches(shader, group, as_product(_anchor(group)))
+        return _through_a_workspace(shader, group, self.parts, self._launches)
 
     def _launches(self, shader: Shader, group: Group, product: Product) -> list[Launch]:
         (down, across), stage = self._blocks, 16 * self.teams
@@ -71,6 +80,20 @@ class Tiled(Variant):
         return _launches(
             shader, group, product, kernel, self.tile, directions, self.parts, loads=loads
         )
+
+
+def _through_a_workspace(
+    shader: Shader, group: Group, count: int, sums: Callable[[Shader, Group, Product], list[Launch]]
+) -> list[Launch]:
+    """`sums` stores so many parts of the depth, which a second kernel adds before the epilogue."""
+    product = as_product(_anchor(group))
+    # Padded rows let both kernels move whole vec4s.
+    padded = product._replace(columns=round_up(product.columns, 4))
+    parts = workspace((product.matrices * count, product.rows, padded.columns))
+    return [
+        *sums(shader.another(parts), storing(parts), padded),
+        *_sum_of_parts(shader.another(parts), group, product, parts),
+    ]
 
 
 def _sum_of_parts(shader: Shader, group: Group, product: Product, parts: Node) -> list[Launch]:
@@ -119,28 +142,36 @@ class Vector(Variant):
         return _launches(shader, group, product, "product_vector.wgsl", tile, ("depth", "lines"))
 
 
-_DIRECT_STEP = 8
-
-
 @dataclass(frozen=True)
 class Direct(Variant):
     """A tile in registers, with no barrier."""
 
     rows: int
+    # The terms that one pass of the loop adds: 4 or 8.
+    step: int = 4
+    # Whether the epilogue is a kernel of its own, so that all layers share the larger shader.
+    epilogue_apart: bool = False
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
-        product = as_product(_anchor(group))
-        directions = _direction_of_words(product.a, "depth"), _direction_of_words(product.b)
-        shader.constants(STEP=_DIRECT_STEP, BAND=4, WHOLE_STEPS="depth" in directions)
+        if self.epilogue_apart:
+            return _through_a_workspace(shader, group, 1, self._launches)
+        return self._launches(shader, group, as_product(_anchor(group)))
+
+    def _launches(self, shader: Shader, group: Group, product: Product) -> list[Launch]:
+        directions = self._direction(product.a, "depth"), self._direction(product.b)
+        # Any other depth may be a sequence's length, and a new one should compile nothing.
+        is_fixed = "depth" in directions or isinstance(product.b, PackedSide)
+        shader.constants(STEP=self.step, WHOLE_STEPS=is_fixed and product.depth % self.step == 0)
         return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64), directions)
 
-
-def _direction_of_words(side: Side | PackedSide, only: Direction = None) -> Direction:
-    """Where one load gives four codes. Floats are gathered, whatever their alignment."""
-    direction = only or side.closer_axis
-    if isinstance(side, Side) and side.decoding and side.has_vec4s(direction):
-        return direction if direction == "lines" or side.depth.size % _DIRECT_STEP == 0 else None
-    return None
+    def _direction(self, side: Side | PackedSide | WindowSide, only: Direction = None) -> Direction:
+        """Where one load gives four codes or channels. Other floats are always gathered."""
+        if isinstance(side, WindowSide):
+            return "depth"
+        direction = only or side.closer_axis
+        if isinstance(side, Side) and side.decoding and side.has_vec4s(direction):
+            return direction if direction == "lines" or side.depth.size % self.step == 0 else None
+        return None
 
 
 @dataclass(frozen=True)
@@ -194,6 +225,7 @@ def _launches(
     row_tiles, column_tiles = ceil_div(rows, tile_rows), ceil_div(columns, tile_columns)
     shader.constants(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
     shader.constants(PACKED=isinstance(b, PackedSide), B_IS_IMAGE=b.windows is not None)
+    shader.constants(A_IS_IMAGE=a.windows is not None)
     shader.constants(A_ALONG_DEPTH=directions[0] == "depth", B_ALONG_DEPTH=directions[1] == "depth")
     shader.params.words(rows=rows, columns=columns, depth=product.depth)
     shader.params.words(row_tiles=row_tiles, column_tiles=column_tiles)
@@ -216,7 +248,10 @@ _LARGER = (Tiled(16), Tiled(16, blocks=2), Tiled(16, blocks=4))
 # The columns of a thin tile, and the invocations that share the depth of each.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
 _ENOUGH_TILES = 128
-_DIRECT = (Direct(32), Direct(16))
+_SHORT, _TALL, _TALLEST = Direct(16), Direct(32, 8), Direct(64, 8)
+# A taller tile is faster, and takes a software adapter seconds to compile. It is worth that for a
+# right side of so many elements.
+_LARGE_SIDE = 2**12
 # With four to an invocation, as many invocations as that many large tiles have.
 _ENOUGH_COLUMNS = 4 * 256 * _ENOUGH_TILES
 # From this depth on, split-K saves more steps than adding up the partial sums takes.
@@ -234,8 +269,7 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
         return default_first(_INTEGER[capabilities.family], _INTEGER.values())
     product = as_product(anchor)
     tiled, thin = tiled_variants(product, capabilities), _thin_variants(product)
-    # Rows are often a sequence length, and a software adapter takes long over each new shader.
-    direct: list[Variant] = [Direct(1)] if product.rows == 1 else [*_DIRECT]
+    direct: list[Variant] = [Direct(1)] if product.rows == 1 else _direct_variants(product)
     if capabilities.family == "software":
         return direct + tiled + thin
     return (tiled + thin if prefers_tiles(anchor, capabilities) else thin + tiled) + direct
@@ -247,14 +281,33 @@ def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     tiled = tiled_variants(product, capabilities)
     default: Variant
     if capabilities.family == "software":
-        default = unsplit if product.rows <= 4 else _DIRECT[0]
+        default = unsplit if product.rows <= 4 else _direct_variants(product)[0]
     elif prefers_tiles(anchor, capabilities):
         default = tiled[0]
     else:
         # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
         default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
-    for_many_rows = [] if isinstance(anchor.op, RowProduct) else [*_DIRECT, *tiled]
-    return default_first(default, [unsplit, split, deeply_split, *for_many_rows])
+    wide = [] if isinstance(anchor.op, RowProduct) else [*_direct_variants(product), *tiled]
+    return default_first(default, [unsplit, split, deeply_split, *wide])
+
+
+@variants_for(ChannelsLastConv)
+def _convolution_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    fits = 4 * anchor.size <= capabilities.binding_bytes
+    return for_many_rows(anchor, capabilities, replace(_TALLEST, epilogue_apart=fits))
+
+
+def for_many_rows(
+    anchor: Node, capabilities: Capabilities, tallest: Direct = _TALLEST
+) -> list[Variant]:
+    tiled, direct = tiled_variants(as_product(anchor), capabilities), [tallest, _TALL]
+    return [*direct, *tiled] if capabilities.family == "software" else [*tiled, *direct]
+
+
+def _direct_variants(product: Product) -> list[Variant]:
+    """The default does not depend on a sequence's length: the rows, or any size of a stack."""
+    is_large = product.matrices == 1 and product.depth * product.columns >= _LARGE_SIDE
+    return default_first(_TALL if is_large else _SHORT, (_SHORT, _TALL, _TALLEST))
 
 
 def tiled_variants(product: Product, capabilities: Capabilities) -> list[Variant]:

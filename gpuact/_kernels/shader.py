@@ -54,6 +54,9 @@ class Shader:
     def function(self, signature: str, result: str) -> None:
         self.functions.append(_Text(f"fn {signature} {{\n    return {result};\n}}"))
 
+    def procedure(self, signature: str, statement: str) -> None:
+        self.functions.append(_Text(f"fn {signature} {{\n    {statement};\n}}"))
+
     def keep_nan_payloads(self) -> None:
         """Converts float16 in integer arithmetic, as hardware turns a signalling NaN quiet."""
         self._capabilities = self._capabilities._replace(

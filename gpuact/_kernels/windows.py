@@ -4,19 +4,22 @@ from typing import NamedTuple
 
 from gpuact._core.view import View
 from gpuact._kernels.shader import Shader
+from gpuact._ops.channels_last import ChannelsLastConv
 from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 from gpuact._ops.pool import Pool
 
 
 class Windows(NamedTuple):
-    op: Conv | Pool
+    op: Conv | ChannelsLastConv | Pool
     # Its last two axes are the image's rows and columns.
     image: View
     output_width: int
 
     @staticmethod
     def of(anchor: Node) -> "Windows":
+        if isinstance(anchor.op, ChannelsLastConv):
+            return Windows(anchor.op, anchor.inputs[0].view.permute((0, 3, 1, 2)), anchor.shape[2])
         assert isinstance(anchor.op, Conv | Pool)
         return Windows(anchor.op, anchor.inputs[0].view, anchor.shape[-1])
 
@@ -36,7 +39,6 @@ class Windows(NamedTuple):
         """A product must also find the pixel of each line, and the tap of each step."""
         self.describe(shader)
         shader.constants(OUTPUT_WIDTH_AXIS=shader.params.axis(self.output_width))
-        shader.constants(TAPS_Y=self.op.rows.taps, TAPS_X=self.op.columns.taps)
         steps = {
             "dilation_y": self.op.rows.dilation,
             "dilation_x": self.op.columns.dilation,

@@ -11,6 +11,7 @@ from gpuact._core.dtypes import FLOAT32, INT64, Array, DType, is_float
 from gpuact._engine.program import Handle, Program, input_node
 from gpuact._engine.weights import Weights
 from gpuact._graph.absorb import absorb_operands
+from gpuact._graph.channels_last import put_channels_last
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.steps.graph import Step
@@ -161,6 +162,7 @@ class Segment:
         self.is_for_host = not (self.pause or stage.ports is None) and request.targets is None
         outputs = [*exports.outputs, *(flag for flag, _ in knowledge.flags)]
         finals = absorb_operands(widen_intermediates([*outputs, *(x.value for x in updates)]))
+        finals = put_channels_last(finals, weights.device._stream.capabilities.family)
         leaves = [node for node in nodes_behind(finals) if not node.inputs]
         hosted = [node for node in leaves if node in inputs.hosted]
         constants = [node for node in leaves if is_constant(node)]

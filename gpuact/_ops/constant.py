@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
 import numpy as np
@@ -36,6 +36,8 @@ class Constant(Input):
     ) -> None:
         super().__init__()
         self.is_weight = is_weight
+        # The other forms that kernels read it in. All of a model's plans share them.
+        self.forms: dict[Hashable, Value] = {}
         self.read_from(elements, parts)
 
     def read_from(
@@ -66,6 +68,36 @@ def deferred(
     """A weight that is made when it is needed. `elements` is a quicker way than by its parts."""
     op = Constant(elements or partial(_joined, shape, dtype, parts), True, parts)
     return make(op, (), shape, dtype)
+
+
+def derived(weight: Value, function: Callable[[Array], Array], shape: Shape, dtype: DType) -> Value:
+    """`function` of a constant's elements, as a constant that is made when it is uploaded."""
+    source, key = weight.node.op, (weight.view, function)
+    assert isinstance(source, Constant)
+
+    def parts() -> list[Array]:
+        return [function(weight.view.of(np.ascontiguousarray(source.elements()))).reshape(-1)]
+
+    if key not in source.forms:
+        source.forms[key] = deferred(shape, dtype, parts)
+    return source.forms[key]
+
+
+def rearranged(weight: Value) -> Value:
+    """A view of a constant, as a constant in row-major order."""
+    (node, view), source = weight, weight.node.op
+    assert isinstance(source, Constant)
+    if view.is_contiguous:
+        return weight
+    if source.is_deferred or not view.covers(node.size):
+        return derived(weight, np.ascontiguousarray, view.shape, node.dtype)
+    if view not in source.forms:
+        source.forms[view] = constant(view.of(np.ascontiguousarray(source.elements())))
+        # The new form has every element, so the host need not keep the old one.
+        kept, shape = source.forms[view].node.op, node.shape
+        assert isinstance(kept, Constant)
+        source.read_from(lambda: kept.elements().transpose(view.memory_order()).reshape(shape))
+    return source.forms[view]
 
 
 def keep_in_memory(node: Node) -> None:

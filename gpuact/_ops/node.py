@@ -225,6 +225,11 @@ class Copy(Op):
         return inputs[0]
 
 
+@dataclass(frozen=True)
+class Relayout(Copy):
+    """A copy that is kept for its order, as its readers would be slow on its input's strides."""
+
+
 def copy(x: Value) -> Value:
     return make(Copy(), (x,), x.shape, x.dtype)
 

@@ -1,6 +1,8 @@
 """Every variant of every kernel, on ragged sizes, through the planner's `choose`."""
 
+import functools
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,8 +14,11 @@ from gpuact._core.launch import Capabilities
 from gpuact._core.linker import WGSL
 from gpuact._engine.plan import make_plan
 from gpuact._engine.program import Program, input_node
+from gpuact._engine.weights import Weights
 from gpuact._graph.one_row import fuse_one_row_products
+from gpuact._graph.order import nodes_behind
 from gpuact._kernels.families import variants
+from gpuact._kernels.product import Direct, Tiled
 from gpuact._ops import (
     attention,
     codes,
@@ -27,6 +32,8 @@ from gpuact._ops import (
     quantize,
     reduce,
 )
+from gpuact._ops.channels_last import ChannelsLastConv, WinogradConv, convolve_channels_last
+from gpuact._ops.constant import constant, is_constant
 from gpuact._ops.node import Value, along, arange, copy, full, placeholder, reshape
 from gpuact._ops.window import Window
 from tests.conftest import open_device, shared_device
@@ -125,6 +132,23 @@ def gated_case(bits):
     return build, in_numpy, [(1, 160), (96, 160), (160,)], False
 
 
+def channels_last_case(kind, rows, columns):
+    weight = whole_numbers(36, 48, rows.taps, columns.taps)
+
+    def build(x, bias):
+        y = convolve_channels_last(kind(rows, columns), copy(x), constant(weight))
+        return pointwise.add(y, bias)
+
+    def in_numpy(x, bias):
+        margins = [(window.before, window.after) for window in (rows, columns)]
+        padded = np.pad(x, [(0, 0), *margins, (0, 0)])
+        windows = sliding_window_view(padded, (rows.span, columns.span), axis=(1, 2))
+        taken = windows[:, :: rows.stride, :: columns.stride, :, :: rows.dilation]
+        return np.einsum("nyxcij,mcij->nyxm", taken, weight) + bias
+
+    return build, in_numpy, [(2, 9, 11, 48), (36,)], False
+
+
 def attend(query, key, value):
     length = full((), 139, np.dtype("int64"))
     spans = attention.key_spans(19, 150, length, 139 - 19, behind=99, ahead=0)
@@ -206,6 +230,16 @@ CASES = {
         [(2, 3, 14, 25), (129, 3, 3, 2)],
         False,
     ),
+    "depthwise convolution": (
+        lambda x, weight: conv.convolve(x, weight, *WINDOWS, groups=3),
+        lambda x, weight: np.einsum("ncyxij,cij->ncyx", windows_of(x, 0), weight[:, 0]),
+        [(2, 3, 7, 25), (3, 1, 3, 2)],
+        False,
+    ),
+    "convolution with channels last": channels_last_case(
+        ChannelsLastConv, Window(3, dilation=2, before=2, after=1), Window(2, stride=2, before=1)
+    ),
+    "Winograd convolution": channels_last_case(WinogradConv, WINDOWS[0], Window(3, before=2)),
     "max pool": (
         lambda x: pool.pool(x, pool.Pool("max", *WINDOWS)),
         lambda x: windows_of(x, -np.inf).max((4, 5)),
@@ -219,16 +253,31 @@ def dtype_of(name):
     return "int8" if name.endswith("of codes") else "float32"
 
 
+def constants_behind(result):
+    return [node for node in nodes_behind([result]) if is_constant(node)]
+
+
+@functools.cache
 def last_group(name):
     build, _, shapes, _ = CASES[name]
     values = [placeholder(shape, np.dtype(dtype_of(name))) for shape in shapes]
-    return make_plan([x.node for x in values], [build(*values)], Capabilities()).groups[-1]
+    result = build(*values)
+    inputs = [*(x.node for x in values), *constants_behind(result)]
+    return make_plan(inputs, [result], Capabilities()).groups[-1]
 
 
 def every_variant():
+    """Large tiles are slow to compile. So the quick tests are each case with the default of each
+    family, and each variant with the first two cases that are offered it."""
+    seen = Counter()
     for name in CASES:
-        for variant in variants(last_group(name), Capabilities(subgroups=True)):
-            marks = [pytest.mark.slow] if dtype_of(name) == "int8" else []
+        group = last_group(name)
+        defaults = [variants(group, Capabilities(family=x))[0] for x in ("gpu", "software")]
+        for variant in variants(group, Capabilities(subgroups=True)):
+            seen[variant] += 1
+            is_large = isinstance(variant, Tiled | Direct) and variant not in defaults
+            is_slow = dtype_of(name) == "int8" or (is_large and seen[variant] > 2)
+            marks = [pytest.mark.slow] if is_slow else []
             yield pytest.param(name, variant, id=f"{name}: {variant}", marks=marks)
 
 
@@ -248,9 +297,11 @@ def test_a_variant_agrees_with_numpy(name, variant, make_default):
         chosen.append(variant if variant in offered else offered[0])
         return chosen[-1]
 
-    device = ga.default_device()
-    program = Program(device, [x.node for x in values], [build(*values)], choose=choose)
-    (result,) = program.run(device, [x._storage for x in tensors])
+    device, built = ga.default_device(), build(*values)
+    constants = constants_behind(built)
+    program = Program(device, [*(x.node for x in values), *constants], [built], choose=choose)
+    storages = [*(x._storage for x in tensors), *map(Weights(device).storage_of, constants)]
+    (result,) = program.run(device, storages)
     assert chosen[-1] == variant
     expected = in_numpy(*(x.astype(np.float64) for x in arrays))
     assert_allclose(ga.Tensor(*result).numpy(), expected, 2e-6, 1e-6)

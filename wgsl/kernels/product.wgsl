@@ -6,6 +6,9 @@
 // side's zero point and scale, if it has any, to a stored element.
 
 $ include "product_operands.wgsl"
+$ if A_IS_IMAGE
+$   include "product_windows.wgsl"
+$ endif
 $ if PACKED
 $   include "product_packed.wgsl"
 $ elif B_IS_IMAGE

@@ -20,7 +20,7 @@ $ endif
 // Four steps of the depth, for four columns.
 fn b_terms(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
 $ if PACKED
-    return b_rows(column, k);
+    return b_rows(b_line(b, column), k);
 $ else
     let line = b_line(b, column);
     if B_ALONG_DEPTH {
@@ -53,8 +53,8 @@ $ endfor
 $ for first in range(0, STEP, 4)
         let b{{ first }} = b_terms(b, column, k + {{ first }}u);
 $ endfor
-$ for band in range(TILE_ROWS) | batch(BAND)
-        if {{ band[0] }}u < rows {
+$ for band in range(TILE_ROWS) | batch(4)
+        {% if not loop.first %}if {{ band[0] }}u < rows {% endif %}{
 $   for row in band
 $     for first in range(0, STEP, 4)
             sums{{ row }} = add_products(sums{{ row }}, a_terms(a{{ row }}, k + {{ first }}u), b{{ first }});

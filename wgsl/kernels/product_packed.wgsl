@@ -2,16 +2,17 @@
 // gpuact/_ops/packed.py describes the layout. A column of the product is a row of the weight.
 //
 // Generated: `floats4` or `codes4`, `scales4` and `zero_points4`, which each read one array at an
-// offset, for four neighbouring columns.
+// offset, for four neighbouring columns; and `columns_in_matrix()`.
 
+// The matrices of a stack lie side by side, so one starts at a column.
 fn b_matrix(number: u32) -> Matrix {
-    return Matrix();
+    return Matrix(number, number * columns_in_matrix());
 }
 
 alias BLine = u32;
 
 fn b_line(b: Matrix, column: u32) -> BLine {
-    return column;
+    return b.start + column;
 }
 
 fn b_fetch(column: BLine, k: u32) -> Fetched {

@@ -117,7 +117,7 @@ fn finish_sums(tile: Tile, team: u32, member: u32, all_sums: Sums) {
         var rows = sums.top_left;
         for (var row = 0u; row < 4u; row++) {
             finish(tile, down + row, across, rows[0]);
-            rows = mat4x4(rows[1], rows[2], rows[3], rows[3]);
+            rows = moved_up(rows);
         }
         sums = Sums(sums.bottom_left, sums.top_right, sums.bottom_right, sums.bottom_right);
     }

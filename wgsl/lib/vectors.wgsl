@@ -43,6 +43,12 @@ fn zeros_past(four: vec4<f32>, k: u32, depth: u32, along_depth: bool) -> vec4<f3
     return select(vec4(0.0), four, select(vec4(k), k + XYZW, along_depth) < vec4(depth));
 }
 
+// With its second vector first. A loop takes a block's vectors in turn by this, because a compiler
+// keeps an array that is indexed by a variable in memory.
+fn moved_up(block: mat4x4<f32>) -> mat4x4<f32> {
+    return mat4x4(block[1], block[2], block[3], block[3]);
+}
+
 // Never index a matrix or a vector of floats by a variable; index this array instead. Microsoft's
 // FXC does the former by a dot product with ones and zeros, which spreads any NaN or infinity.
 fn rows_of(block: mat4x4<f32>) -> array<vec4<f32>, 4> {

@@ -1,0 +1,40 @@
+// In a convolution with channels last, `a` is never built. Its rows are output pixels, and its columns
+// are the taps of their windows, each with all its channels. So one load takes four steps of the depth.
+//
+// Generated: `image4(offset)`, `dilation_y()` and `dilation_x()`.
+
+// The top left corner of a window. One in the padding wraps around, and so lies outside the image.
+struct ALine {
+    y: u32,
+    x: u32,
+    offset: u32,
+}
+
+fn a_matrix(number: u32) -> Matrix {
+    return Matrix();
+}
+
+fn a_line(a: Matrix, pixel: u32) -> ALine {
+    let in_row = params.layouts[OUTPUT_WIDTH_AXIS];
+    let in_column = params.layouts[OUTPUT_HEIGHT_AXIS];
+    let row = over_axis(vec4(pixel), in_row).x;
+    let image = over_axis(vec4(row), in_column).x;
+    let y = (row - image * in_column.x) * params.stride_y - params.before_y;
+    let x = (pixel - row * in_row.x) * params.stride_x - params.before_x;
+    return ALine(y, x, (image * params.size_y + y) * params.image_y + x * params.image_x);
+}
+
+fn a_fetch(corner: ALine, k: u32) -> Fetched {
+    let in_tap = params.layouts[CHANNEL_AXIS];
+    let tap = over_axis(vec4(k), in_tap).x;
+    let tap_y = over_axis(vec4(tap), params.layouts[TAPS_X_AXIS]).x;
+    let down = tap_y * dilation_y();
+    let across = (tap - tap_y * params.taps_x) * dilation_x();
+    let from_corner = down * params.image_y + across * params.image_x + k - tap * in_tap.x;
+    let inside = (corner.y + down < params.size_y) & (corner.x + across < params.size_x);
+    return Fetched(image4(corner.offset + from_corner), vec4(inside));
+}
+
+fn a_four(corner: ALine, k: u32) -> vec4<f32> {
+    return with_padding(a_fetch(corner, k));
+}

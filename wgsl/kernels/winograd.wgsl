@@ -1,0 +1,34 @@
+// What the two transforms of Winograd's F(2×2, 3×3) share. A tile is 2 × 2 outputs, and the 4 × 4
+// pixels that they read. Between the transforms comes a product over the channels, for each of the 16
+// places in a tile. Its operand and its result are each 16 matrices, with a row for each tile.
+// An invocation takes four channels of one tile.
+
+struct Work {
+    exists: bool,
+    image: u32,
+    // The tile's top left output.
+    y: u32,
+    x: u32,
+    channel: u32,
+    // Where those four channels lie in the first of the matrices.
+    offset: u32,
+}
+
+fn work_of(workgroup: u32, invocation: u32) -> Work {
+    let number = (params.first_workgroup + workgroup) * INVOCATIONS + invocation;
+    let in_tile = params.layouts[VECTOR_AXIS];
+    let in_row = params.layouts[TILES_ACROSS_AXIS];
+    let in_column = params.layouts[TILES_DOWN_AXIS];
+    let in_matrix = over_axis(vec4(number), in_tile).x;
+    let tile = params.first_tile + in_matrix;
+    let row = over_axis(vec4(tile), in_row).x;
+    let image = over_axis(vec4(row), in_column).x;
+    return Work(
+        number * 4u < params.matrix_size,
+        image,
+        (row - image * in_column.x) * 2u,
+        (tile - row * in_row.x) * 2u,
+        (number - in_matrix * in_tile.x) * 4u,
+        number * 4u,
+    );
+}
