@@ -52,9 +52,8 @@ class Sliding(Variant):
         MatrixWriter(shader, group, (matrices, rows, height * width), vec4).write()
         Windows.of(anchor).describe(shader)
         params.words(rows=rows, columns=height * width, output_width=width, steps=steps)
-        params.words(
-            taps_y=lines_read, planes=planes, vectors=vectors, image_channel=view.strides[2]
-        )
+        params.words(planes=planes, vectors=vectors, image_channel=view.strides[2])
+        params.words(taps_y=lines_read)
         shader.constants(
             INVOCATIONS=self.invocations,
             FILTERS=self.filters,

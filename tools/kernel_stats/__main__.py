@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.kernel_stats.cases import CASES, MARK
+from tools.kernel_stats.cases import MARK, NAMES
 from tools.kernel_stats.listings import Counts, compiler_of
 
 _ABSENT_GPU = Path(__file__).parents[1] / "absent_gpu.sh"
@@ -48,9 +48,9 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     parser.add_argument("--listing", action="store_true", help="print the compiler's own output")
     args = parser.parse_args()
-    gpus, names = args.gpus or ["navi21", "apple"], [x for x in CASES if args.only in x]
+    gpus, names = args.gpus or ["navi21", "apple"], [x for x in NAMES if args.only in x]
     if not names:
-        parser.error(f"no case matches {args.only!r}. There are: {', '.join(CASES)}")
+        parser.error(f"no case matches {args.only!r}. There are: {', '.join(NAMES)}")
     if args.json:
         print(json.dumps({gpu: {name: measure(gpu, name) for name in names} for gpu in gpus}))
         return

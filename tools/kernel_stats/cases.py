@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import gpuact as ga
+from gpuact._check.samples import GPU_SCALE, samples
 
 MARK = "@@ "
 
@@ -69,24 +71,40 @@ CASES = {
 }
 
 
-def compile_between_marks(case: Case) -> None:
+# Only a model's constant weights get these kernels, so they come from the report's samples.
+_SAMPLES = {
+    "model_conv3x3": "convolution, channels last",
+    "model_winograd": "convolution, Winograd",
+}
+NAMES = [*CASES, *_SAMPLES]
+
+
+def _compiler_of(case: Case) -> Callable[[], int]:
+    """Makes the operands, and gives what compiles the case's kernels and counts its dispatches."""
+    x, *tensors = (ga.tensor(np.zeros(shape, case.dtype)) for shape in case.shapes)
+    weights: list[Any] = tensors
+    if case.bits:
+        weights[0] = ga.quantize(weights[0], bits=case.bits)
+    return lambda: ga.compile(lambda x: case.function(x, *weights)).explain(x).dispatches
+
+
+def _compile_sample(name: str) -> int:
+    plan = samples(GPU_SCALE)[_SAMPLES[name]].call(ga.default_device()).program.plan
+    return sum(map(len, plan.launches))
+
+
+def compile_between_marks(name: str) -> None:
     """The second mark is followed by the number of dispatches."""
     # The probe of float16 conversions cannot run here, so count the kernels of a GPU that passes.
     device = ga.default_device()
     device._probed = device._stream.capabilities._replace(
         native_half_loads=True, native_half_stores="shader-f16" in device.wgpu.features
     )
-    x, *tensors = (ga.tensor(np.zeros(shape, case.dtype)) for shape in case.shapes)
-    weights: list[Any] = tensors
-    if case.bits:
-        weights[0] = ga.quantize(weights[0], bits=case.bits)
-    layer = ga.compile(lambda x: case.function(x, *weights))
+    compile_it = _compiler_of(CASES[name]) if name in CASES else partial(_compile_sample, name)
     ga.synchronize()
     print(MARK, flush=True)
-    layer(x)
-    ga.synchronize()
-    print(f"{MARK}{layer.explain(x).dispatches}", flush=True)
+    print(f"{MARK}{compile_it()}", flush=True)
 
 
 if __name__ == "__main__":
-    compile_between_marks(CASES[sys.argv[1]])
+    compile_between_marks(sys.argv[1])
