@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,6 +26,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for the results")
     parser.add_argument("--against", metavar="COMMIT", help="compare with it, and not with peers")
     args = parser.parse_args()
+    # An empty cache, so that the kernels are the defaults whatever has been tuned on this machine.
+    cache = tempfile.TemporaryDirectory()
+    os.environ["GPUACT_CACHE_DIR"] = cache.name
     sections, device = args.only or _SECTIONS, ga.default_device()
     family = device._stream.capabilities.family
     if args.against:

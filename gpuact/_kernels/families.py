@@ -12,7 +12,7 @@ from gpuact._kernels import (  # noqa: F401
     fourier,
     linear_attention,
     pointwise,
-    product,
+    product_choice,
     recurrence,
     rows,
     sampling,
@@ -24,6 +24,7 @@ from gpuact._kernels import (  # noqa: F401
 )
 from gpuact._kernels.operands import as_product
 from gpuact._kernels.shader import Shader
+from gpuact._kernels.tile_choice import tiled_variants
 from gpuact._kernels.variant import OFFERS, Variant
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul
@@ -41,14 +42,16 @@ def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
     if anchor.op.kind is Kind.REDUCTION:
         return rows.variants(group, anchor, capabilities)
     if isinstance(anchor.op, MatMul):
-        return product.variants(anchor, capabilities)
+        return product_choice.variants(anchor, capabilities)
     if isinstance(anchor.op, PackedProduct):
-        return product.packed_variants(anchor, capabilities)
+        return product_choice.packed_variants(anchor, capabilities)
     windows = sliding.variants(anchor, capabilities)
     if not isinstance(anchor.op, Conv):
         return windows
-    tiles = product.tiled_variants(as_product(anchor), capabilities)
-    return tiles + windows if product.prefers_tiles(anchor, capabilities) else windows + tiles
+    product = as_product(anchor)
+    tiles = tiled_variants(product, capabilities)
+    prefers_tiles = product_choice.prefers_tiles(product, capabilities)
+    return tiles + windows if prefers_tiles else windows + tiles
 
 
 def lower(

@@ -1,11 +1,13 @@
-"""The kernels of matrix products, and of convolutions that are tiled as products."""
+"""The kernels of matrix products, and of convolutions that are tiled as products.
 
-import math
+`product_choice.py` says which of them suit a product.
+"""
+
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, is_float
-from gpuact._core.launch import Capabilities, Launch, ceil_div, round_up
+from gpuact._core.launch import Launch, ceil_div, round_up
 from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.operands import (
@@ -21,13 +23,9 @@ from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import (
     STEP_COST,
     Variant,
-    default_first,
     storing,
-    variants_for,
     workspace,
 )
-from gpuact._ops.channels_last import ChannelsLastConv
-from gpuact._ops.conv import Conv
 from gpuact._ops.node import Node
 from gpuact._ops.packed import PackedProduct, RowProduct
 
@@ -46,17 +44,13 @@ class Tiled(Variant):
     parts: int = 1
 
     @property
-    def _blocks(self) -> tuple[int, int]:
+    def block_grid(self) -> tuple[int, int]:
         return min(self.blocks, 2), max(self.blocks // 2, 1)
 
     @property
     def tile(self) -> tuple[int, int]:
-        down, across = self._blocks
+        down, across = self.block_grid
         return 4 * self.side * down, 4 * self.side * across
-
-    def tiles(self, product: Product) -> int:
-        rows, columns = self.tile
-        return product.matrices * ceil_div(product.rows, rows) * ceil_div(product.columns, columns)
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
         if self.parts == 1:
@@ -64,14 +58,14 @@ class Tiled(Variant):
         return _through_a_workspace(shader, group, self.parts, self._launches)
 
     def _launches(self, shader: Shader, group: Group, product: Product) -> list[Launch]:
-        (down, across), stage = self._blocks, 16 * self.teams
+        (down, across), stage = self.block_grid, 16 * self.teams
         shader.constants(SIDE=self.side, ROW_BLOCKS=down, COLUMN_BLOCKS=across, TEAMS=self.teams)
         shader.constants(WHOLE_STEPS=product.depth % stage == 0)
         part_depth = round_up(ceil_div(product.depth, self.parts), stage)
         shader.params.words(parts=self.parts, part_depth=part_depth)
         loads = tuple(
             (side, block, load)
-            for side, blocks in zip("ab", self._blocks)
+            for side, blocks in zip("ab", self.block_grid)
             for block in range(blocks)
             for load in range(16 // self.side)
         )
@@ -242,107 +236,3 @@ def _launches(
 
 # A 64-bit multiplication is put together from 16-bit pieces.
 _INTEGER_TERM_COST = 16
-_INTEGER = {"gpu": Integer(256), "software": Integer(64)}
-_SMALL, _SMALL_TEAMS = Tiled(8), Tiled(8, teams=4)
-_LARGER = (Tiled(16), Tiled(16, blocks=2), Tiled(16, blocks=4))
-# The columns of a thin tile, and the invocations that share the depth of each.
-_THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
-_ENOUGH_TILES = 128
-_SHORT, _TALL, _TALLEST = Direct(16), Direct(32, 8), Direct(64, 8)
-# A taller tile is faster, and takes a software adapter seconds to compile. It is worth that for a
-# right side of so many elements.
-_LARGE_SIDE = 2**12
-# With four to an invocation, as many invocations as that many large tiles have.
-_ENOUGH_COLUMNS = 4 * 256 * _ENOUGH_TILES
-# From this depth on, split-K saves more steps than adding up the partial sums takes.
-_SPLIT_K_DEPTH = 128
-
-
-def prefers_tiles(anchor: Node, capabilities: Capabilities) -> bool:
-    """With few rows, a tile in workgroup memory would be mostly empty."""
-    rows = anchor.shape[2 if isinstance(anchor.op, Conv) else -2]
-    return capabilities.family == "gpu" and rows > 8
-
-
-def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
-    if not is_float(anchor.dtype):
-        return default_first(_INTEGER[capabilities.family], _INTEGER.values())
-    product = as_product(anchor)
-    tiled, thin = tiled_variants(product, capabilities), _thin_variants(product)
-    direct: list[Variant] = [Direct(1)] if product.rows == 1 else _direct_variants(product)
-    if capabilities.family == "software":
-        return direct + tiled + thin
-    return (tiled + thin if prefers_tiles(anchor, capabilities) else thin + tiled) + direct
-
-
-def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
-    product = as_product(anchor)
-    unsplit, split, deeply_split = Vector(64, 1), Vector(32, 8), Vector(32, 32)
-    tiled = tiled_variants(product, capabilities)
-    default: Variant
-    if capabilities.family == "software":
-        default = unsplit if product.rows <= 4 else _direct_variants(product)[0]
-    elif prefers_tiles(anchor, capabilities):
-        default = tiled[0]
-    else:
-        # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
-        default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
-    wide = [] if isinstance(anchor.op, RowProduct) else [*_direct_variants(product), *tiled]
-    return default_first(default, [unsplit, split, deeply_split, *wide])
-
-
-@variants_for(ChannelsLastConv)
-def _convolution_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
-    fits = 4 * anchor.size <= capabilities.binding_bytes
-    return for_many_rows(anchor, capabilities, replace(_TALLEST, epilogue_apart=fits))
-
-
-def for_many_rows(
-    anchor: Node, capabilities: Capabilities, tallest: Direct = _TALLEST
-) -> list[Variant]:
-    tiled, direct = tiled_variants(as_product(anchor), capabilities), [tallest, _TALL]
-    return [*direct, *tiled] if capabilities.family == "software" else [*tiled, *direct]
-
-
-def _direct_variants(product: Product) -> list[Variant]:
-    """The default does not depend on a sequence's length: the rows, or any size of a stack."""
-    is_large = product.matrices == 1 and product.depth * product.columns >= _LARGE_SIDE
-    return default_first(_TALL if is_large else _SHORT, (_SHORT, _TALL, _TALLEST))
-
-
-def tiled_variants(product: Product, capabilities: Capabilities) -> list[Variant]:
-    """A larger tile makes more of each load, if there are still enough of them to fill a GPU."""
-    enough = _ENOUGH_TILES
-    if product.a.windows or product.b.windows:
-        # Staging windows takes more work, so a larger tile pays before it fills the GPU.
-        enough //= 4
-    few_tiles = _SMALL.tiles(product) < 4 * _ENOUGH_TILES
-    default = _SMALL_TEAMS if few_tiles and product.depth >= _SPLIT_K_DEPTH else _SMALL
-    split = [x for x in (_in_parts(whole, product) for whole in _LARGER) if x.parts > 1]
-    if split and _SMALL.tiles(product) < _ENOUGH_TILES and product.depth >= 8 * _SPLIT_K_DEPTH:
-        default = split[0]
-    # The largest has 64 sums for each invocation, which spills an integrated GPU's registers.
-    for larger in _LARGER if capabilities.is_discrete else _LARGER[:-1]:
-        rows, columns = larger.tile
-        fills_a_gpu = math.prod(product.grid) >= enough * rows * columns
-        if fills_a_gpu and rows <= product.rows and columns <= product.columns:
-            default = larger
-    return default_first(default, (_SMALL, _SMALL_TEAMS, Tiled(8, blocks=4), *_LARGER, *split))
-
-
-def _in_parts(whole: Tiled, product: Product) -> Tiled:
-    """With the power of two of parts that fills a GPU, or as many as the depth is worth."""
-    most = min(_ENOUGH_TILES // whole.tiles(product), product.depth // _SPLIT_K_DEPTH)
-    return replace(whole, parts=1 << max(most.bit_length() - 1, 0))
-
-
-def _thin_variants(product: Product) -> list[Variant]:
-    """Split-K is also the only way to coalesce the loads of a side that runs along the depth."""
-    unsplit, split, deeply_split = (
-        Thin(1 if product.rows == 1 else 4, *shape) for shape in _THIN_SHAPES
-    )
-    has_few_columns = product.matrices * product.columns < _ENOUGH_COLUMNS
-    default = unsplit
-    if (product.b.closer_axis == "depth" or has_few_columns) and product.depth >= _SPLIT_K_DEPTH:
-        default = deeply_split if product.depth >= 4 * _SPLIT_K_DEPTH else split
-    return default_first(default, (unsplit, split, deeply_split))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
-from gpuact._kernels import product
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.operands import float_reader
+from gpuact._kernels.product import Tiled
+from gpuact._kernels.product_choice import for_many_rows
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import STEP_COST, Variant, storing, variants_for, workspace
 from gpuact._kernels.windows import Windows
@@ -89,5 +90,5 @@ def _launches(shader: Shader, kernel: str, anchor: Node, stack: Node, first: int
 @variants_for(WinogradConv)
 def _variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     """The products use the workspaces already, so they cannot be split into parts."""
-    offered = product.for_many_rows(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
-    return [Winograd(x) for x in offered if not isinstance(x, product.Tiled) or x.parts == 1]
+    offered = for_many_rows(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
+    return [Winograd(x) for x in offered if not isinstance(x, Tiled) or x.parts == 1]

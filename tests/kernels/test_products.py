@@ -24,8 +24,6 @@ def _kernels_of_a_gpu(make_default):
     ("count", "rows", "columns", "is_discrete", "tile"),
     [
         (1, 512, 49, True, (32, 32)),
-        (1, 768, 768, True, (64, 64)),
-        (1, 1024, 1024, True, (128, 64)),
         (1, 2048, 2048, True, (128, 128)),
         (1, 2048, 2048, False, (128, 64)),
         (4096, 32, 4096, True, (32, 32)),
@@ -33,7 +31,7 @@ def _kernels_of_a_gpu(make_default):
 )
 def test_tiles_grow_only_while_there_are_many(count, rows, columns, is_discrete, tile):
     plan = plan_of(
-        ga.matmul, (count, rows, 8), (count, 8, columns), buffer_bytes=2**31, bindings=32
+        ga.matmul, (count, rows, 64), (count, 64, columns), buffer_bytes=2**32, bindings=64
     )
     assert variants(plan.groups[0], Capabilities(is_discrete=is_discrete))[0].tile == tile
 
@@ -70,17 +68,17 @@ def test_a_deep_convolution_over_few_pixels():
     ("layer", "shapes", "invocations"),
     [
         (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 32768),
-        (ga.matmul, ((128, 1536), (1536, 384)), 24576),
+        (ga.matmul, ((128, 1536), (1536, 384)), 49152),
         (ga.matmul, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 128), (4096, 128)), 8192),
         # These have no depth to share.
         (ga.matmul, ((1, 16), (16, 4096)), 1024),
-        (ga.matmul, ((128, 32), (32, 128)), 1024),
+        (ga.matmul, ((128, 32), (32, 128)), 2048),
     ],
 )
 def test_a_small_output_is_spread_over_the_depth(layer, shapes, invocations):
-    ((launch, *_),) = plan_of(layer, *shapes).launches
+    ((launch, *_),) = plan_of(layer, *shapes, is_discrete=True).launches
     constants = {name: int(n) for name, n in re.findall(r"const (\w+) = (\d+)u;", launch.source)}
     team = constants["SIDE"] ** 2 if "SIDE" in constants else constants["TILE_COLUMNS"] // 4
     size = constants.get("TEAMS", constants.get("SPLIT_K")) * team

@@ -1,0 +1,92 @@
+"""Which variants a product is offered, and which of them comes first."""
+
+from dataclasses import replace
+
+from gpuact._core.dtypes import is_float
+from gpuact._core.launch import Capabilities
+from gpuact._kernels.operands import Product, as_product
+from gpuact._kernels.product import Direct, Integer, Thin, Vector
+from gpuact._kernels.tile_choice import tiled_variants
+from gpuact._kernels.variant import Variant, default_first, variants_for
+from gpuact._ops.channels_last import ChannelsLastConv
+from gpuact._ops.node import Node
+from gpuact._ops.packed import RowProduct
+
+_INTEGER = {"gpu": Integer(256), "software": Integer(64)}
+# The columns of a thin tile, and the invocations that share the depth of each.
+_THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
+_SHORT, _TALL, _TALLEST = Direct(16), Direct(32, 8), Direct(64, 8)
+# A taller tile is faster, and takes a software adapter seconds to compile. It is worth that for a
+# right side of so many elements.
+_LARGE_SIDE = 2**12
+# With four to an invocation, so many columns keep a large GPU busy.
+_ENOUGH_COLUMNS = 2**17
+# From this depth on, split-K saves more steps than adding up the partial sums takes.
+_SPLIT_K_DEPTH = 128
+# Up to this depth, a GPU takes longer to store the results than to compute them. Staging then gains
+# nothing, unless it is needed to coalesce the loads.
+_SHALLOW_DEPTH = 48
+
+
+def prefers_tiles(product: Product, capabilities: Capabilities) -> bool:
+    """With few rows, a tile in workgroup memory would be mostly empty."""
+    is_shallow = product.depth <= _SHALLOW_DEPTH and product.b.closer_axis != "depth"
+    return capabilities.family == "gpu" and product.rows > 8 and not is_shallow
+
+
+def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    if not is_float(anchor.dtype):
+        return default_first(_INTEGER[capabilities.family], _INTEGER.values())
+    product = as_product(anchor)
+    tiled, thin = tiled_variants(product, capabilities), _thin_variants(product)
+    direct: list[Variant] = [Direct(1)] if product.rows == 1 else _direct_variants(product)
+    if capabilities.family == "software":
+        return direct + tiled + thin
+    return (tiled + thin if prefers_tiles(product, capabilities) else thin + tiled) + direct
+
+
+def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    product = as_product(anchor)
+    unsplit, split, deeply_split = Vector(64, 1), Vector(32, 8), Vector(32, 32)
+    tiled = tiled_variants(product, capabilities)
+    default: Variant
+    if capabilities.family == "software":
+        default = unsplit if product.rows <= 4 else _direct_variants(product)[0]
+    elif prefers_tiles(product, capabilities):
+        default = tiled[0]
+    else:
+        # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
+        default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
+    wide = [] if isinstance(anchor.op, RowProduct) else [*_direct_variants(product), *tiled]
+    return default_first(default, [unsplit, split, deeply_split, *wide])
+
+
+@variants_for(ChannelsLastConv)
+def _convolution_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    fits = 4 * anchor.size <= capabilities.binding_bytes
+    return for_many_rows(anchor, capabilities, replace(_TALLEST, epilogue_apart=fits))
+
+
+def for_many_rows(
+    anchor: Node, capabilities: Capabilities, tallest: Direct = _TALLEST
+) -> list[Variant]:
+    tiled, direct = tiled_variants(as_product(anchor), capabilities), [tallest, _TALL]
+    return [*direct, *tiled] if capabilities.family == "software" else [*tiled, *direct]
+
+
+def _direct_variants(product: Product) -> list[Variant]:
+    """The default does not depend on a sequence's length: the rows, or any size of a stack."""
+    is_large = product.matrices == 1 and product.depth * product.columns >= _LARGE_SIDE
+    return default_first(_TALL if is_large else _SHORT, (_SHORT, _TALL, _TALLEST))
+
+
+def _thin_variants(product: Product) -> list[Variant]:
+    """Split-K is also the only way to coalesce the loads of a side that runs along the depth."""
+    unsplit, split, deeply_split = (
+        Thin(1 if product.rows == 1 else 4, *shape) for shape in _THIN_SHAPES
+    )
+    has_few_columns = product.matrices * product.columns < _ENOUGH_COLUMNS
+    default = unsplit
+    if (product.b.closer_axis == "depth" or has_few_columns) and product.depth >= _SPLIT_K_DEPTH:
+        default = deeply_split if product.depth >= 4 * _SPLIT_K_DEPTH else split
+    return default_first(default, (unsplit, split, deeply_split))
