@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gpuact as ga
 from benchmarks import against, coverage, footprint, overhead, peers, report
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, GPU_KERNELS, OURS
 from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
@@ -43,7 +43,7 @@ def main() -> None:
     for workload in WORKLOADS:
         if "peers" in sections and args.work.lower() in workload.name.lower():
             print(f"Timing {workload.name}", file=sys.stderr)
-            times[workload.name] = peers.measure(workload)
+            times[workload.name] = peers.measure(workload, family)
     targets += [measure() for measure in footprint.MEASURES] if "footprint" in sections else []
     covered = coverage.measure(args.work) if "coverage" in sections else {}
     targets += [measure() for measure in coverage.MEASURES] if "coverage" in sections else []
@@ -66,7 +66,9 @@ def main() -> None:
     print(f"{device}, {results['driver']}, {family} kernels")
     if times:
         report.draw(times, str(device), args.out / "bench.png")
-        print(f"\n{report.peers_table(times)}")
+        print(f"\n{report.peers_table(times, OURS, family)}")
+    if times and family != "gpu":
+        print(f"\n{report.peers_table(times, GPU_KERNELS, 'gpu')}")
     if covered:
         print(f"\n{coverage.table(covered)}")
     if decoding:

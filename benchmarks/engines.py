@@ -50,6 +50,11 @@ def _gpuact(files: Files) -> Loaded:
     )
 
 
+def _gpuact_as_on_a_gpu(files: Files) -> Loaded:
+    os.environ["GPUACT_KERNELS"] = "gpu"
+    return _gpuact(files)
+
+
 def onnxruntime_options(webgpu: dict[str, str] | None) -> Any:
     """Session options for the WebGPU provider with these settings, or for the CPU's."""
     import onnxruntime as ort
@@ -162,9 +167,12 @@ def _tinygrad(files: Files) -> Loaded:
 
 
 OURS, ON_THE_CPU = "gpuact", "ONNX Runtime CPU"
+# Timed only where the adapter gets the other family.
+GPU_KERNELS = "gpuact, gpu kernels"
 PEERS = ("ONNX Runtime WebGPU", "ncnn", "tinygrad")
 ENGINES = {
     OURS: Engine(_gpuact, ({},), ("gpuact", "wgpu", "numpy")),
+    GPU_KERNELS: Engine(_gpuact_as_on_a_gpu, ({},), ()),
     PEERS[0]: Engine(
         _onnxruntime,
         ({"webgpu": {"preferredLayout": "NHWC"}}, {"webgpu": {"preferredLayout": "NCHW"}}),

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.engines import ENGINES, ON_THE_CPU, OURS, PEERS, Loaded
+from benchmarks.engines import ENGINES, GPU_KERNELS, ON_THE_CPU, OURS, PEERS, Loaded
 from benchmarks.timing import one_turn, take_turns
 from benchmarks.workloads import Files, Workload
 
@@ -87,12 +87,13 @@ def require_our_adapter(rows: dict[str, dict[str, Any]], work: str) -> None:
             raise RuntimeError(f"{name} did not run {work} on our adapter: {row}")
 
 
-def measure(workload: Workload) -> dict[str, dict[str, Any]]:
+def measure(workload: Workload, family: str) -> dict[str, dict[str, Any]]:
     files = workload.prepare()
-    names = [name for name in ENGINES if files.ncnn or name != "ncnn"]
+    is_left_out = {"ncnn": not files.ncnn, GPU_KERNELS: family == "gpu"}
+    names = [name for name in ENGINES if not is_left_out.get(name)]
     rows = run_in_turns(files, names, ROUNDS, tries=3)
     for name, row in rows.items():
-        if not row["error"] <= (_OUR_TOLERANCE if name == OURS else _PEER_TOLERANCE):
+        if not row["error"] <= (_OUR_TOLERANCE if name in (OURS, GPU_KERNELS) else _PEER_TOLERANCE):
             raise RuntimeError(f"{name} is off by {row['error']:.1e} on {workload.name}.")
     require_our_adapter(rows, workload.name)
     return rows

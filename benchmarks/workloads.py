@@ -28,7 +28,9 @@ class Workload(NamedTuple):
     name: str
     prepare: Callable[[], Files]
     # The speed-ups to reach over ONNX Runtime WebGPU, ncnn and tinygrad.
-    goals: tuple[float, float | None, float]
+    goals: tuple[float, float, float]
+    # The same over ONNX Runtime WebGPU, for the kernels that a GPU gets. 0 stands for no goal.
+    goal_of_gpu_kernels: float = 0
 
 
 def _activations(names: tuple[str, ...]) -> Any:
@@ -78,7 +80,7 @@ def _image_model(name: str) -> Callable[[], Files]:
 
 
 LARGE_CHAIN = Workload("chain of eight, 4M", _pointwise("chain", CHAIN, _LARGE), (2.5, 2, 1.5))
-RESNET = Workload("ResNet-18", _image_model("resnet18"), (2.5, 1, 2.5))
+RESNET = Workload("ResNet-18", _image_model("resnet18"), (2.5, 2.2, 2.5), 1.8)
 WORKLOADS = (
     Workload("relu, 4M", _pointwise("relu", ("relu",), _LARGE), (1.3, 1.5, 1.5)),
     Workload("mish, 4M", _pointwise("mish", ("mish",), _LARGE), (2, 1.2, 1.5)),
@@ -90,10 +92,11 @@ WORKLOADS = (
         (2.5, 1, 1.5),
     ),
     RESNET,
-    Workload("MobileNetV3-small", _image_model("mobilenetv3_small"), (2.5, 1.3, 5)),
+    Workload("MobileNetV3-small", _image_model("mobilenetv3_small"), (2.5, 3.5, 5), 3),
     Workload(
         "MiniLM, 128 tokens",
         lambda: Files(str(models.minilm()), None, models.token_feeds()),
-        (2, None, 2),
+        (4.5, 0, 2),
+        1.3,
     ),
 )
