@@ -64,14 +64,16 @@ def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
 @variants_for(ChannelsLastConv)
 def _convolution_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     fits = 4 * anchor.size <= capabilities.binding_bytes
-    return for_many_rows(anchor, capabilities, replace(_TALLEST, epilogue_apart=fits))
+    return _by_family([replace(_TALLEST, epilogue_apart=fits), _TALL], anchor, capabilities)
 
 
-def for_many_rows(
-    anchor: Node, capabilities: Capabilities, tallest: Direct = _TALLEST
-) -> list[Variant]:
-    tiled, direct = tiled_variants(as_product(anchor), capabilities), [tallest, _TALL]
-    return [*direct, *tiled] if capabilities.family == "software" else [*tiled, *direct]
+def winograd_variants(products: Node, capabilities: Capabilities) -> list[Variant]:
+    return _by_family([_TALL, _TALLEST], products, capabilities)
+
+
+def _by_family(direct: list[Variant], anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    tiled = tiled_variants(as_product(anchor), capabilities)
+    return direct + tiled if capabilities.family == "software" else tiled + direct
 
 
 def _direct_variants(product: Product) -> list[Variant]:

@@ -22,8 +22,8 @@ _LEAST_INVOCATIONS = 256
 # In one invocation's instructions: to read a vec4 of workgroup memory, to stage one, to stage one
 # that is gathered from windows, and to finish a block.
 _READ, _STAGE, _GATHER, _FINISH = 6, 12, 48, 128
-# What one unit could have done in the three microseconds that one more dispatch takes.
-_DISPATCH = 400_000
+# What one unit could have done in the 8 microseconds that one more dispatch costs the host.
+_DISPATCH = 1_000_000
 # Parts are for filling a GPU. Beyond this many workgroups, they only take memory.
 _MOST_WORKGROUPS_IN_PARTS = 256
 _LEAST_PART_DEPTH = 64

@@ -9,7 +9,7 @@ from gpuact._graph.group import Group
 from gpuact._kernels.body import MatrixWriter
 from gpuact._kernels.operands import float_reader
 from gpuact._kernels.product import Tiled
-from gpuact._kernels.product_choice import for_many_rows
+from gpuact._kernels.product_choice import winograd_variants
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import STEP_COST, Variant, storing, variants_for, workspace
 from gpuact._kernels.windows import Windows
@@ -18,7 +18,7 @@ from gpuact._ops.node import Node, make
 from gpuact._ops.packed import PackedProduct, Packing
 
 # The transforms take four times an image's memory, so a large image goes a run of tiles at a time.
-_WORKSPACE_BYTES = 2**25
+_WORKSPACE_BYTES = 2**24
 _INVOCATIONS = 64
 
 
@@ -90,5 +90,5 @@ def _launches(shader: Shader, kernel: str, anchor: Node, stack: Node, first: int
 @variants_for(WinogradConv)
 def _variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     """The products use the workspaces already, so they cannot be split into parts."""
-    offered = for_many_rows(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
+    offered = winograd_variants(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
     return [Winograd(x) for x in offered if not isinstance(x, Tiled) or x.parts == 1]

@@ -67,8 +67,8 @@ def test_a_deep_convolution_over_few_pixels():
 @pytest.mark.parametrize(
     ("layer", "shapes", "invocations"),
     [
-        (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 32768),
-        (ga.matmul, ((128, 1536), (1536, 384)), 49152),
+        (ga.conv2d, ((1, 512, 9, 9), (512, 512, 3, 3)), 16384),
+        (ga.matmul, ((128, 1536), (1536, 384)), 12288),
         (ga.matmul, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 128), (4096, 128)), 8192),

@@ -17,16 +17,24 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if !work.exists {
         return;
     }
-    let second = transformed_row(work, 1u);
-    let third = transformed_row(work, 2u);
-    let top = transformed_row(work, 0u) + second + third;
-    let bottom = second - third - transformed_row(work, 3u);
-    // This is a loop, so that the epilogue is compiled once.
+    let lines = min(params.output_height - work.y, 2u);
+    // These are loops, which a driver compiles much sooner than four copies of their work.
+    var top = mat2x4<f32>();
+    var bottom = mat2x4<f32>();
+    for (var down = 0u; down < lines + 2u; down++) {
+        let row = transformed_row(work, down);
+        if down < 3u {
+            top += row;
+        }
+        if down > 0u {
+            bottom += row * select(-1.0f, 1.0f, down == 1u);
+        }
+    }
     var outputs = mat4x4(top[0], top[1], bottom[0], bottom[1]);
-    for (var n = 0u; n < 4u; n++) {
+    for (var n = 0u; n < 2u * lines; n++) {
         let y = work.y + n / 2u;
         let x = work.x + n % 2u;
-        if (y < params.output_height) & (x < params.output_width) {
+        if x < params.output_width {
             let pixel = (work.image * params.output_height + y) * params.output_width + x;
             epilogue(0u, pixel, work.channel, 4u, outputs[0]);
         }
