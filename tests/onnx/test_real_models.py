@@ -1,6 +1,8 @@
 """Real exports, within 1e-4 of the largest output of ONNX Runtime's CPU provider.
 
 Each also has a budget: the most dispatches, and peak bytes of scratch, that its plan may take.
+Winograd's method and split-K each take dispatches and workspaces to save time, so it is that of
+whichever kernel family needs more.
 """
 
 from functools import cache
@@ -29,30 +31,31 @@ def check(path, feeds, dispatches, peak_bytes):
 
 @pytest.mark.parametrize(
     ("fetch", "budget"),
-    [(models.resnet18, (23, 4_822_944)), (models.mobilenetv3_small, (73, 2_128_032))],
+    [(models.resnet18, (52, 11_345_824)), (models.mobilenetv3_small, (73, 2_128_032))],
 )
 def test_an_image_model(fetch, budget, counted):
     feeds = models.image_feeds()
     session = check(fetch(), feeds, *budget)
     for kernel in session.explain(feeds).kernels:
-        assert CATALOGUE.keys().isdisjoint(kernel) or {"conv2d", "matmul"}.intersection(kernel)
+        layers = {"conv2d", "winograd_conv2d", "matmul"}
+        assert CATALOGUE.keys().isdisjoint(kernel) or layers.intersection(kernel)
     session.run(None, feeds)
     with counted() as used:
         session.run(None, feeds)
     assert (used.buffers_created, used.pipelines_compiled, used.readbacks) == (0, 0, 1)
 
 
-@pytest.mark.parametrize(("length", "peak_bytes"), [(17, 196_724), (128, 1_966_592)])
+@pytest.mark.parametrize(("length", "peak_bytes"), [(17, 405_620), (128, 3_539_456)])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_minilm(batch, length, peak_bytes):
-    check(models.minilm(), models.token_feeds(batch, length), 69, batch * peak_bytes)
+    check(models.minilm(), models.token_feeds(batch, length), 75, batch * peak_bytes)
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "budget"),
     [
-        ("ch_PP-OCRv4_det_infer", (1, 3, 64, 96), (95, 457_656)),
-        ("ch_PP-OCRv4_rec_infer", (2, 3, 48, 80), (70, 1_165_760)),
+        ("ch_PP-OCRv4_det_infer", (1, 3, 64, 96), (98, 531_384)),
+        ("ch_PP-OCRv4_rec_infer", (2, 3, 48, 80), (68, 1_251_760)),
         ("ch_ppocr_mobile_v2.0_cls_infer", (2, 3, 48, 192), (75, 665_584)),
     ],
 )
