@@ -192,6 +192,7 @@ class WindowSide(NamedTuple):
 
 def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
     """The signature and the result of a function that reads four elements as floats."""
+    assert array.view.offset == 0
     name = shader.bind(array.node, vec4=True)
     result = f"{name}_read4(offset)"
     if array.dtype == UINT8:

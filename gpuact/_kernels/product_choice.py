@@ -26,12 +26,13 @@ _SPLIT_K_DEPTH = 128
 # Up to this depth, a GPU takes longer to store the results than to compute them. Staging then gains
 # nothing, unless it is needed to coalesce the loads.
 _SHALLOW_DEPTH = 48
+# With up to so many rows, a tile in workgroup memory would be mostly empty.
+_FEW_ROWS = 8
 
 
 def prefers_tiles(product: Product, capabilities: Capabilities) -> bool:
-    """With few rows, a tile in workgroup memory would be mostly empty."""
     is_shallow = product.depth <= _SHALLOW_DEPTH and product.b.closer_axis != "depth"
-    return capabilities.family == "gpu" and product.rows > 8 and not is_shallow
+    return capabilities.family == "gpu" and product.rows > _FEW_ROWS and not is_shallow
 
 
 def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
@@ -52,7 +53,7 @@ def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     default: Variant
     if capabilities.family == "software":
         default = unsplit if product.rows <= 4 else _direct_variants(product)[0]
-    elif prefers_tiles(product, capabilities):
+    elif product.rows > _FEW_ROWS:
         default = tiled[0]
     else:
         # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.

@@ -36,6 +36,7 @@ class Winograd(Variant):
             before, between, after = (shader.another(transformed, products) for _ in range(3))
             launches += _transform_image(before, anchor, transformed, first)
             launches += self.products.lower(between, storing(products))
+            after.constants(UNROLLED=isinstance(self.products, Tiled))
             launches += _transform_back(after, group, products, first)
         return launches
 

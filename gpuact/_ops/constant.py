@@ -84,10 +84,10 @@ def derived(weight: Value, function: Callable[[Array], Array], shape: Shape, dty
 
 
 def rearranged(weight: Value) -> Value:
-    """A view of a constant, as a constant in row-major order."""
+    """A view of a constant, as a constant that starts with its elements in row-major order."""
     (node, view), source = weight, weight.node.op
     assert isinstance(source, Constant)
-    if view.is_contiguous:
+    if view.is_contiguous and not view.offset:
         return weight
     if source.is_deferred or not view.covers(node.size):
         return derived(weight, np.ascontiguousarray, view.shape, node.dtype)

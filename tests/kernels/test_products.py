@@ -36,6 +36,11 @@ def test_tiles_grow_only_while_there_are_many(count, rows, columns, is_discrete,
     assert variants(plan.groups[0], Capabilities(is_discrete=is_discrete))[0].tile == tile
 
 
+def test_many_rows_times_a_shallow_packed_weight_are_tiled():
+    weight = ga.quantize(whole_numbers(64, 32))
+    assert "SIDE" in ga.compile(lambda x: ga.linear(x, weight)).explain(np.ones((99, 32))).wgsl()
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [1, 7, 35])
 def test_a_depth_that_ends_inside_any_share(rows, transposed):

@@ -62,6 +62,13 @@ def test_any_layer_may_read_its_result(reader):
     )
 
 
+def test_a_weight_may_start_inside_a_constant():
+    nodes = f"""a = {SAME}(x, w)  pixels = Reshape(a, flat)
+        taken = Gather(stack, second)  turned = Transpose(taken)  y = MatMul(turned, pixels)"""
+    constants = {"stack": randoms(3, 64, 32), "second": np.int64(1), "flat": ints(1, 64, -1)}
+    check(nodes, {"x": randoms(1, 64, 12, 12)}, w=weight(64, 64), **constants)
+
+
 def test_a_nan_or_a_huge_pixel_reaches_only_the_windows_that_hold_it():
     x = randoms(1, 64, 12, 12)
     x[0, 3, 4, 5], x[0, 9, 9, 2] = np.nan, 1e30

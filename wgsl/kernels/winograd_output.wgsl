@@ -17,8 +17,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if !work.exists {
         return;
     }
-    let lines = min(params.output_height - work.y, 2u);
-    // These are loops, which a driver compiles much sooner than four copies of their work.
+    // A constant count lets a GPU's compiler unroll these loops, and start all the loads at once.
+    // A software adapter compiles them much sooner as they are.
+    let lines = select(min(params.output_height - work.y, 2u), 2u, UNROLLED);
     var top = mat2x4<f32>();
     var bottom = mat2x4<f32>();
     for (var down = 0u; down < lines + 2u; down++) {
@@ -34,7 +35,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     for (var n = 0u; n < 2u * lines; n++) {
         let y = work.y + n / 2u;
         let x = work.x + n % 2u;
-        if x < params.output_width {
+        if (y < params.output_height) & (x < params.output_width) {
             let pixel = (work.image * params.output_height + y) * params.output_width + x;
             epilogue(0u, pixel, work.channel, 4u, outputs[0]);
         }
