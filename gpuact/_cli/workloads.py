@@ -78,6 +78,7 @@ def _of_session(
         _require_sizes(port, {*sizes, *batches})
     random = np.random.default_rng(0)
     feeds = {**given, **{x.name: _made_up(x, shape_for(x, sizes), random) for x in missing}}
+    _require_telling(feeds)
     shown = describe_feeds(feeds)
 
     def exercise() -> None:
@@ -94,6 +95,16 @@ def _of_session(
     note = " (made up)" if missing and not given else note
     task = Task("A run", partial(session.run, None, feeds))
     return Workload(f"Inputs: {shown or 'none'}{note}", exercise, [task])
+
+
+def _require_telling(feeds: Mapping[str, Any]) -> None:
+    """Variants are checked on these inputs, and any variant passes on NaN or on nothing."""
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+    if arrays and not any(x.size for x in arrays.values()):
+        raise ParameterError("the inputs have no elements. Give the sizes that you will run.")
+    for name, x in arrays.items():
+        if x.size and x.dtype.kind == "f" and np.isnan(x).all():
+            raise ParameterError(f"input {name!r} is all NaN. Give data such as you will run.")
 
 
 def _sizes_of_axes(ports: Sequence[Port], feeds: Mapping[str, Any]) -> dict[str, Shape]:

@@ -118,11 +118,14 @@ def test_a_cache_that_cannot_be_written_is_refused_before_the_model_is_read(gpua
         ("(float[?, 3, ?] x) => (float[] y) { y = Relu(x) }", [], "--size x=N,3,N"),
         ("(float[1] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }", [], "Give real ones"),
         (ONE_KERNEL, ["--size", "rows=2"], "neither the shape"),
+        ("(float[n] x) => (float[] y) { y = Relu(x) }", ["--size", "n=0"], "no elements"),
+        ("(float[2] x) => (float[] y) { y = Relu(x) }", ["nan.npy"], "all NaN"),
         (ONE_KERNEL, ["--max-length", "9"], "for a language model"),
     ],
 )
 def test_what_cannot_be_made_up_is_asked_for(gpuact, graph, args, advice):
     save(graph)
+    np.save("nan.npy", np.full(2, np.nan))
     done = gpuact("tune", "m.onnx", *args)
     assert done.status == 1 and advice in done.err and done.err.count("\n") == 1
 
