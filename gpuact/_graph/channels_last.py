@@ -17,13 +17,12 @@ from gpuact._ops.channels_last import (
     ChannelsLastConv,
     WinogradConv,
     convolve_channels_last,
-    in_panels,
 )
 from gpuact._ops.constant import is_constant
 from gpuact._ops.conv import Conv
 from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Copy, Node, Relayout, Value, as_node, make, reshape
-from gpuact._ops.packed import PackedWeight, Packing, packed_product
+from gpuact._ops.packed import product_in_panels
 from gpuact._ops.pointwise import Call
 
 # The arithmetic that Winograd's method saves grows as channels × filters, and the memory traffic
@@ -44,7 +43,7 @@ def put_channels_last(outputs: Sequence[Value], family: Family) -> list[Value]:
 class _Rewriter:
     def __init__(self, family: Family) -> None:
         self._family = family
-        # For a node in the model's own order: its elements with the channels last, in its shape.
+        # For a node in the model's own order: the same elements, stored with the channels last.
         self._twins: dict[Node, Value] = {}
 
     def remake(self, node: Node, inputs: tuple[Value, ...]) -> Node:
@@ -96,9 +95,7 @@ class _Rewriter:
             return None
         if op != MatMul() or weight.shape[1] % CHANNEL_MULTIPLE or weight.shape[1] > MAX_DEPTH:
             return None
-        filters, channels = weight.shape
-        packed = PackedWeight(filters, channels, Packing(), ((in_panels(weight),),))
-        return transposed(packed_product(transposed(twin), packed))
+        return transposed(product_in_panels(transposed(twin), weight))
 
     def _pointwise(self, node: Node) -> Value | None:
         twins = [self._twin(x) for x in node.inputs]

@@ -14,6 +14,7 @@ from gpuact._graph.absorb import absorb_operands
 from gpuact._graph.channels_last import put_channels_last
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.pack import pack_constant_weights
 from gpuact._graph.steps.graph import Step
 from gpuact._graph.widen import widen_intermediates
 from gpuact._onnx.build import resume
@@ -163,6 +164,7 @@ class Segment:
         outputs = [*exports.outputs, *(flag for flag, _ in knowledge.flags)]
         finals = absorb_operands(widen_intermediates([*outputs, *(x.value for x in updates)]))
         finals = put_channels_last(finals, weights.device._stream.capabilities.family)
+        finals = pack_constant_weights(finals)
         leaves = [node for node in nodes_behind(finals) if not node.inputs]
         hosted = [node for node in leaves if node in inputs.hosted]
         constants = [node for node in leaves if is_constant(node)]

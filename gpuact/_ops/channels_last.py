@@ -3,17 +3,15 @@
 Their weights are laid out for them ahead of time, so only a model's convolutions become these.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuact._core.dtypes import FLOAT32, Array
 from gpuact._core.launch import ceil_div
-from gpuact._core.view import View
-from gpuact._ops.constant import derived, rearranged
-from gpuact._ops.node import Kind, Op, Value, make, reshape
-from gpuact._ops.packed import PANEL
+from gpuact._ops.constant import derived
+from gpuact._ops.node import Kind, Op, Value, make
+from gpuact._ops.packed import PANEL, in_panels, padded_panels
 from gpuact._ops.window import Window
 
 # A kernel's step along the depth must not cross from one tap to the next.
@@ -63,26 +61,9 @@ def convolve_channels_last(op: ChannelsLastConv, image: Value, weight: Value) ->
     return make(op, (image, matrices), (batch, *plane, filters), FLOAT32)
 
 
-def in_panels(weight: Value) -> Value:
-    """A constant with a row for each index of its first axis, as (panels, length, PANEL)."""
-    rows, rest = weight.shape[0], weight.shape[1:]
-    shape = (ceil_div(rows, PANEL), math.prod(rest), PANEL)
-    if rows % PANEL:
-        return derived(weight, _padded_panels, shape, weight.dtype)
-    strides = (weight.view.strides[0] * PANEL, *weight.view.strides[1:], weight.view.strides[0])
-    view = View((shape[0], *rest, PANEL), strides, weight.view.offset)
-    return reshape(rearranged(Value(weight.node, view)), shape)
-
-
-def _padded_panels(weight: Array) -> Array:
-    rows = weight.reshape(len(weight), -1)
-    padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, 0)])
-    return padded.reshape(-1, PANEL, rows.shape[1]).transpose(0, 2, 1)
-
-
 def _transformed(weight: Array) -> Array:
     """In float64, so that each number is rounded once."""
     taps = weight.reshape(*weight.shape[:2], 9)
     with np.errstate(all="ignore"):
         matrices = (taps @ factors for factors in np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM))
-        return np.stack([_padded_panels(matrix.astype(FLOAT32)) for matrix in matrices])
+        return np.stack([padded_panels(matrix.astype(FLOAT32)) for matrix in matrices])

@@ -8,15 +8,19 @@ A quantised weight is (code − zero point) · scale, with a scale and a zero po
 row. The codes of a row fill 32-bit words from the lowest bits up.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from gpuact._core.dtypes import FLOAT32, INT64
+import numpy as np
+
+from gpuact._core.dtypes import FLOAT32, INT64, Array
 from gpuact._core.errors import LimitError, ShapeError
-from gpuact._core.launch import Capabilities, round_up
+from gpuact._core.launch import Capabilities, ceil_div, round_up
 from gpuact._core.numbers import Variable
 from gpuact._core.view import View
+from gpuact._ops.constant import derived, rearranged
 from gpuact._ops.matmul import product, transposed
 from gpuact._ops.movement import Take, concatenate
 from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, in_memory, make, reshape
@@ -149,6 +153,29 @@ def packed_product(x: Value, weight: PackedWeight, label: str = "linear") -> Val
         for piece, (_, count) in zip(weight.pieces, weight.spans())
     ]
     return reshape(parts[0] if len(parts) == 1 else concatenate(parts, 1), shape)
+
+
+def product_in_panels(x: Value, weight: Value) -> Value:
+    """x · weightᵀ, for a constant matrix of floats whose depth is a multiple of four."""
+    rows, depth = weight.shape
+    return packed_product(x, PackedWeight(rows, depth, Packing(), ((in_panels(weight),),)))
+
+
+def in_panels(weight: Value) -> Value:
+    """A constant with a row for each index of its first axis, as (panels, length, PANEL)."""
+    rows, rest = weight.shape[0], weight.shape[1:]
+    shape = (ceil_div(rows, PANEL), math.prod(rest), PANEL)
+    if rows % PANEL:
+        return derived(weight, padded_panels, shape, weight.dtype)
+    strides = (weight.view.strides[0] * PANEL, *weight.view.strides[1:], weight.view.strides[0])
+    view = View((shape[0], *rest, PANEL), strides, weight.view.offset)
+    return reshape(rearranged(Value(weight.node, view)), shape)
+
+
+def padded_panels(weight: Array) -> Array:
+    rows = weight.reshape(len(weight), -1)
+    padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, 0)])
+    return padded.reshape(-1, PANEL, rows.shape[1]).transpose(0, 2, 1)
 
 
 def packed_rows(weight: PackedWeight, indices: Value) -> Value:
