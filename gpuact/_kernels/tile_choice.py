@@ -51,9 +51,13 @@ def _offered(job: _Job) -> tuple[Variant, ...]:
     for whole in _LARGE:
         splits = [replace(whole, parts=parts) for parts in (2, 4, 8, 16, 32)]
         offered += sorted((x for x in splits if _can_split(job, x)), key=cost)[:1]
-    # Four blocks are 64 sums for each invocation, which spills an integrated GPU's registers.
-    suitable = [x for x in offered if job.is_discrete or x.blocks < 4]
+    suitable = [x for x in offered if job.is_discrete or not _spills_if_integrated(job, x)]
     return tuple(default_first(min(suitable, key=cost), offered))
+
+
+def _spills_if_integrated(job: _Job, tiled: Tiled) -> bool:
+    """As on an Apple M1: with 64 sums, or with 32 and the many windows that a small team stages."""
+    return tiled.blocks == 4 or (tiled.blocks == 2 and tiled.side == 8 and job.gathers)
 
 
 def _can_split(job: _Job, tiled: Tiled) -> bool:

@@ -23,12 +23,13 @@ SENTENCES = {"input_ids": _IDS, "attention_mask": np.sign(_IDS), "token_type_ids
     ("fetch", "feeds", "dispatches"),
     [
         (quantized_models.minilm_int8, SENTENCES, 153),
-        (quantized_models.resnet18_qdq, quantized_models.squares(), 25),
-        (quantized_models.resnet18_qoperator, quantized_models.squares(), 25),
+        (quantized_models.resnet18_qdq, quantized_models.squares(), 36),
+        (quantized_models.resnet18_qoperator, quantized_models.squares(), 36),
     ],
     ids=["MiniLM", "QDQ", "QOperator"],
 )
 def test_a_quantised_model(fetch, feeds, dispatches):
+    """Up to 11 of ResNet-18's dispatches add up the parts of a GPU's split-K."""
     path = fetch()
     session = ga.onnx.InferenceSession(path)
     assert_agree(session.run(None, feeds), on_cpu(path, feeds), quantized_models.TOLERANCE)
