@@ -92,6 +92,9 @@ else:
 
     def __getattr__(name: str) -> object:
         # On first use, as it needs an extra and is slow to import.
-        if name == "onnx":
-            return importlib.import_module("gpuact.onnx")
+        if name in ("onnx", "random"):
+            return importlib.import_module(f"gpuact.{name}")
+        array = importlib.import_module("gpuact._api.array")
+        if name in array.__all__:
+            return getattr(array, name)
         raise AttributeError(f"module 'gpuact' has no attribute {name!r}")

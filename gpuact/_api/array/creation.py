@@ -1,0 +1,3 @@
+"""Functions that make a tensor."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The elementwise functions that are not activations."""
+
+__all__: list[str] = []

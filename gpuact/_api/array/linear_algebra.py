@@ -1,0 +1,3 @@
+"""Products of tensors, and transposes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Functions that give the positions of elements."""
+
+__all__: list[str] = []

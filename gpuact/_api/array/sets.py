@@ -1,0 +1,3 @@
+"""The distinct elements of a tensor."""
+
+__all__: list[str] = []

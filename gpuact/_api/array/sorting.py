@@ -1,0 +1,3 @@
+"""Sorting, and the largest few."""
+
+__all__: list[str] = []

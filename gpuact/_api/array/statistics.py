@@ -1,0 +1,3 @@
+"""Reductions, running totals and differences."""
+
+__all__: list[str] = []
