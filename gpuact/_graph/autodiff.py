@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from gpuact._core.dtypes import is_float, promote
 from gpuact._core.view import Shape, View
 from gpuact._graph.order import nodes_behind, postorder
-from gpuact._ops.movement import Write, assemble, store
+from gpuact._ops.movement import Take, Write, assemble, store
 from gpuact._ops.node import Empty, Input, Kind, Node, Value, as_node, copy, full, reshape
 from gpuact._ops.pointwise import add, cast
 from gpuact._ops.reduce import accumulate
+from gpuact._ops.scatter import add_taken
 
 
 def gradients(
@@ -38,6 +39,10 @@ def gradients(
     for node in reversed(order):
         if node in sums and node not in stops:
             grad = sums.pop(node).total()
+            if isinstance(node.op, Take):
+                (source, rows), indices = node.inputs
+                sums.setdefault(source, _Sum(source)).include_taken(rows, indices, grad)
+                continue
             positions = [at for at, x in enumerate(node.inputs) if x.node in varying]
             for position, part in zip(positions, _input_gradients(node, grad, positions)):
                 collect(node.inputs[position], part)
@@ -60,6 +65,7 @@ class _Sum:
         self._node = node
         self._whole: list[Value] = []
         self._parts: dict[View, Value] = {}
+        self._taken: list[tuple[View, Value, Value]] = []
 
     def include(self, view: View, grad: Value) -> None:
         # What was computed in float32 gets a float32 gradient, as it may need the range.
@@ -73,11 +79,20 @@ class _Sum:
         else:
             self._parts[view] = add(self._parts[view], grad) if view in self._parts else grad
 
+    def include_taken(self, rows: View, indices: Value, grad: Value) -> None:
+        self._taken.append((rows, indices, grad))
+
     def total(self) -> Value:
-        """Each part is added in place, so a loop over slices costs no whole tensor for each."""
+        """Parts are added in place, so a loop over slices or gathers costs no whole tensor each."""
+        total = self._of_views()
+        for rows, indices, grad in self._taken:
+            total = add_taken(cast(total, promote(total.dtype, grad.dtype)), rows, indices, grad)
+        return total
+
+    def _of_views(self) -> Value:
         node, parts = self._node, list(self._parts.items())
         if not parts:
-            return functools.reduce(add, self._whole)
+            return functools.reduce(add, self._whole or [_zeros(node)])
         dtype = promote(*(x.dtype for x in (*self._whole, *self._parts.values())))
         zeros = full(node.shape, 0, dtype)
         if not self._whole and (len(parts) == 1 or _are_disjoint(list(self._parts), node.shape)):

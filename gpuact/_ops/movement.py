@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuact._core.dtypes import INT64, Array, DType, is_float, promote
-from gpuact._core.errors import GradientError, ShapeError
+from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape, View
 from gpuact._ops.node import (
     Empty,
@@ -107,15 +107,12 @@ class Take(Op):
     """For each element of the second input, that index along the last axis of the first.
 
     Negative indices count from the end. One out of range gives NaN, or 0 among integers.
+
+    The first input has a whole row for each index, which is far too large a shape for a gradient.
+    So autodiff adds the gradient straight into that of the node behind it, with `AddTaken`.
     """
 
     kind = Kind.POINTWISE
-
-    def gradient(self, node: Node, grad: Value, position: int) -> Value:
-        raise GradientError(
-            "t[index] has no gradient when the index is a tensor, a list or an array. "
-            "Use integers and slices, or multiply by a one-hot matrix."
-        )
 
     def needs_buffer(self, position: int) -> bool:
         return position == 0

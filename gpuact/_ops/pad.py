@@ -11,7 +11,8 @@ from gpuact._core.errors import ShapeError
 from gpuact._core.view import View
 from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.movement import overwrite, take
-from gpuact._ops.node import Kind, Node, Op, Value, make
+from gpuact._ops.node import Kind, Node, Op, Value, full, make
+from gpuact._ops.reduce import accumulate
 
 # For some axes, how many elements to add before and after. A negative number crops.
 Margins: TypeAlias = Mapping[int, tuple[int, int]]
@@ -29,10 +30,19 @@ class Pad(Op):
 
     def decompose(self, node: Node) -> Value:
         x, filler = node.inputs
-        inside = View.row_major(node.shape)
-        for axis, (before, _) in enumerate(self.margins):
-            inside = inside.narrow(axis, before, x.shape[axis])
-        return overwrite(filler.expand(node.shape), inside, x)
+        return overwrite(filler.expand(node.shape), self._inside(node.value.view), x)
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        if position == 0:
+            return Value(grad.node, self._inside(grad.view))
+        inside = self._inside(node.value.view)
+        border = overwrite(grad, inside, full(inside.shape, 0, grad.dtype))
+        return accumulate("sum", border, range(grad.ndim))
+
+    def _inside(self, view: View) -> View:
+        for axis, (before, after) in enumerate(self.margins):
+            view = view.narrow(axis, before, view.shape[axis] - before - after)
+        return view
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         return np.pad(inputs[0], self.margins, constant_values=inputs[1])

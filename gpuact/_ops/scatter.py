@@ -12,14 +12,29 @@ import numpy as np
 
 from gpuact._core.dtypes import BOOL, INT32, INT64, Array, in_registers, is_float, register_dtype
 from gpuact._core.view import View, inverse_order
-from gpuact._ops.movement import Scatter, from_the_front, is_in_range, scatter, take_along
-from gpuact._ops.node import Kind, Node, Op, Value, along, arange, as_node, full, make, reshape
+from gpuact._ops.movement import Scatter, Take, from_the_front, is_in_range, scatter, take_along
+from gpuact._ops.node import (
+    Kind,
+    Node,
+    Op,
+    Scalar,
+    Value,
+    along,
+    arange,
+    as_node,
+    full,
+    make,
+    reshape,
+)
 from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
+from gpuact._ops.reduce import accumulate
 from gpuact._ops.sort import sorting_order
 from gpuact._ops.subscript import is_last
 
 # The partial results that one invocation combines in a pass.
 SEGMENT_FAN_IN = 128
+# Up to this many pairs of updates, comparing them all costs less than the dispatches of a sort.
+_MAX_PAIRS = 2**14
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,74 @@ class ScatterReduce(Op):
         combine_at = getattr(np, self.combine).at
         combine_at(result, tuple(p[inside] for p in places), in_registers(updates)[inside])
         return result
+
+
+@dataclass(frozen=True)
+class AddTaken(Op):
+    """The transpose of a `Take`: the first input, plus the second where that read each element.
+
+    `rows` is the `Take`'s view of an array like the first input, and the third input its indices.
+    Apart from the buffer itself, the work is that of the updates, however long the rows are.
+    """
+
+    kind = Kind.COMPOSITE
+    rows: View
+
+    @property
+    def label(self) -> str:
+        return "scatter_add"
+
+    def decompose(self, node: Node) -> Value:
+        target, updates, indices = node.inputs
+        starts, length, stride = self.rows.axes(0, -1), self.rows.shape[-1], self.rows.strides[-1]
+        # Updates can meet only along the axes over which the row stays the same. Of the other axes,
+        # those along which the indices only repeat go last, and share one sort.
+        axes = range(updates.ndim)
+        meeting = [a for a in axes if not starts.strides[a]]
+        shared = [a for a in axes if starts.strides[a] and not indices.view.strides[a]]
+        order = [*(a for a in axes if a not in meeting + shared), *meeting, *shared]
+        count, width = (math.prod(updates.shape[a] for a in some) for some in (meeting, shared))
+        for axis in shared:
+            indices = indices.narrow(axis, 0, 1)
+        indices, updates = indices.permute(order), updates.permute(order)
+        # Along a broadcast axis, every index names the same element.
+        places = from_the_front(indices, length) if stride else full((), 0, INT64)
+        keys = cast(where(is_in_range(indices, length), places, length), INT32)
+        shape = (indices.size // count, count, width)
+        keys, totals = _sums_by_key(reshape(keys, shape[:2]), reshape(updates, shape), length)
+        keys = reshape(keys, indices.shape).expand(updates.shape)
+        totals = reshape(totals, updates.shape)
+        op = Scatter(starts.permute(order).shifted(self.rows.offset), length, stride)
+        whole = as_node(target)
+        if not (isinstance(target.node.op, Scalar) and target.node.op.number == 0):
+            old = make(Take(), (Value(whole, op.overwrites), keys), keys.shape, node.dtype)
+            totals = add(old, totals)
+        return scatter(whole, op, totals, keys).value
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        if position == 0:
+            return grad
+        indices = node.inputs[2]
+        taken = make(Take(), (Value(as_node(grad), self.rows), indices), indices.shape, grad.dtype)
+        return where(is_in_range(indices, self.rows.shape[-1]), taken, 0)
+
+
+def add_taken(target: Value, rows: View, indices: Value, updates: Value) -> Value:
+    """`rows` is a view of `target` in row-major order."""
+    return make(AddTaken(rows), (target, updates, indices), target.shape, target.dtype)
+
+
+def _sums_by_key(keys: Value, values: Value, unused: int) -> tuple[Value, Value]:
+    """As `_totals_by_key`, but few keys are not sorted."""
+    rows, count, width = values.shape
+    if count == 1:
+        return keys, values
+    if values.size * count > _MAX_PAIRS:
+        return _totals_by_key("add", keys, values, unused)
+    same = apply("equal", reshape(keys, (rows, count, 1)), reshape(keys, (rows, 1, count)))
+    terms = where(along(same, 0, 4), reshape(values, (rows, 1, count, width)), 0)
+    # Equal keys get the same sum, and so may all write it.
+    return keys, accumulate("sum", terms, (2,))
 
 
 def _totals_by_key(combine: str, keys: Value, values: Value, unused: int) -> tuple[Value, Value]:

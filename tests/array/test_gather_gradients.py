@@ -1,0 +1,68 @@
+"""Gradients of reads and writes with index tensors, against NumPy's `add.at`."""
+
+import numpy as np
+import pytest
+
+import gpuact as ga
+
+RANDOM = np.random.default_rng(0)
+FEW, MANY = RANDOM.integers(-4, 4, (2, 3)), RANDOM.integers(-4, 4, 700)
+
+
+def expected_gradient(shape, read, weights):
+    """`read` only moves elements, so applied to their numbers it tells where each came from."""
+    expected = np.zeros(np.prod(shape))
+    np.add.at(expected, read(np.arange(expected.size).reshape(shape)), weights)
+    return expected.reshape(shape)
+
+
+def spread(x, shape):
+    return x.expand(shape) if isinstance(x, ga.Tensor) else np.broadcast_to(x, shape)
+
+
+READS = {
+    "rows": lambda x: x[FEW],
+    "many rows": lambda x: x[MANY],
+    "one index": lambda x: x[:, np.array(2)],
+    "no index": lambda x: x[:, FEW[:0]],
+    "reversed slice": lambda x: x[1:, ::-1][:, MANY, 1::2],
+    "two axes apart": lambda x: x[FEW, :, FEW[::-1]],
+    "broadcast axis": lambda x: spread(x[:1], (4, 5, 6))[FEW],
+    "broadcast row": lambda x: spread(x[:, :1], (4, 5, 6))[FEW],
+    "twice": lambda x: x[FEW[0]][FEW[1] % 3],
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_gather_sends_each_gradient_back_to_its_element(name):
+    x, read = RANDOM.normal(size=(4, 5, 6)), READS[name]
+    weights = RANDOM.integers(-8, 8, read(x).shape).astype(np.float32)
+    found = ga.grad(lambda x: (read(x) * weights).sum())(x)
+    np.testing.assert_array_equal(found.numpy(), expected_gradient(x.shape, read, weights))
+
+
+@pytest.mark.parametrize("ids", [FEW.ravel(), MANY], ids=["few", "many"])
+def test_gathers_and_views_of_one_tensor_add_up(ids):
+    def loss(x):
+        return x[ids].sum() + 2 * ga.embedding(ids[::2], x).sum() + x[1:].sum() + x.sum()
+
+    expected = np.bincount(ids % 4, minlength=4) + 2 * np.bincount(ids[::2] % 4, minlength=4)
+    found = ga.grad(loss)(np.ones((4, 3))).numpy()
+    np.testing.assert_array_equal(found, np.tile(expected + np.array([1, 2, 2, 2]), (3, 1)).T)
+
+
+def test_an_infinite_gradient_stays_in_its_own_row():
+    _, pullback = ga.vjp(lambda x: x[[0, 2, 0]], np.zeros(3))
+    np.testing.assert_array_equal(pullback([1.0, np.inf, 2.0])[0].numpy(), [3, 0, np.inf])
+
+
+def test_float16_gradients_of_one_row_are_summed_in_float32():
+    found = ga.grad(lambda x: x[np.zeros(3000, int)].sum())(np.zeros(2, np.float16))
+    assert found.dtype == np.float16
+    np.testing.assert_array_equal(found.numpy(), [3000, 0])
+
+
+def test_a_gather_has_a_second_derivative():
+    slope = ga.grad(lambda x: (x[[0, 2, 0]] ** 3).sum())
+    found = ga.grad(lambda x: slope(x).sum())([1.0, 2.0, 3.0])
+    np.testing.assert_allclose(found.numpy(), [12, 0, 18], rtol=1e-6)
