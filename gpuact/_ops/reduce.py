@@ -10,6 +10,7 @@ import numpy as np
 from gpuact._core.dtypes import (
     BOOL,
     FLOAT32,
+    INT64,
     Array,
     DType,
     in_registers,
@@ -18,6 +19,7 @@ from gpuact._core.dtypes import (
 )
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import inverse_order
+from gpuact._ops.movement import concatenate
 from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make, reshape
 from gpuact._ops.pointwise import apply, cast, divide, multiply, where
 
@@ -53,11 +55,14 @@ class Reduce(Op):
         return _COMBINE[self.name]
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
-        if self.name == "prod":
-            return super().gradient(node, grad, position)
         x = node.inputs[0]
         if self.name == "sum":
             return self._spread(grad, x)
+        if self.name == "prod":
+            # The product of the others. Dividing the whole by each element would fail at a zero.
+            rows = reshape(x, (node.size, self.length))
+            others = multiply(_product_before(rows), _reversed(_product_before(_reversed(rows))))
+            return multiply(self._spread(grad, x), reshape(others, x.shape))
         # Ties share evenly, as in PyTorch.
         ties = cast(apply("equal", x, self._spread(node.value, x)), FLOAT32)
         count = make(Reduce("sum", self.length), (ties,), node.shape, FLOAT32)
@@ -89,8 +94,35 @@ class Running(Op):
     def combine(self) -> str:
         return _COMBINE[self.name]
 
+    def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
+        if self.name == "sum":
+            return _sum_from_here_on(grad)
+        if self.name != "prod":
+            return super().gradient(node, grad, position)
+        # Each product is divided by the element, unless that is zero. For a row's first zero the
+        # products are taken again without it, and any later zero changes nothing.
+        x, last = node.inputs[0], grad.ndim - 1
+        is_zero = apply("equal", x, 0)
+        is_first_zero = multiply(is_zero, apply("equal", running_sum(is_zero, last), 1))
+        without_it = running("prod", where(is_first_zero, 1, x), last)
+        divided = divide(_sum_from_here_on(multiply(grad, node.value)), where(is_zero, 1, x))
+        return where(is_first_zero, _sum_from_here_on(multiply(grad, without_it)), divided)
+
     def on_host(self, node: Node, *inputs: Array) -> Any:
         return getattr(np, self.combine).accumulate(in_registers(inputs[0]), axis=-1)
+
+
+def _reversed(x: Value) -> Value:
+    """With the last axis backwards."""
+    return x.narrow(x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
+
+
+def _sum_from_here_on(x: Value) -> Value:
+    return _reversed(running_sum(_reversed(x), x.ndim - 1))
+
+
+def _product_before(rows: Value) -> Value:
+    return running_from_identity("prod", rows.narrow(1, 0, rows.shape[1] - 1), 1)
 
 
 def identity(name: str, dtype: DType) -> float:
@@ -122,9 +154,17 @@ def total(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     return cast(summed, x.dtype) if is_float(x.dtype) else summed
 
 
+def unwrapped(exact: Value, rough: Value) -> Value:
+    """An int64 result as float32, or the same work done in float32 where it may have wrapped."""
+    return where(apply("less", apply("abs", rough), 2.0**62), cast(exact, FLOAT32), rough)
+
+
 def mean(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     count = math.prod(x.shape[axis] for axis in axes)
-    average = divide(accumulate("sum", x, axes, keepdims), count)
+    summed = accumulate("sum", x, axes, keepdims)
+    if x.dtype == INT64:
+        summed = unwrapped(summed, accumulate("sum", cast(x, FLOAT32), axes, keepdims))
+    average = divide(summed, count)
     return cast(average, x.dtype) if is_float(x.dtype) else average
 
 
@@ -157,3 +197,10 @@ def running(name: str, x: Value, axis: int) -> Value:
 
 def running_sum(x: Value, axis: int) -> Value:
     return running("sum", x, axis)
+
+
+def running_from_identity(name: str, x: Value, axis: int) -> Value:
+    """As `running`, with the result for no elements in front."""
+    totals = running(name, x, axis)
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    return concatenate([full(shape, identity(name, totals.dtype), totals.dtype), totals], axis)

@@ -46,7 +46,7 @@ def distinct_rows(matrix: Value, in_order_of_value: bool) -> Distinct:
     starts, count = compact(is_new)
     ends = concatenate([starts.narrow(0, 1, length - 1), full((1,), length, INT32)], 0)
     firsts, counts = take(order, starts, 0), subtract(ends, starts)
-    inverse = _unsorted(subtract(running_sum(is_new, 0), 1), order)
+    inverse = run_of_each(is_new, order)
     if in_order_of_value:
         return Distinct(firsts, counts, inverse, count)
     is_first = _unsorted(is_new, order)
@@ -60,7 +60,7 @@ def _row_keys(matrix: Value) -> Value:
     length, keys = matrix.shape[0], matrix.permute((1, 0))
     while keys.shape[0] > 1:
         order, is_new = _sorted_runs(keys)
-        ranks = _unsorted(subtract(running_sum(is_new, 1), 1), order)
+        ranks = run_of_each(is_new, order)
         pairs = ceil_div(keys.shape[0], 2)
         # An odd column out is paired with itself.
         seconds = apply("minimum", add(multiply(arange(pairs), 2), 1), keys.shape[0] - 1)
@@ -78,6 +78,19 @@ def _sorted_runs(rows: Value) -> tuple[Value, Value]:
     if is_float(rows.dtype):
         differs = apply("minimum", differs, apply("equal", previous, previous))
     return order, apply("maximum", differs, apply("equal", arange(length), 0))
+
+
+def starts_of_runs(vector: Value, order: Value) -> Value:
+    """Whether each element, taken in `order`, differs from the one before it, as any NaN does."""
+    positions = arange(vector.size)
+    before = take(order, subtract(positions, 1), 0)
+    differs = apply("not_equal", take(vector, order, 0), take(vector, before, 0))
+    return apply("maximum", differs, apply("equal", positions, 0))
+
+
+def run_of_each(is_start: Value, order: Value) -> Value:
+    """For each element as it was before the sort, the number of the run that it is in."""
+    return _unsorted(subtract(running_sum(is_start, order.ndim - 1), 1), order)
 
 
 def _unsorted(values: Value, order: Value) -> Value:

@@ -1,3 +1,133 @@
-"""Functions that give the positions of elements."""
+"""Where the extremes of a tensor lie, where it is not zero, and where values belong in it."""
 
-__all__: list[str] = []
+import math
+from typing import Literal
+
+from gpuact._api.array.arguments import as_flag, as_tensor, reduced_axes, require_elements
+from gpuact._api.array.sizes import read_size
+from gpuact._api.signature import public
+from gpuact._api.tensor import Axes, Tensor, TensorLike, call, call_with_scalars
+from gpuact._core.dtypes import INT64
+from gpuact._core.errors import ParameterError, ShapeError
+from gpuact._ops import search, select, statistics
+from gpuact._ops.indexing import resolve_axis
+from gpuact._ops.node import Value, reshape
+from gpuact._ops.pointwise import apply, cast
+from gpuact._ops.reduce import arg_extreme
+
+__all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted"]
+
+
+def _index_of_extreme(x: Value, name: str, axis: int | None, keepdims: bool) -> Value:
+    if axis is None:
+        found = arg_extreme(name, reshape(x, (x.size,)), 0)
+        return reshape(found, (1,) * x.ndim if keepdims else ())
+    found = arg_extreme(name, x, axis)
+    return found if keepdims else found.select(axis, 0)
+
+
+def _arg(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    label = f"arg{name}"
+    axis = None if axis is None else resolve_axis(label, axis, x.shape)
+    require_elements(label, x, tuple(range(x.ndim)) if axis is None else (axis,))
+    return call(_index_of_extreme, (x,), (name, axis, as_flag(label, "keepdims", keepdims)))
+
+
+@public
+def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element along `axis`, or in row-major order. NaN wins.
+
+    >>> ga.argmax([[1, 7, 7], [9, 2, 3]], axis=1).numpy()
+    array([1, 0])
+    """
+    return _arg("max", as_tensor(x), axis, keepdims)
+
+
+@public
+def argmin(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element along `axis`, or in row-major order. NaN wins.
+
+    >>> ga.argmin([[4, 7], [2, 3]]).item()
+    2
+    """
+    return _arg("min", as_tensor(x), axis, keepdims)
+
+
+@public
+def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements over `axis`, or over all axes, are not zero.
+
+    >>> ga.count_nonzero([0.0, 2.0, np.nan]).item()
+    2
+    """
+    x = as_tensor(x)
+    return call(statistics.count_nonzero, (x,), reduced_axes("count_nonzero", x, axis, keepdims))
+
+
+def _compacted(x: Value) -> Value:
+    return select.compact(reshape(x, (x.size,)))[0]
+
+
+def flat_nonzero(label: str, x: Tensor, advice: str) -> Tensor:
+    """The int32 row-major indices at which `x` is not zero. The rest is as for `read_size`."""
+    count = read_size(label, count_nonzero(x), advice)
+    # The count is no part of this plan, which therefore serves any data.
+    return call(_compacted, (x,))[:count]
+
+
+def _coordinate(flat: Value, stride: int, size: int | None) -> Value:
+    """With no `size`, the axis is the first."""
+    steps = cast(flat, INT64) if stride == 1 else apply("divide", flat, stride, dtype=INT64)
+    return steps if size is None else apply("fmod", steps, size)
+
+
+@public
+def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
+    """For each axis, the indices of the elements that are not zero, in row-major order.
+
+    It waits for their count, so `ga.compile` cannot trace it.
+
+    >>> [indices.numpy() for indices in ga.nonzero([[0, 5], [6, 0]])]
+    [array([0, 1]), array([1, 0])]
+    """
+    x = as_tensor(x)
+    if x.ndim == 0:
+        raise ShapeError("nonzero: a 0-d tensor has no indices. Use x.reshape(1) first.")
+    advice = "Keep the shape with ga.where(mask, x, 0), or select outside the function."
+    flat = flat_nonzero("nonzero", x, advice)
+    return tuple(
+        call(_coordinate, (flat,), (math.prod(x.shape[axis + 1 :]), size if axis else None))
+        for axis, size in enumerate(x.shape)
+    )
+
+
+@public
+def searchsorted(
+    x1: TensorLike,
+    x2: TensorLike,
+    /,
+    side: Literal["left", "right"] = "left",
+    *,
+    sorter: TensorLike | None = None,
+) -> Tensor:
+    """Where each of `x2` would go in the ascending vector `x1`: before its equals, or after them.
+
+    With `sorter`, it is `x1[sorter]` that ascends. NaN comes last.
+
+    >>> ga.searchsorted([1, 3, 3, 8], [3, 9], side="right").numpy()
+    array([3, 4])
+    """
+    x1 = as_tensor(x1, like=x2)
+    if x1.ndim != 1:
+        raise ShapeError(f"searchsorted: x1 has shape {x1.shape}. It must be a vector.")
+    if not isinstance(side, str) or side not in ("left", "right"):
+        raise ParameterError(f"searchsorted: side must be 'left' or 'right', not {side!r}.")
+    if sorter is not None:
+        order = as_tensor(sorter, like=x1)
+        if order.shape != x1.shape or order.dtype.kind not in "iu":
+            raise ParameterError(
+                f"searchsorted: sorter is {order.dtype} of shape {order.shape}. It must be "
+                f"integers of shape {x1.shape}, such as ga.argsort(x1)."
+            )
+        x1 = x1[order]
+    return call_with_scalars(search.count_before, (x1, x2), (side == "right",))

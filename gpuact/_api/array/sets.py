@@ -1,3 +1,106 @@
-"""The distinct elements of a tensor."""
+"""The distinct elements of a tensor, in ascending order.
 
-__all__: list[str] = []
+Each NaN is distinct, as the standard says, and −0 equals 0. These functions wait for the count of
+the elements, so `ga.compile` cannot trace them.
+"""
+
+from typing import NamedTuple
+
+from gpuact._api.array.arguments import as_tensor
+from gpuact._api.array.searching import flat_nonzero
+from gpuact._api.array.sorting import argsort
+from gpuact._api.array.statistics import diff
+from gpuact._api.signature import public
+from gpuact._api.tensor import Tensor, TensorLike, call
+from gpuact._core.dtypes import INT64
+from gpuact._ops import select
+from gpuact._ops.movement import take
+
+__all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
+
+class UniqueAll(NamedTuple):
+    """What `unique_all` gives."""
+
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    """What `unique_counts` gives."""
+
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    """What `unique_inverse` gives."""
+
+    values: Tensor
+    inverse_indices: Tensor
+
+
+class _Runs:
+    """The runs of equal elements in a tensor, once it is flattened and sorted."""
+
+    def __init__(self, label: str, given: TensorLike) -> None:
+        x = as_tensor(given)
+        flat = x.reshape(x.size)
+        self._shape, self._order = x.shape, argsort(flat)
+        self._is_start = call(select.starts_of_runs, (flat, self._order))
+        advice = f"Use ga.sort, which keeps the shape, or call {label} outside the function."
+        self._starts = flat_nonzero(label, self._is_start, advice)
+        # The sort is stable, so each run starts with its element's first occurrence.
+        self.firsts = call(take, (self._order, self._starts), (0,))
+        self.values = call(take, (flat, self.firsts), (0,))
+
+    def counts(self) -> Tensor:
+        return diff(self._starts.astype(INT64), append=self._order.size)
+
+    def inverse(self) -> Tensor:
+        return call(select.run_of_each, (self._is_start, self._order)).reshape(self._shape)
+
+
+@public
+def unique_values(x: TensorLike, /) -> Tensor:
+    """The distinct elements, in ascending order. Each NaN is distinct.
+
+    >>> ga.unique_values([[3, 1], [3, 2]]).numpy()
+    array([1, 2, 3])
+    """
+    return _Runs("unique_values", x).values
+
+
+@public
+def unique_counts(x: TensorLike, /) -> UniqueCounts:
+    """`(values, counts)`: the distinct elements, and how often each occurs.
+
+    >>> ga.unique_counts([3, 1, 3]).counts.numpy()
+    array([1, 2])
+    """
+    runs = _Runs("unique_counts", x)
+    return UniqueCounts(runs.values, runs.counts())
+
+
+@public
+def unique_inverse(x: TensorLike, /) -> UniqueInverse:
+    """`(values, inverse_indices)`: the distinct elements, and which of them each of `x` is.
+
+    >>> ga.unique_inverse([3, 1, 3]).inverse_indices.numpy()
+    array([1, 0, 1])
+    """
+    runs = _Runs("unique_inverse", x)
+    return UniqueInverse(runs.values, runs.inverse())
+
+
+@public
+def unique_all(x: TensorLike, /) -> UniqueAll:
+    """`(values, indices, inverse_indices, counts)`. `indices` are flat, of first occurrences.
+
+    >>> ga.unique_all([3, 1, 3]).indices.numpy()
+    array([1, 0])
+    """
+    runs = _Runs("unique_all", x)
+    return UniqueAll(runs.values, runs.firsts, runs.inverse(), runs.counts())

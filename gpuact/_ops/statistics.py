@@ -1,0 +1,119 @@
+"""Variance and differences, and sums and products in a dtype of the caller's choice."""
+
+from dataclasses import dataclass
+
+from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, is_float
+from gpuact._core.errors import ShapeError
+from gpuact._core.view import Shape
+from gpuact._ops.movement import concatenate
+from gpuact._ops.node import Copy, Node, Value, full
+from gpuact._ops.pointwise import (
+    Operand,
+    add,
+    apply,
+    cast,
+    common_type,
+    divide,
+    multiply,
+    pointwise,
+    subtract,
+    where,
+)
+from gpuact._ops.reduce import accumulate, mean, running, running_from_identity, unwrapped
+
+
+@dataclass(frozen=True)
+class Detach(Copy):
+    """A copy through which no gradient flows."""
+
+    def gradient(self, node: Node, grad: Value, position: int) -> None:  # type: ignore[override]
+        return None
+
+
+def detached(x: Value) -> Value:
+    return pointwise(Detach(), (x,), x.dtype)
+
+
+def _terms(x: Value, dtype: DType | None) -> tuple[Value, DType]:
+    """What a sum or a product runs over, and its type."""
+    if dtype is not None:
+        return cast(x, dtype), dtype
+    return x, x.dtype if is_float(x.dtype) else INT64
+
+
+def reduction(x: Value, name: str, axes: Shape, keepdims: bool, dtype: DType | None) -> Value:
+    """`name` is sum or prod."""
+    terms, result = _terms(x, dtype)
+    return cast(accumulate(name, terms, axes, keepdims), result)
+
+
+def cumulative(x: Value, name: str, axis: int, has_initial: bool, dtype: DType | None) -> Value:
+    """`name` is sum or prod."""
+    terms, result = _terms(x, dtype)
+    return cast((running_from_identity if has_initial else running)(name, terms, axis), result)
+
+
+def truth(x: Value, name: str, axes: Shape, keepdims: bool) -> Value:
+    """Whether all elements are nonzero if `name` is min, and whether any is if it is max."""
+    return cast(accumulate(name, cast(x, BOOL), axes, keepdims), BOOL)
+
+
+def count_nonzero(x: Value, axes: Shape, keepdims: bool) -> Value:
+    return accumulate("sum", cast(x, BOOL), axes, keepdims)
+
+
+def variance(x: Value, axes: Shape, keepdims: bool, divisor: Operand, root: bool) -> Value:
+    """The sum of the squared deviations over `divisor`, or the square root of that."""
+    deviations = _deviations(x, axes) if x.size else cast(x, FLOAT32)
+    found = divide(accumulate("sum", multiply(deviations, deviations), axes, keepdims), divisor)
+    if root:
+        # The choice changes no value. It makes the gradient 0 where the slope is infinite.
+        found = apply("sqrt", where(apply("equal", found, 0), 0, found))
+    return cast(found, x.dtype) if is_float(x.dtype) else found
+
+
+def _deviations(x: Value, axes: Shape) -> Value:
+    """x less its mean, in float32. A constant row gives zeros, and a large mean does no harm.
+
+    The mean is first estimated as an offset from the first element, and then corrected.
+    """
+    first = x
+    for axis in axes:
+        first = first.narrow(axis, 0, 1)
+    offsets = subtract(cast(x, FLOAT32), cast(first, FLOAT32))
+    if is_float(x.dtype):
+        estimate = add(first, mean(offsets, axes, keepdims=True))
+        # If the offsets overflow, the variance must come out infinite rather than NaN.
+        estimate = where(apply("less", apply("abs", estimate), float("inf")), estimate, 0)
+        rough = subtract(x, detached(estimate))
+    else:
+        rough = unwrapped(subtract(cast(x, INT64), first), offsets)
+    return subtract(rough, mean(rough, axes, keepdims=True))
+
+
+def difference(x: Value, before: Operand | None, after: Operand | None, axis: int, n: int) -> Value:
+    """NumPy's `diff`."""
+    parts = [part for part in (before, x, after) if part is not None]
+    if len(parts) > 1:
+        dtype = common_type(*parts)
+        x = concatenate([_as_end(part, x.shape, axis, dtype) for part in parts], axis)
+    for _ in range(min(n, x.shape[axis])):
+        count = x.shape[axis] - 1
+        name = "not_equal" if x.dtype == BOOL else "subtract"
+        x = apply(name, x.narrow(axis, 1, count), x.narrow(axis, 0, count))
+    return x
+
+
+def _as_end(part: Operand, shape: Shape, axis: int, dtype: DType) -> Value:
+    """What can be joined along `axis` to an array of `shape`. One number is repeated."""
+    layer = (*shape[:axis], 1, *shape[axis + 1 :])
+    if not isinstance(part, Value):
+        return full(layer, part, dtype, "diff")
+    if part.ndim == 0:
+        return cast(part, dtype).expand(layer)
+    if part.ndim != len(shape) or (*part.shape[:axis], 1, *part.shape[axis + 1 :]) != layer:
+        raise ShapeError(
+            f"diff: cannot join shape {part.shape} to {shape}. prepend and append must be "
+            f"numbers, or differ from x only along axis {axis}."
+        )
+    return cast(part, dtype)
