@@ -17,10 +17,29 @@ fn gelu_slope(x: f32) -> f32 {
 const GELU_LINEAR = 1.59576912160573f;
 const GELU_CUBIC = 0.0713548162726003f;
 
+// The same two numbers, each as a head of few bits and the rest.
+const GELU_LINEAR_PARTS = vec2(1.59576892852783203125f, 1.93077899e-07f);
+const GELU_CUBIC_PARTS = vec2(0.0712890625f, 6.57537726e-05f);
+// From here on, the lower tail is below the normal range.
+const GELU_TANH_END = 10.5f;
+
+// e^-z for a = |x|. Rounding z would cost up to 200 ULP, so it is kept as an exact head and a small
+// rest. On a grid of 1 / 32, the heads of the coefficients give z / x with no rounding.
+fn gelu_tanh_decay(a: f32) -> ExpParts {
+    let grid = round(32.0 * a) * 0x1p-5f;
+    let square = grid * grid;
+    let ratio = fma(square, GELU_CUBIC_PARTS.x, GELU_LINEAR_PARTS.x);
+    let ratio_head = leading_half(ratio);
+    let ratio_rest = fma(square, GELU_CUBIC_PARTS.y, fenced(ratio - ratio_head)) + GELU_LINEAR_PARTS.y;
+    // The slope of z between the grid point and a.
+    let secant = fma(fma(a, a + grid, square), GELU_CUBIC, GELU_LINEAR);
+    return exp_parts_of_sum(-grid * ratio_head, fma(grid - a, secant, -grid * ratio_rest));
+}
+
 fn gelu_tanh_value(x: f32) -> f32 {
-    let bounded = clamp(x, -16.0, 16.0);
-    let z = bounded * fma(bounded * bounded, GELU_CUBIC, GELU_LINEAR);
-    return keep_nan(x, times_sigmoid(x, z));
+    let a = magnitude_up_to(x, GELU_TANH_END);
+    let parts = gelu_tanh_decay(a);
+    return keep_nan(x, relu_value(x) - over_one_plus(times_exp_from(a, parts), exp_from(parts)));
 }
 
 fn gelu_tanh_slope(x: f32) -> f32 {

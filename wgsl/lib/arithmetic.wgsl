@@ -23,6 +23,24 @@ fn times_power_of_two(size: f32, power: i32) -> f32 {
     return bitcast<f32>(select(0, bits, bits >= i32(SMALLEST_NORMAL_BITS)));
 }
 
+// The first 12 bits of x. The product of two such numbers is exact.
+fn leading_half(x: f32) -> f32 {
+    return from_bits(bitcast<u32>(x) & 0xfffff000u);
+}
+
+// The number fraction * 2^power.
+struct Scaled {
+    fraction: f32,
+    power: i32,
+}
+
+// |x|, with a fraction in [1, 2), for any finite x but 0.
+fn normalized(x: f32) -> Scaled {
+    let bits = bitcast<i32>(lifted_magnitude(x));
+    let power = (bits >> 23u) - 127;
+    return Scaled(bitcast<f32>(bits - (power << 23u)), power - select(0, 24, is_below_normal(x)));
+}
+
 // numerator / (1 + e) for e in [0, 1]. The correction step removes both the error of the
 // division and the rounding of 1 + e.
 fn over_one_plus(numerator: f32, e: f32) -> f32 {
