@@ -76,7 +76,7 @@ FITS = [
         7,
     ),
     Fit(
-        "atan_value",
+        "arctangent_parts",
         lambda s: (mp.atan(mp.sqrt(s)) - mp.sqrt(s)) / s**1.5,
         lambda s: s**1.5 / mp.atan(mp.sqrt(s)),
         0,

@@ -109,7 +109,7 @@ def function_for(name: str, dtype: DType) -> str:
 
 # Any other function gives the same bits, whether its operands are int64 or uint64.
 _SIGN_MATTERS = frozenset(
-    """abs divide fmod less less_equal maximum minimum remainder
+    """abs divide floor_divide fmod less less_equal maximum minimum remainder
     shift_right sign""".split()  # noqa: SIM905
 )
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuact._core.dtypes import FLOAT32
+from gpuact._core.dtypes import FLOAT16, FLOAT32, DType
 from gpuact._ops import twins
+from gpuact._ops.elementary import ELEMENTARY
 from gpuact._ops.function import (
     BOUND,
     DIVISOR,
@@ -275,7 +276,7 @@ _ACTIVATIONS = (
         "abs",
         "abs(x)",
         np.abs,
-        types=Types.NUMBERS,
+        types=Types.ANY,
         onnx="Abs",
         torch="abs",
         mps="Absolute",
@@ -338,12 +339,29 @@ def _comparison(name: str, formula: str, onnx: str = "") -> Function:
     )
 
 
-def _elementary(name: str, twin: Any) -> Function:
-    return Function(name, f"{name}(a)", twin, derivatives=(), onnx=name.capitalize())
+def _flat(*_: Any) -> None:
+    """The derivative of a step function, which is zero."""
 
 
-def _bitwise(name: str, formula: str, twin: Any, onnx: str = "") -> Function:
-    return Function(name, formula, twin, types=Types.INTEGERS, derivatives=(), onnx=onnx)
+def _rounding(name: str, formula: str, onnx: str = "") -> Function:
+    return Function(name, formula, getattr(np, name), derivatives=(_flat,), onnx=onnx)
+
+
+def _bitwise(name: str, formula: str, twin: Any, onnx: str) -> Function:
+    return Function(name, formula, twin, types=Types.BITS, derivatives=(), onnx=onnx)
+
+
+def _shift(name: str, formula: str, twin: Any) -> Function:
+    return Function(name, formula, twin, types=Types.INTEGERS, derivatives=())
+
+
+def _next_after(name: str, dtype: DType) -> Function:
+    return Function(
+        name,
+        f"the {dtype} that follows a, in the direction of b",
+        lambda a, b: np.nextafter(a.astype(dtype), b.astype(dtype)),
+        derivatives=(lambda f, g, y, a, b: f.where(f.equal(a, b), 0, g), _flat),
+    )
 
 
 _ARITHMETIC = (
@@ -400,15 +418,32 @@ _ARITHMETIC = (
         types=Types.NUMBERS,
         derivatives=(_pow_by_base, _pow_by_exponent),
     ),
-    Function("logaddexp", "ln(e^a + e^b)", np.logaddexp, types=Types.FLOATS, derivatives=()),
+    Function(
+        "floor_divide",
+        "a / b, rounded down",
+        twins.floor_divide,
+        types=Types.NUMBERS,
+        derivatives=(_flat, _flat),
+    ),
     Function("fmod", "a mod b, with the sign of a", np.fmod, types=Types.NUMBERS, derivatives=()),
     Function(
         "remainder",
         "a mod b, with the sign of b",
         np.remainder,
         types=Types.NUMBERS,
-        derivatives=(),
+        derivatives=(
+            lambda f, g, y, a, b: g,
+            lambda f, g, y, a, b: f.negate(f.multiply(g, f.floor_divide(a, b, dtype=FLOAT32))),
+        ),
     ),
+    Function(
+        "copysign",
+        "abs(a), with the sign of b",
+        np.copysign,
+        derivatives=(lambda f, g, y, a, b: f.chain(f.multiply(f.sign(a), f.sign(y)), g), _flat),
+    ),
+    _next_after("nextafter", FLOAT32),
+    _next_after("nextafter_half", FLOAT16),
     Function(
         "maximum",
         "the larger of a and b",
@@ -437,8 +472,8 @@ _ARITHMETIC = (
     _bitwise("bitwise_or", "a | b", np.bitwise_or, "BitwiseOr"),
     _bitwise("bitwise_xor", "a ^ b", np.bitwise_xor, "BitwiseXor"),
     _bitwise("bitwise_not", "~a", np.invert, "BitwiseNot"),
-    _bitwise("shift_left", "a << b, and 0 for a negative b", np.left_shift),
-    _bitwise("shift_right", "a >> b, and only the sign of a for a negative b", np.right_shift),
+    _shift("shift_left", "a << b, and 0 for a negative b", np.left_shift),
+    _shift("shift_right", "a >> b, and only the sign of a for a negative b", np.right_shift),
     Function(
         "where",
         "a if c, else b",
@@ -451,23 +486,10 @@ _ARITHMETIC = (
         ),
         onnx="Where",
     ),
-    Function("floor", "a, rounded down", np.floor, derivatives=(), onnx="Floor"),
-    Function("ceil", "a, rounded up", np.ceil, derivatives=(), onnx="Ceil"),
-    Function(
-        "round", "a, rounded to nearest, ties to even", np.round, derivatives=(), onnx="Round"
-    ),
-    _elementary("sin", np.sin),
-    _elementary("cos", np.cos),
-    _elementary("tan", np.tan),
-    _elementary("asin", np.arcsin),
-    _elementary("acos", np.arccos),
-    _elementary("sinh", np.sinh),
-    _elementary("cosh", np.cosh),
-    _elementary("asinh", np.arcsinh),
-    _elementary("acosh", np.arccosh),
-    _elementary("atanh", np.arctanh),
-    _elementary("expm1", np.expm1),
-    _elementary("log1p", np.log1p),
+    _rounding("floor", "a, rounded down", "Floor"),
+    _rounding("ceil", "a, rounded up", "Ceil"),
+    _rounding("round", "a, rounded to nearest, ties to even", "Round"),
+    _rounding("trunc", "a, rounded toward zero"),
     Function(
         "prelu",
         "x if x > 0, else w * x",
@@ -491,4 +513,4 @@ _ARITHMETIC = (
 
 # The activations, each of which is a public function; and then every row.
 CATALOGUE: dict[str, Function] = {row.name: row for row in _ACTIVATIONS}
-FUNCTIONS: dict[str, Function] = CATALOGUE | {row.name: row for row in _ARITHMETIC}
+FUNCTIONS: dict[str, Function] = CATALOGUE | {row.name: row for row in (*_ARITHMETIC, *ELEMENTARY)}

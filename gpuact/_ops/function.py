@@ -108,6 +108,8 @@ class Types(Enum):
     FLOATS = auto()
     # Not bool.
     INTEGERS = auto()
+    # Integers and bool.
+    BITS = auto()
     # Floats and integers, but not bool.
     NUMBERS = auto()
     ANY = auto()

@@ -133,6 +133,10 @@ class _ByName:
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return partial(apply, name)
 
+    @staticmethod
+    def in_float32(x: Value) -> Value:
+        return cast(x, FLOAT32)
+
 
 def pointwise(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     """Broadcast, and compute in the memory order of the first full-sized operand.
@@ -240,6 +244,13 @@ def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params
         require_float(name, *(x for x in given if isinstance(x, Value)))
     elif row.types is Types.INTEGERS and (is_float(common) or common == BOOL):
         raise DTypeError(f"{name}: takes integers, not {common}. Convert it with .astype().")
+    elif row.types is Types.BITS and is_float(common):
+        raise DTypeError(
+            f"{name}: takes integers or bool, not {common}. Convert it with .astype()."
+        )
+    elif name == "bitwise_not" and common == BOOL:
+        # A bool is held as 0 or 1, and inverting all the bits of either gives a true value.
+        return apply("equal", *given, False, dtype=dtype)
     elif row.types is Types.NUMBERS and common == BOOL:
         raise DTypeError(f"{name}: does not take bool. Convert it with .astype('float32').")
     elif row.types is Types.COMPARISON:
@@ -267,6 +278,8 @@ def activation_op(name: str, /, **params: Any) -> Activate:
 
 
 def activate(x: Value, op: Activate, dtype: DType | None = None) -> Value:
+    if not is_float(x.dtype) and op.row and op.row.types is not Types.FLOATS:
+        return apply(op.name, x, dtype=dtype)
     require_float(op.name, x)
     return pointwise(op, (x,), dtype or x.dtype)
 

@@ -85,6 +85,11 @@ def divide(a: Array, b: Array) -> Any:
     return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
+def floor_divide(a: Array, b: Array) -> Any:
+    """With an infinite operand it is the plain quotient, as the array API standard has it."""
+    return np.where(np.isinf(a) | np.isinf(b), a / b, a // b) if is_float(a.dtype) else a // b
+
+
 def power(base: Array, exponent: Array) -> Any:
     """A negative power of an integer is rounded toward zero."""
     if is_float(base.dtype):

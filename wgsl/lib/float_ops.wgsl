@@ -20,12 +20,72 @@ fn multiply_float(a: f32, b: f32) -> f32 {
 
 // A GPU divides through the reciprocal. That is subnormal, and so flushed, past 2^126; and it can
 // leave a whole quotient such as 41 / 41 just short, which a later floor would make wrong by 1.
+// Faint operands are lifted, since a subnormal one would be read as 0.
 fn divide_float(a: f32, b: f32) -> f32 {
+    let needs_lift = is_faint(a) | is_faint(b);
     let scale = select(1.0, 0.25, magnitude_bits(b) > 0x7e800000u);
-    let quotient = (a * scale) / (b * scale);
+    let top = select(a * scale, lifted(a), needs_lift);
+    let bottom = select(b * scale, lifted(b), needs_lift);
+    let quotient = top / bottom;
     let whole = round(quotient);
     let is_near = abs(whole - quotient) < abs(quotient) * 0x1p-21f;
-    return select(quotient, whole, is_near & is_zero(fma(whole, b, -a)));
+    return select(quotient, whole, is_near & is_zero(fma(whole, bottom, -top)));
+}
+
+// The floor of the exact quotient: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10. With a zero or an
+// infinity, or from 2^25 on, it is the plain quotient.
+fn floor_divide_float(a: f32, b: f32) -> f32 {
+    let quotient = divide_float(a, b);
+    let top = normalized(a);
+    let bottom = normalized(b);
+    let shift = top.power - bottom.power;
+    let dividend = significand_and_exponent(top.fraction).x << u32(clamp(shift, 0, 25));
+    let divisor = significand_and_exponent(bottom.fraction).x;
+    // The guess is too small by less than 64, so its remainder survives the wrapping of both terms.
+    let guess = i32(magnitude_up_to(quotient, 0x1p27f)) - 32;
+    let rest = dividend - bitcast<u32>(guess) * divisor;
+    let whole = select(guess + i32(rest / divisor), 0, shift < 0);
+    let is_inexact = (shift < 0) | (rest % divisor != 0u);
+    let signs = bitcast<u32>(a) ^ bitcast<u32>(b);
+    let size = word_to_float(u32(whole) + u32(is_inexact & (signs >= SIGN_BIT)));
+    let is_plain = !is_finite(a) | !is_finite(b) | is_zero(a) | is_zero(b) | (shift > 25);
+    return select(from_bits(bitcast<u32>(size) | (signs & SIGN_BIT)), quotient, is_plain);
+}
+
+fn copysign_float(a: f32, b: f32) -> f32 {
+    return from_bits(magnitude_bits(a) | (bitcast<u32>(b) & SIGN_BIT));
+}
+
+// The bits of the neighbour of a that lies toward b. `bits` is a in a format whose sign is `sign`.
+fn bits_toward(a: f32, b: f32, bits: u32, sign: u32) -> u32 {
+    let stepped = select(bits - 1u, bits + 1u, is_less(a, b) == is_positive(a));
+    return select(stepped, select(sign | 1u, 1u, is_positive(b)), is_zero(a));
+}
+
+fn next_unless_equal(a: f32, b: f32, next: f32) -> f32 {
+    return keep_nan(a, keep_nan(b, select(next, b, float_rank(a) == float_rank(b))));
+}
+
+fn nextafter_float(a: f32, b: f32) -> f32 {
+    return next_unless_equal(a, b, from_bits(bits_toward(a, b, bitcast<u32>(a), SIGN_BIT)));
+}
+
+fn nextafter_half_float(a: f32, b: f32) -> f32 {
+    return next_unless_equal(a, b, half_to_float(bits_toward(a, b, float_to_half(a), 0x8000u)));
+}
+
+// The larger size is scaled into [1, 2), so that no square overflows or vanishes.
+fn hypot_float(a: f32, b: f32) -> f32 {
+    let larger = from_bits(max(magnitude_bits(a), magnitude_bits(b)));
+    let smaller = from_bits(min(magnitude_bits(a), magnitude_bits(b)));
+    let leg = normalized(larger);
+    let other = normalized(smaller);
+    let x = leg.fraction;
+    let y = times_power_of_two(other.fraction, max(other.power - leg.power, -30));
+    let bits = bitcast<u32>(times_power_of_two(sqrt_value(fma(x, x, y * y)), leg.power));
+    let size = select(larger, from_bits(min(bits, INFINITY_BITS)), is_finite(larger) & !is_zero(smaller));
+    // An infinity outweighs NaN, whose bits are the larger.
+    return select(size, smaller, bitcast<u32>(smaller) == INFINITY_BITS);
 }
 
 fn negate_float(a: f32) -> f32 {
@@ -49,10 +109,24 @@ fn minimum_float(a: f32, b: f32) -> f32 {
     return keep_nan(a, keep_nan(b, select(b, a, is_less(a, b))));
 }
 
+// max(a, b) + ln(1 + e^-|a - b|). The two terms cancel where e^a + e^b is near 1.
 fn logaddexp_float(a: f32, b: f32) -> f32 {
     let larger = maximum_float(a, b);
+    // The exponential would magnify the rounding of a - b, so that is recovered and passed on.
+    let a_leads = magnitude_bits(a) > magnitude_bits(b);
+    let lead = select(b, a, a_leads);
+    let other = select(a, b, a_leads);
+    let gap = fenced(lead - other);
+    let excess = times_sign_of(gap, fenced(gap - lead) + other);
+    let distance = magnitude_up_to(gap, DECAY_END);
+    let parts = exp_parts_of_sum(-distance, select(0.0, excess, distance < DECAY_END));
+
+    // Two faint terms are added higher up, where neither is flushed.
+    let needs_lift = is_faint(larger) & (parts.power < -100);
+    let tail = log_one_plus(exp_from(ExpParts(parts.excess, parts.power + select(0, 26, needs_lift))));
+    let sum = (select(larger, lifted(larger), needs_lift) + tail) * select(1.0, 0x1p-26f, needs_lift);
     // Equal infinities would differ by NaN.
-    return select(larger, larger + log_one_plus(decay(a - b)), is_finite(a) & is_finite(b));
+    return select(larger, sum, is_finite(a) & is_finite(b));
 }
 
 fn are_ordered(a: f32, b: f32) -> bool {
@@ -79,17 +153,27 @@ fn where_float(condition: Int, a: f32, b: f32) -> f32 {
     return select(b, a, condition.x != 0u);
 }
 
+// `whole` with the sign of x, which a driver may drop from a zero; or x, if that is not finite.
+fn rounded_from(x: f32, whole: f32) -> f32 {
+    return select(x, copysign_float(whole, x), is_finite(x));
+}
+
+// The built-in may read a negative subnormal as 0.
 fn floor_float(x: f32) -> f32 {
-    return select(x, floor(x), is_finite(x));
+    return rounded_from(x, select(floor(x), 1.0, is_below_normal(x) & (bitcast<u32>(x) > SIGN_BIT)));
 }
 
 fn ceil_float(x: f32) -> f32 {
-    return select(x, ceil(x), is_finite(x));
+    return rounded_from(x, select(ceil(x), 1.0, is_below_normal(x) & is_positive(x)));
 }
 
 // Halves go to the even neighbour.
 fn round_float(x: f32) -> f32 {
-    return select(x, round(x), is_finite(x));
+    return rounded_from(x, round(x));
+}
+
+fn trunc_float(x: f32) -> f32 {
+    return rounded_from(x, trunc(x));
 }
 
 // The significand of a finite float as an integer; the float is that times 2^(exponent - 150).
@@ -107,7 +191,10 @@ fn fmod_float(a: f32, b: f32) -> f32 {
     for (var shift = i32(dividend.y) - i32(divisor.y); shift > 0; shift -= 8) {
         rest = (rest << u32(min(shift, 8))) % divisor.x;
     }
-    let size = f32(rest) * 0x1p-23f * from_bits(divisor.y << 23u);
+    // The float is put together in integers, so that a subnormal one is not flushed.
+    let normal = bitcast<i32>(f32(i32(rest))) + ((i32(divisor.y) - 150) << 23u);
+    let is_normal = (rest != 0u) & (normal >= i32(SMALLEST_NORMAL_BITS));
+    let size = from_bits(select(rest << min(divisor.y - 1u, 31u), bitcast<u32>(normal), is_normal));
     let result = select(times_sign_of(a, size), a, magnitude_bits(a) < magnitude_bits(b));
     return select(not_a_number(), result, is_finite(a) & !is_nan(b) & !is_zero(b));
 }
@@ -116,5 +203,6 @@ fn fmod_float(a: f32, b: f32) -> f32 {
 fn remainder_float(a: f32, b: f32) -> f32 {
     let rest = fmod_float(a, b);
     let opposed = ((bitcast<u32>(rest) ^ bitcast<u32>(b)) & SIGN_BIT) != 0u;
-    return select(rest, select(rest + b, negate_float(rest), is_zero(rest)), opposed);
+    let wrapped = select(rest + b, (lifted(rest) + lifted(b)) * 0x1p-26f, is_faint(b));
+    return select(rest, select(wrapped, negate_float(rest), is_zero(rest)), opposed);
 }

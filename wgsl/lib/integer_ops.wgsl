@@ -77,6 +77,12 @@ fn divide_int(a: Int, b: Int) -> Int {
     return select(quotient, negate_int(quotient), is_negative_int(a ^ b));
 }
 
+fn floor_divide_int(a: Int, b: Int) -> Int {
+    let found = divide_magnitudes(abs_int(a), abs_int(b));
+    let rounded_up = add_int(found.xy, int_from_bool(!is_zero_int(found.zw)));
+    return select(found.xy, negate_int(rounded_up), is_negative_int(a ^ b));
+}
+
 // Has the sign of a.
 fn fmod_int(a: Int, b: Int) -> Int {
     let rest = divide_magnitudes(abs_int(a), abs_int(b)).zw;
@@ -177,6 +183,10 @@ fn sign_uint(a: Int) -> Int {
 
 fn divide_uint(a: Int, b: Int) -> Int {
     return divide_magnitudes(a, b).xy;
+}
+
+fn floor_divide_uint(a: Int, b: Int) -> Int {
+    return divide_uint(a, b);
 }
 
 fn fmod_uint(a: Int, b: Int) -> Int {

@@ -2,6 +2,19 @@
 
 const ROOT_OF_HALF_BITS = 0x3f3504f3;
 
+// |x|, with a fraction between sqrt(1/2) and sqrt(2), for any finite x but 0.
+fn scaled_near_one(x: f32) -> Scaled {
+    let bits = bitcast<i32>(lifted_magnitude(x));
+    let power = (bits - ROOT_OF_HALF_BITS) >> 23u;
+    return Scaled(bitcast<f32>(bits - (power << 23u)), power - select(0, 24, is_below_normal(x)));
+}
+
+// `result` for a finite x above 0, and what every logarithm is for any other x.
+fn within_log_domain(x: f32, result: f32) -> f32 {
+    let real = select(not_a_number(), select(x, result, is_finite(x)), is_positive(x));
+    return select(real, from_bits(SIGN_BIT | INFINITY_BITS), is_zero(x));
+}
+
 // ln((1 + f) * 2^k), for 1 + f between sqrt(1/2) and sqrt(2).
 fn log_from_parts(f: f32, k: f32) -> f32 {
     var p = fma(-0.0762317032, f, 0.129147291);
@@ -13,6 +26,24 @@ fn log_from_parts(f: f32, k: f32) -> f32 {
     p = fma(p, f, 0.333333254);
     p = fma(p, f, -0.499999881);
     return fma(k, LN2_HIGH, f + fma(f * f, p, k * LN2_LOW));
+}
+
+fn log2_float(x: f32) -> f32 {
+    let parts = scaled_near_one(x);
+    let rest = fenced(log_from_parts(fenced(parts.fraction - 1.0), 0.0));
+    return within_log_domain(x, fma(rest, LOG2_OF_E, f32(parts.power)));
+}
+
+// log10(2) in two parts. The first has 14 bits, so its product with any exponent is exact.
+const LOG10_OF_2_HIGH = 0.301025390625f;
+const LOG10_OF_2_LOW = 4.60503898e-6f;
+const LOG10_OF_E = 0.434294482f;
+
+fn log10_float(x: f32) -> f32 {
+    let parts = scaled_near_one(x);
+    let k = f32(parts.power);
+    let rest = fenced(log_from_parts(fenced(parts.fraction - 1.0), 0.0));
+    return within_log_domain(x, fma(k, LOG10_OF_2_HIGH, fenced(fma(rest, LOG10_OF_E, k * LOG10_OF_2_LOW))));
 }
 
 // ln((1 + x) * 2^octaves) for any finite x above -1. The rounded 1 + x only picks the power of two,

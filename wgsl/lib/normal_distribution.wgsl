@@ -18,7 +18,7 @@ fn normal_tail_parts(a: f32, fraction: f32) -> ExpParts {
     p = fma(p, square, fma(-0.100540757, t, 0.0452727228));
 
     // Rounding a^2 would cost up to 64 ULP. The square of its first 12 bits is exact.
-    let head = from_bits(bitcast<u32>(a) & 0xfffff000u);
+    let head = leading_half(a);
     let rest = fma(a - head, -0.5 * (a + head), p);
     let parts = exp_parts_of_sum(-0.5 * head * head, rest);
     return ExpParts(parts.excess, parts.power - 1);

@@ -1,12 +1,15 @@
 // pow, with NumPy's special values. The built-in has none for a base of zero or below.
 
 fn pow_float(base: f32, exponent: f32) -> f32 {
-    let whole = !is_finite(exponent) | (floor(exponent) == exponent);
+    let whole = !is_finite(exponent) | ((floor(exponent) == exponent) & !is_below_normal(exponent));
     let odd = whole & is_finite(exponent) & (floor(0.5 * exponent) != 0.5 * exponent);
-    let is_small_count = whole & (magnitude_bits(exponent) <= 0x40e00000u) & (exponent > 0.0);
+    let magnitude = abs_value(base);
+    // Past the fourth power, the roundings of the products add up unless the square is exact.
+    let most = select(4.0, 7.0, bitcast<u32>(leading_half(base)) == bitcast<u32>(base));
+    let is_small_count = whole & is_positive(exponent) & (magnitude_bits(exponent) <= bitcast<u32>(most));
     let size = select(
-        pow_of_magnitude(abs(base), exponent),
-        small_power(abs(base), u32(clamp(exponent, 0.0, 7.0))),
+        pow_of_magnitude(magnitude, exponent),
+        small_power(magnitude, u32(magnitude_up_to(exponent, 7.0))),
         is_small_count,
     );
     let undefined = !are_ordered(base, exponent) | (!whole & is_finite(base) & is_less(base, 0.0));
@@ -21,23 +24,49 @@ fn small_power(size: f32, count: u32) -> f32 {
     return low * select(1.0, square * square, (count & 4u) != 0u);
 }
 
-// With size = m * 2^e and m near 1, this is 2^(y e) * exp(y log m). Taking the whole part of
-// y e exactly keeps the error from growing with the size of the result.
+// Two numbers of few bits, each followed by its logarithm as a multiple of 2^-16 and the rest.
+const CENTRE_BELOW_ONE = vec3(0.796875f, -0.22705078125f, -6.66938535e-06f);
+const CENTRE_ABOVE_ONE = vec3(1.25f, 0.22314453125f, -9.7993579e-07f);
+
+// ln(size) to about 32 bits: a head of 12 bits, and the rest. With size = m * 2^k and c the centre
+// nearest to m, it is k ln 2 + ln c + 2 atanh(s), where s = (m - c) / (m + c) is within 1 / 16 of 0.
+fn precise_log(size: f32) -> vec2<f32> {
+    let parts = scaled_near_one(size);
+    let m = parts.fraction;
+    let k = f32(parts.power);
+    let centre = select(select(vec3(1.0, 0.0, 0.0), CENTRE_ABOVE_ONE, m > 1.12), CENTRE_BELOW_ONE, m < 0.89);
+
+    let difference = fenced(m - centre.x);
+    let sum_head = leading_half(m + centre.x);
+    let sum_rest = fenced(fenced(centre.x - sum_head) + m);
+    let reciprocal = 1.0 / (m + centre.x);
+    let s_head = leading_half(difference * reciprocal);
+    let s_rest = fenced(fma(-s_head, sum_rest, fenced(fma(-s_head, sum_head, difference))) * reciprocal);
+
+    let s = fenced(s_head + s_rest);
+    let square = s * s;
+    let series = s * square * fma(fma(2.0 / 7.0, square, 2.0 / 5.0), square, 2.0 / 3.0);
+    let exact = fenced(fma(k, LN2_HIGH, centre.y));
+    let small = fenced(fma(2.0, s_rest, series) + fma(k, LN2_LOW, centre.z));
+    let head = leading_half(fma(2.0, s_head, exact) + small);
+    return vec2(head, fenced(fenced(fma(2.0, s_head, fenced(exact - head))) + small));
+}
+
+// e^(y ln size). The exponential magnifies the product's error up to 88 times, so the product too is
+// kept as an exact head and a small rest.
 fn pow_of_magnitude(size: f32, y: f32) -> f32 {
-    let lifted = bitcast<i32>(lifted_magnitude(size));
-    let octave = (lifted - ROOT_OF_HALF_BITS) >> 23u;
-    let e = f32(octave - select(0, 24, is_below_normal(size)));
-    let log_m = log_value(bitcast<f32>(lifted - (octave << 23u)));
-    let y_bounded = clamp(y, -0x1p40f, 0x1p40f);
-    let y_high = from_bits(bitcast<u32>(y_bounded) & 0xfffff000u);
-    let octaves = round(y_bounded * (e + log_m * LOG2_OF_E));
-    let fraction = fenced(y_high * e - octaves) + fenced(y_bounded - y_high) * e;
-    let near_one = exp_value(fraction * 0.693147182 + y_bounded * log_m);
-    let power = i32(clamp(octaves, -200.0, 200.0));
-    let half = power >> 1u;
-    let first = fenced(near_one * bitcast<f32>((half + 127) << 23u));
-    let scaled = first * bitcast<f32>((power - half + 127) << 23u);
+    let logarithm = precise_log(size);
+    let y_bounded = copysign_float(magnitude_up_to(y, 0x1p40f), y);
+    let y_head = leading_half(y_bounded);
+    let head = fenced(y_head * logarithm.x);
+    let rest = fenced(fma(fenced(y_bounded - y_head), logarithm.x, y_bounded * logarithm.y));
+    let parts = exp_parts_of_sum(head, rest);
+
+    // The power of two is applied in two halves, as each must be a normal number.
+    let half = parts.power >> 1u;
+    let first = fenced(fenced(1.0 + parts.excess) * bitcast<f32>((half + 127) << 23u));
+    let scaled = first * bitcast<f32>((parts.power - half + 127) << 23u);
     let grows = is_less(1.0, size) == is_positive(y);
-    let saturates = (abs(octaves) > 200.0) | is_zero(size) | !is_finite(size);
+    let saturates = (abs(head) > 110.0) | is_zero(size) | !is_finite(size);
     return select(scaled, select(0.0, infinity(), grows), saturates);
 }

@@ -79,6 +79,17 @@ fn lifted_magnitude(x: f32) -> f32 {
     return select(abs(x), f32(i32(magnitude_bits(x))) * 0x1p-125f, is_below_normal(x));
 }
 
+// |x| < 2^-100, where a difference of two numbers may be subnormal.
+fn is_faint(x: f32) -> bool {
+    return magnitude_bits(x) < 0x0d800000u;
+}
+
+// x * 2^26, with no arithmetic on a subnormal. It lifts a faint number's last digit to a normal one.
+fn lifted(x: f32) -> f32 {
+    let from_subnormal = times_sign_of(x, f32(i32(magnitude_bits(x))) * 0x1p-123f);
+    return select(x * 0x1p26f, from_subnormal, is_below_normal(x));
+}
+
 // The order of a sort: NaN comes after every number, and equals any other NaN.
 fn sorts_below(a: f32, b: f32) -> bool {
     return !is_nan(a) & (is_nan(b) | is_less(a, b));

@@ -126,3 +126,30 @@ fn acos_float(x: f32) -> f32 {
     let ends = 2.0 * select(parts.x + parts.y, half_pi_minus(parts), x < 0.0);
     return nan_outside_one(x, select(middle, ends, abs(x) > 0.5));
 }
+
+// atan t as two terms, t and the rest, for t in [0, 1].
+fn arctangent_parts(t: f32) -> vec2<f32> {
+    let square = t * t;
+    var p = fma(0.00292035984, square, -0.0163665209);
+    p = fma(p, square, 0.0432094261);
+    p = fma(p, square, -0.0755199343);
+    p = fma(p, square, 0.106658928);
+    p = fma(p, square, -0.142110243);
+    p = fma(p, square, 0.199937686);
+    p = fma(p, square, -0.333331525);
+    return vec2(t, t * square * p);
+}
+
+// The angle of the point (x, y), measured from the nearest axis.
+fn atan2_float(y: f32, x: f32) -> f32 {
+    let larger = from_bits(max(magnitude_bits(x), magnitude_bits(y)));
+    let smaller = from_bits(min(magnitude_bits(x), magnitude_bits(y)));
+    // Two infinities lie on a diagonal, and two zeros on the x axis.
+    let ratio = select(1.0, divide_float(smaller, larger), is_finite(smaller));
+    let parts = arctangent_parts(select(ratio, 0.0, is_zero(smaller)));
+    let is_left = bitcast<u32>(x) >= SIGN_BIT;
+    let steep = half_pi_minus(select(parts, -parts, is_left));
+    let shallow = select(parts.x + parts.y, 2.0 * half_pi_minus(0.5 * parts), is_left);
+    let size = select(shallow, steep, magnitude_bits(y) > magnitude_bits(x));
+    return keep_nan(larger, copysign_float(size, y));
+}
