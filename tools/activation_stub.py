@@ -15,6 +15,7 @@ HEADING = """\
 # Written by tools/activation_stub.py from the catalogue. Run `make docs` instead of editing it.
 from typing import Literal
 
+from gpuact._api.clip import clip
 from gpuact._api.tensor import Tensor, TensorLike
 """
 
@@ -23,8 +24,7 @@ def parameter(entry: Function, key: str) -> str:
     default, domain = entry.defaults[key], entry.domains.get(key)
     if isinstance(default, str):
         return f"{key}: Literal{json.dumps(domain.choices)} = {json.dumps(default)}"
-    kind = "float | None" if domain and None in domain.choices else "float"
-    return f"{key}: {kind}" if default is REQUIRED else f"{key}: {kind} = {default!r}"
+    return f"{key}: float" if default is REQUIRED else f"{key}: float = {default!r}"
 
 
 def function(entry: Function) -> str:
@@ -35,7 +35,8 @@ def function(entry: Function) -> str:
 
 def stub() -> str:
     names = "".join(f'    "{name}",\n' for name in sorted(CATALOGUE))
-    return "\n".join([HEADING, f"__all__ = [\n{names}]\n", *map(function, CATALOGUE.values())])
+    made = [function(entry) for entry in CATALOGUE.values() if entry.name != "clip"]
+    return "\n".join([HEADING, f"__all__ = [\n{names}]\n", *made])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from gpuact._api.clip import clip
 from gpuact._api.descriptor import built_in
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call
 from gpuact._core.errors import ParameterError
 from gpuact._ops.catalogue import CATALOGUE
@@ -40,7 +42,7 @@ def _function_for(entry: Function) -> Callable[..., Tensor]:
     >>> ga.{name}(x{example}, out=x) is x
     True
     """
-    return function
+    return public(function)
 
 
 def _signature(entry: Function) -> inspect.Signature:
@@ -53,4 +55,4 @@ def _signature(entry: Function) -> inspect.Signature:
     return inspect.Signature([parameter("x", positional), *own, out], return_annotation=Tensor)
 
 
-globals().update({name: _function_for(entry) for name, entry in CATALOGUE.items()})
+globals().update({name: _function_for(entry) for name, entry in CATALOGUE.items()}, clip=clip)

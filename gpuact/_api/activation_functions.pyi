@@ -1,6 +1,7 @@
 # Written by tools/activation_stub.py from the catalogue. Run `make docs` instead of editing it.
 from typing import Literal
 
+from gpuact._api.clip import clip
 from gpuact._api.tensor import Tensor, TensorLike
 
 __all__ = [
@@ -91,9 +92,6 @@ def celu(x: TensorLike, alpha: float = 1.0, *, out: Tensor | None = None) -> Ten
 
 def hardtanh(x: TensorLike, min_val: float = -1.0, max_val: float = 1.0, *, out: Tensor | None = None) -> Tensor:
     """clamp(x, min_val, max_val)"""
-
-def clip(x: TensorLike, min: float | None = None, max: float | None = None, *, out: Tensor | None = None) -> Tensor:
-    """minimum(maximum(x, min), max)"""
 
 def softsign(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """x / (1 + abs(x))"""

@@ -359,7 +359,7 @@ def _next_after(name: str, dtype: DType) -> Function:
     return Function(
         name,
         f"the {dtype} that follows a, in the direction of b",
-        lambda a, b: np.nextafter(a.astype(dtype), b.astype(dtype)),
+        lambda a, b: twins.next_after(a.astype(dtype), b.astype(dtype)),
         derivatives=(lambda f, g, y, a, b: f.where(f.equal(a, b), 0, g), _flat),
     )
 

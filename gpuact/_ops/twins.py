@@ -90,6 +90,11 @@ def floor_divide(a: Array, b: Array) -> Any:
     return np.where(np.isinf(a) | np.isinf(b), a / b, a // b) if is_float(a.dtype) else a // b
 
 
+def next_after(a: Array, b: Array) -> Array:
+    """Of two equal operands it gives b. NumPy gives a in float16, which differs for zeros."""
+    return np.where(a == b, b, np.nextafter(a, b))
+
+
 def power(base: Array, exponent: Array) -> Any:
     """A negative power of an integer is rounded toward zero."""
     if is_float(base.dtype):
