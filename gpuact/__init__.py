@@ -5,7 +5,9 @@
 array([ 0.,  1., 12.], dtype=float32)
 """
 
+import builtins
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from gpuact._api import activation_functions as _activation_functions
@@ -42,6 +44,7 @@ from gpuact._runtime.control import batch, empty_cache, stats, synchronize
 from gpuact._runtime.device import Device, default_device, devices
 
 __version__ = "0.1.0"
+__array_api_version__ = "2024.12"
 
 __all__ = [
     "Activation",
@@ -88,13 +91,31 @@ __all__ += _activation_functions.__all__
 
 if TYPE_CHECKING:
     from gpuact import onnx as onnx
+    from gpuact import random as random
+    from gpuact._api.array import *  # noqa: F403
+    from gpuact._api.array.inspection import __array_namespace_info__ as __array_namespace_info__
 else:
+    # The rest is imported on first use: `onnx` needs an extra, and the others would slow `import`.
+    # `__all__` lists those too, so it is not there until then.
+    _LOADED = globals().pop("__all__")
 
     def __getattr__(name: str) -> object:
-        # On first use, as it needs an extra and is slow to import.
         if name in ("onnx", "random"):
             return importlib.import_module(f"gpuact.{name}")
-        array = importlib.import_module("gpuact._api.array")
-        if name in array.__all__:
-            return getattr(array, name)
-        raise AttributeError(f"module 'gpuact' has no attribute {name!r}")
+        if not name.startswith("_") or name in ("__all__", "__array_namespace_info__"):
+            _load_array_api()
+        if name not in globals():
+            raise AttributeError(f"module 'gpuact' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        _load_array_api()
+        return sorted({*globals(), "onnx", "random"})
+
+    def _load_array_api() -> None:
+        package = importlib.import_module("gpuact._api.array")
+        sections = [x for x in vars(package).values() if isinstance(x, ModuleType)]
+        named = {name: getattr(x, name) for x in sections for name in getattr(x, "__all__", ())}
+        # `from gpuact import *` must leave `sum`, `max` and the like to Python.
+        listed = [name for name in named if not (hasattr(builtins, name) or name.startswith("_"))]
+        globals().update(named, __all__=[*_LOADED, *listed])

@@ -5,7 +5,8 @@ import numbers
 from typing import Any
 
 from gpuact._api.index_tensors import check_on_device
-from gpuact._api.tensor import Tensor, TensorLike, as_array, call, optional
+from gpuact._api.tensor import Tensor, TensorLike, call, optional
+from gpuact._api.upload import as_array
 from gpuact._core.dtypes import BOOL, INT64, is_float, promote
 from gpuact._core.errors import DTypeError, ParameterError, ShapeError
 from gpuact._core.view import Shape

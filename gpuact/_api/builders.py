@@ -34,6 +34,10 @@ def row_major_copy(x: Value, dtype: DType) -> Value:
     return copy(pointwise.cast(x, dtype))
 
 
+def unary(x: Value, name: str) -> Value:
+    return pointwise.apply(name, x)
+
+
 def pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
     return pointwise.apply(name, a, b)
 

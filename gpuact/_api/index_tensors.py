@@ -1,29 +1,31 @@
-"""`t[key]` with integer tensors in the key, and `t[key] = value` with any key."""
+"""Checks that integer tensors and arrays are in range for the axes that they index."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuact._api import builders
-from gpuact._api.dispatch import Operand, dispatch, write
+from gpuact._api.dispatch import write
 from gpuact._api.trace import active
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import IndexingError, out_of_range
 from gpuact._engine.program import Handle
 from gpuact._ops import subscript
-from gpuact._ops.indexing import Picks
 from gpuact._runtime.index_report import IndexReport
 
 
-def host_indices(item: Any, length: int) -> Array:
-    """A list or an array of indices, checked now, while the tensor is still as it was."""
+def as_index_array(item: Any) -> Array:
     try:
         array = np.asarray(item)
     except (ValueError, TypeError) as error:
         raise IndexingError(f"Cannot index with this {type(item).__name__}: {error}") from None
-    if array.size or not isinstance(item, list):
-        _require_integers(array.dtype)
+    # NumPy takes an empty list or range for floats.
+    return array if array.size or isinstance(item, np.ndarray) else array.astype(np.int64)
+
+
+def host_indices(item: Any, length: int) -> Array:
+    """A list or an array of indices, checked now, while the tensor is still as it was."""
+    array = as_index_array(item)
+    _require_integers(array.dtype)
     for index in (array.min(), array.max()) if array.size else ():
         if not -length <= int(index) < length:
             raise out_of_range(int(index), length)
@@ -32,19 +34,7 @@ def host_indices(item: Any, length: int) -> Array:
 
 def _require_integers(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "iu":
-        advice = "For a mask, use ga.where." if dtype.kind == "b" else "Use integers and slices."
-        raise IndexingError(f"Cannot index with {dtype} values. {advice}")
-
-
-def pick(x: Handle, indices: Sequence[Handle], picks: Picks) -> Handle:
-    return dispatch(x[0].device, builders.pick, (x, *indices), (picks,))
-
-
-def assign(target: Handle, value: Operand, indices: Sequence[Handle], picks: Picks) -> None:
-    if indices:
-        write(builders.assign_picked, target, (value, *indices), (picks,))
-    else:
-        write(subscript.assign, target, (value,))
+        raise IndexingError(f"Cannot index with {dtype} values. Use integers.")
 
 
 def check_on_device(index: Handle, length: int) -> None:

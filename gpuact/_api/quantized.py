@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
-from gpuact._api.tensor import Tensor, TensorLike, as_array, call, optional, tensor
+from gpuact._api.tensor import Tensor, TensorLike, call, optional, tensor
+from gpuact._api.upload import as_array
 from gpuact._core.dtypes import FLOAT16, FLOAT32, DType, is_float, promote
 from gpuact._core.errors import DTypeError, ParameterError, ShapeError
 from gpuact._core.launch import round_up

@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from gpuact._api import builders, index_tensors
+from gpuact._api import builders, subscripts
 from gpuact._api.dispatch import Builder, Operand, computed, dispatch, read, write
+from gpuact._api.printing import describe
+from gpuact._api.signature import called_by_numpy
 from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
-from gpuact._core.dtypes import BOOL, FLOAT16, FLOAT32, INT64, UINT8, DType, as_dtype, is_float
-from gpuact._core.errors import DTypeError, GpuactError, ShapeError, TraceError
-from gpuact._core.numbers import require_in_range
+from gpuact._api.upload import from_host, python_number, resolve_device
+from gpuact._core.dtypes import DType, as_dtype
+from gpuact._core.errors import DTypeError, ExportError, ParameterError, ShapeError, TraceError
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Handle
 from gpuact._engine.resident import Resident
-from gpuact._ops import indexing, matmul, node, pointwise, reduce, subscript
-from gpuact._runtime.device import Device, default_device
+from gpuact._ops import indexing, matmul, node, pointwise, reduce
+from gpuact._runtime.device import Device
 from gpuact._runtime.sharing import hand_out
-from gpuact._runtime.storage import upload
 
 Axes: TypeAlias = int | Sequence[int] | None
+
+ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+_DLPACK_CPU = (1, 0)
+
+
+def _operator(op: Builder | str, swapped: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
+    """The method for a binary operator, from a builder or from the name of a catalogue's row."""
+    build, options = (builders.pairwise, (op,)) if isinstance(op, str) else (op, ())
+
+    def method(self: Tensor, other: TensorLike, /) -> Tensor:
+        return call_with_scalars(build, (other, self) if swapped else (self, other), options)
+
+    return method
 
 
 class Tensor(Resident):
@@ -71,6 +87,18 @@ class Tensor(Resident):
         return self._storage.device
 
     @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed, as in NumPy."""
+        return self.permute(range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ShapeError(f"A tensor of shape {self.shape} is no matrix. Add an axis first.")
+        return self.transpose(-2, -1)
+
+    @property
     def buffer(self) -> Any:
         """The `wgpu.GPUBuffer` that starts with these elements. Submits the recorded work."""
         if active.trace is not None:
@@ -113,6 +141,17 @@ class Tensor(Resident):
             )
         return self.numpy().item()
 
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
+        """This tensor if it is on `device`, else a copy there."""
+        if stream is not None:
+            raise ParameterError("to_device: a device has only one stream. Pass stream=None.")
+        is_there = resolve_device("to_device", device) is self.device
+        return self if is_there else tensor(self, device=device)
+
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
         """A view with the axes in that order."""
         order = indexing.resolve_permutation(_unpacked(axes), self.shape)
@@ -149,55 +188,73 @@ class Tensor(Resident):
         wanted = as_dtype(dtype)
         return self.clone() if wanted == self.dtype else call(pointwise.cast, (self,), (wanted,))
 
+    @called_by_numpy
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The sum over `axis`, or over all axes. float16 is summed in float32."""
         return call(reduce.total, (self,), self._reduction("sum", axis, keepdims))
 
+    @called_by_numpy
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The mean over `axis`, or over all axes. NaN if there are no elements."""
         return call(reduce.mean, (self,), self._reduction("mean", axis, keepdims))
 
+    @called_by_numpy
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The largest element over `axis`, or over all axes. NaN if any element is."""
         return call(builders.largest, (self,), self._reduction("max", axis, keepdims))
+
+    @called_by_numpy
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The smallest element over `axis`, or over all axes. NaN if any element is."""
+        return _function("min")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """The product over `axis`, or over all axes."""
+        return _function("prod")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Whether no element is zero, over `axis` or over all axes."""
+        return _function("all")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Whether any element is not zero, over `axis` or over all axes."""
+        return _function("any")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """Where the largest element first occurs, along `axis` or in the flattened tensor."""
+        return _function("argmax")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """Where the smallest element first occurs, along `axis` or in the flattened tensor."""
+        return _function("argmin")(self, axis=axis, keepdims=keepdims)
+
+    @called_by_numpy
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """The variance over `axis`, or over all axes. The divisor is the count − `ddof`."""
+        return _function("var")(self, axis=axis, correction=ddof, keepdims=keepdims)
+
+    @called_by_numpy
+    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """The square root of `var`."""
+        return _function("std")(self, axis=axis, correction=ddof, keepdims=keepdims)
 
     def _reduction(self, label: str, axis: Axes, keepdims: bool) -> tuple[Shape, bool]:
         return indexing.resolve_axes(label, axis, self.shape), bool(keepdims)
 
     def __getitem__(self, key: Any) -> Tensor:
-        """A view for a basic index, and a copy where the index has integer tensors."""
-        part, indices, picks = self._subscript(key)
-        return Tensor(*(index_tensors.pick(part, indices, picks) if indices else part))
+        """A view for a basic index, and a copy where the index has masks or integer tensors."""
+        return Tensor(*subscripts.get((self._storage, self._view), key))
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        subscript.require_writable(self._view)
-        given: Operand
-        if isinstance(value, numbers.Real):
-            given = _element(value, self.dtype)
-        else:
-            source = value if isinstance(value, Tensor) else tensor(value, self.dtype, self.device)
-            given = (source._storage, source._view)
-        part, indices, picks = self._subscript(key)
-        index_tensors.assign(part, given, indices, picks)
+        subscripts.put((self._storage, self._view), key, value)
 
     def __delitem__(self, key: Any) -> None:
         raise DTypeError("A tensor cannot shrink. Take a slice of the part that you keep.")
-
-    def _subscript(self, key: Any) -> tuple[Handle, list[Handle], indexing.Picks]:
-        """The view for the key's basic part, its index tensors, and the axes that those pick."""
-        items = key if isinstance(key, tuple) else (key,)
-        basic = tuple([indexing.TENSOR if isinstance(x, _INDEX_ARRAYS) else x for x in items])
-        view, picks = indexing.apply_basic_indices(self._view, basic)
-        indices = []
-        for item, axis in zip((x for x in items if isinstance(x, _INDEX_ARRAYS)), picks.axes):
-            if isinstance(item, Tensor):
-                index_tensors.check_on_device((item._storage, item._view), view.shape[axis])
-            else:
-                item = tensor(
-                    index_tensors.host_indices(item, view.shape[axis]), device=self.device
-                )
-            indices.append((item._storage, item._view))
-        return (self._storage, view), indices, picks
 
     def __len__(self) -> int:
         if not self.shape:
@@ -212,6 +269,43 @@ class Tensor(Resident):
             raise DTypeError("A tensor lives on its device, so an array of it is always a copy.")
         refuse_to_lose_gradient(self._storage)
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *ARRAY_API_VERSIONS):
+            raise ParameterError(
+                f"gpuact is no array API {api_version} namespace. Ask for {ARRAY_API_VERSIONS[-1]}."
+            )
+        return sys.modules["gpuact"]
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """DLPack cannot share a wgpu buffer, so this exports a copy in the host's memory."""
+        if copy is False or stream is not None or dl_device not in (None, _DLPACK_CPU):
+            raise ExportError("A tensor is exported only as a copy on the CPU. Allow a copy.")
+        # NumPy 1 knows only the first version of DLPack, which any consumer takes.
+        is_versioned = max_version is not None and not np.__version__.startswith("1.")
+        array = self.__array__()
+        return array.__dlpack__(max_version=max_version) if is_versioned else array.__dlpack__()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise DTypeError(
+                f"A {self.dtype} tensor of shape {self.shape} is no index. Use a 0-d integer one."
+            )
+        return int(self)
+
+    def __complex__(self) -> complex:
+        return complex(self._read_one())
 
     def __bool__(self) -> bool:
         return bool(self._read_one())
@@ -229,7 +323,17 @@ class Tensor(Resident):
         return self.item()
 
     def __repr__(self) -> str:
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+        return describe(self._storage, self._view)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.size != 1:
+            raise DTypeError(
+                f"The format {spec!r} is for one number, and this tensor has shape {self.shape}. "
+                "Format its elements, or use np.array2string(t.numpy(), precision=...)."
+            )
+        return format(self.item(), spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         refuse_to_lose_gradient(self._storage)
@@ -241,56 +345,63 @@ class Tensor(Resident):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
 
-    def __add__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.add, (self, other))
-
-    def __radd__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.add, (other, self))
-
-    def __sub__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.subtract, (self, other))
-
-    def __rsub__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.subtract, (other, self))
-
-    def __mul__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.multiply, (self, other))
-
-    def __rmul__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.multiply, (other, self))
-
-    def __truediv__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.divide, (self, other))
-
-    def __rtruediv__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.divide, (other, self))
+    # `t += 1` binds the name to a new tensor, so each operator serves as its own in-place form.
+    __add__ = __iadd__ = _operator(pointwise.add)
+    __sub__ = __isub__ = _operator(pointwise.subtract)
+    __mul__ = __imul__ = _operator(pointwise.multiply)
+    __truediv__ = __itruediv__ = _operator(pointwise.divide)
+    __floordiv__ = __ifloordiv__ = _operator("floor_divide")
+    __mod__ = __imod__ = _operator("remainder")
+    __and__ = __iand__ = _operator("bitwise_and")
+    __or__ = __ior__ = _operator("bitwise_or")
+    __xor__ = __ixor__ = _operator("bitwise_xor")
+    __lshift__ = __ilshift__ = _operator("shift_left")
+    __rshift__ = __irshift__ = _operator("shift_right")
+    __radd__ = _operator(pointwise.add, swapped=True)
+    __rsub__ = _operator(pointwise.subtract, swapped=True)
+    __rmul__ = _operator(pointwise.multiply, swapped=True)
+    __rtruediv__ = _operator(pointwise.divide, swapped=True)
+    __rfloordiv__ = _operator("floor_divide", swapped=True)
+    __rmod__ = _operator("remainder", swapped=True)
+    __rand__ = _operator("bitwise_and", swapped=True)
+    __ror__ = _operator("bitwise_or", swapped=True)
+    __rxor__ = _operator("bitwise_xor", swapped=True)
+    __rlshift__ = _operator("shift_left", swapped=True)
+    __rrshift__ = _operator("shift_right", swapped=True)
+    __rpow__ = _operator(pointwise.power, swapped=True)
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("less", swapped=True)
+    __ge__ = _operator("less_equal", swapped=True)
 
     def __pow__(self, other: TensorLike) -> Tensor:
         return power(self, other)
 
-    def __rpow__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(pointwise.power, (other, self))
-
     def __matmul__(self, other: TensorLike) -> Tensor:
         return call(matmul.matmul, (self, other))
+
+    __ipow__, __imatmul__ = __pow__, __matmul__
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
         return call(matmul.matmul, (other, self))
 
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __neg__(self) -> Tensor:
         return call(pointwise.negate, (self,))
 
-    def __lt__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(builders.pairwise, (self, other), ("less",))
+    def __pos__(self) -> Tensor:
+        return self.clone()
 
-    def __le__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(builders.pairwise, (self, other), ("less_equal",))
+    def __abs__(self) -> Tensor:
+        return call(builders.unary, (self,), ("abs",))
 
-    def __gt__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(builders.pairwise, (other, self), ("less",))
-
-    def __ge__(self, other: TensorLike) -> Tensor:
-        return call_with_scalars(builders.pairwise, (other, self), ("less_equal",))
+    def __invert__(self) -> Tensor:
+        return call(builders.unary, (self,), ("bitwise_not",))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):
@@ -306,7 +417,12 @@ class Tensor(Resident):
 
 
 TensorLike: TypeAlias = Tensor | ArrayLike
-_INDEX_ARRAYS = (Tensor, list, np.ndarray, range)
+
+
+def _function(name: str) -> Callable[..., Tensor]:
+    """One of the array API's. It is looked up at the call, as those modules import this one."""
+    function: Callable[..., Tensor] = getattr(sys.modules["gpuact"], name)
+    return function
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
@@ -314,20 +430,10 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-def _element(number: Any, dtype: DType) -> float:
-    """A Python number, as NumPy takes it for an element of `dtype`."""
-    if is_float(dtype) or dtype == BOOL:
-        return _python_number(number)
-    try:
-        return int(number)
-    except (ValueError, OverflowError):
-        raise DTypeError(f"t[index] = value: {number} does not fit {dtype}.") from None
-
-
 def power(base: TensorLike, exponent: TensorLike, out: Tensor | None = None) -> Tensor:
     """A square is a multiplication, so it gets a plan apart from the other exponents."""
     if isinstance(exponent, numbers.Real) and exponent == 2:
-        return call_with_scalars(builders.square, (base,), (type(_python_number(exponent)),), out)
+        return call_with_scalars(builders.square, (base,), (type(python_number(exponent)),), out)
     return call_with_scalars(pointwise.power, (base, exponent), out=out)
 
 
@@ -342,55 +448,12 @@ def tensor(
     >>> ga.tensor([[1.0, 2.0, 3.0]]).shape
     (1, 3)
     """
-    if device is not None and not isinstance(device, Device):
-        raise DTypeError(f"tensor: device is {device!r}. Pass one of ga.devices(), or None.")
     if isinstance(data, Resident):
         data = Tensor(data._storage, data._view)
         dtype = data.dtype if dtype is None else dtype
         if device in (None, data.device):
             return call(builders.row_major_copy, (data,), (as_dtype(dtype),))
-    array = as_array(data)
-    wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
-    require_in_range("tensor", array, wanted)
-    if wanted == INT64 and array.dtype.kind == "f" and isinstance(data, list | tuple):
-        # One float in a list makes all of it float64, which rounds integers past 2⁵³.
-        array = np.array(data, INT64)
-    trace = active.trace
-    storage = upload(array, wanted, device or (trace and trace.device) or default_device())
-    if trace is not None:
-        trace.constants.add(storage)
-    return Tensor(storage, View.row_major(array.shape))
-
-
-def as_array(data: Any) -> NDArray[Any]:
-    if getattr(data, "requires_grad", False):
-        data = data.detach()
-    try:
-        only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
-        array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        if isinstance(error, GpuactError):
-            raise
-        raise DTypeError(
-            f"tensor: this {type(data).__name__} is not a rectangular array on the CPU: {error}"
-        ) from error
-    if array.dtype.kind not in "fiub":
-        raise DTypeError(
-            f"tensor: takes real numbers, but this {type(data).__name__} holds {array.dtype}. "
-            "Convert it to float32 first."
-        )
-    return array
-
-
-def _natural_dtype(dtype: DType) -> DType:
-    """Integers that would wrap sooner than int32 are widened, except uint8, which images use."""
-    native = dtype.newbyteorder("=")
-    if native in (FLOAT16, UINT8, BOOL):
-        return native
-    if dtype.kind == "f":
-        return FLOAT32
-    # No type holds all the values of a uint64, so that one is refused.
-    return as_dtype(np.promote_types(native, np.int32) if native != np.uint64 else native)
+    return Tensor(*from_host(data, dtype, device))
 
 
 def call(
@@ -408,13 +471,12 @@ def call(
             device = operand._storage.device
             break
     else:
-        trace = active.trace
-        device = (trace and trace.device) or default_device()
+        device = resolve_device("tensor", None)
     converted: list[Operand] = []
     for operand in operands:
         if not isinstance(operand, Tensor):
             if operand is ABSENT or (scalars and isinstance(operand, numbers.Real)):
-                converted.append(None if operand is ABSENT else _python_number(operand))
+                converted.append(None if operand is ABSENT else python_number(operand))
                 continue
             operand = tensor(operand, device=device)
         converted.append((operand._storage, operand._view))
@@ -440,9 +502,3 @@ ABSENT = object()
 
 def optional(operand: TensorLike | None) -> Any:
     return ABSENT if operand is None else operand
-
-
-def _python_number(number: Any) -> float:
-    if isinstance(number, bool):
-        return number
-    return int(number) if isinstance(number, numbers.Integral) else float(number)

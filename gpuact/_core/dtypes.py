@@ -79,6 +79,8 @@ def as_dtype(dtype: Any, among: Collection[DType] = TENSOR_DTYPES) -> DType:
     except (TypeError, ValueError):
         raise DTypeError(f"{dtype!r} is not a dtype. Use 'float32' or 'float16'.") from None
     if found not in among:
+        if found == np.float64:
+            raise DTypeError("dtype float64 is not supported, as few GPUs have it. Use float32.")
         names = ", ".join(known.name for known in among)
         raise DTypeError(f"dtype {found} is not supported. Use one of {names}.")
     return found

@@ -52,6 +52,10 @@ class TraceError(GpuactError, TypeError, RuntimeError):
     """Something that a traced function cannot do."""
 
 
+class ExportError(GpuactError, BufferError):
+    """Memory that cannot be shared with another library in the way that it asks."""
+
+
 class GradientError(GpuactError, ValueError):
     """A gradient that cannot be had from what was given."""
 

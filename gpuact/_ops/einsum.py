@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpuact._core.dtypes import promote
 from gpuact._core.errors import ParameterError, ShapeError
 from gpuact._ops.indexing import broadcast_shapes
-from gpuact._ops.matmul import product
+from gpuact._ops.matmul import of_one_kind, product
 from gpuact._ops.node import Value, reshape
 from gpuact._ops.pointwise import cast
 from gpuact._ops.reduce import accumulate
@@ -73,18 +73,32 @@ def _cheapest_pair(terms: Sequence[_Term], result: str) -> tuple[int, int]:
     return min(itertools.combinations(range(min(len(terms), _SEARCHED_TERMS)), 2), key=size)
 
 
+def _check_operands(words: Sequence[str], operands: Sequence[Value]) -> None:
+    if len(words) != len(operands):
+        raise ParameterError(
+            f"einsum: the equation is for {len(words)} operands, and there are {len(operands)}."
+        )
+    for word, x in zip(words, operands):
+        named = len(word.replace("...", ""))
+        if named > x.ndim or (named < x.ndim and "..." not in word):
+            raise ShapeError(f"einsum: {word!r} does not fit shape {x.shape}. Name each axis once.")
+
+
 def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]:
     """The terms and the result, with a letter for every axis, those under `...` too."""
     equation = equation.replace(" ", "")
     if not re.fullmatch(f"{_OPERAND}(,{_OPERAND})*(->{_OPERAND})?", equation):
-        raise ParameterError(f"einsum: {equation!r} is no equation.")
+        raise ParameterError(f"einsum: {equation!r} is no equation. Write one like 'ij,jk->ik'.")
     left, arrow, result = equation.partition("->")
-    words = list(zip(left.split(","), operands, strict=True))
+    _check_operands(left.split(","), operands)
+    words = list(zip(left.split(","), operands))
     hidden = [x.ndim - len(letters) + 3 if "..." in letters else 0 for letters, x in words]
     # Characters that no equation holds stand for the axes under the dots.
     dots = "".join(chr(256 + axis) for axis in range(max(hidden)))
     if not arrow:
         result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    if stray := set(result) - set(left) - {"."}:
+        raise ParameterError(f"einsum: no operand of {equation!r} has the result's {min(stray)!r}.")
     result = result.replace("...", dots)
     if len(set(result)) < len(result):
         raise ParameterError(f"einsum: {equation!r} repeats a letter in its result.")
@@ -96,8 +110,8 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]:
 
 
 def einsum(equation: str, *operands: Value) -> Value:
-    """As `np.einsum`, for operands that are all floats or all integers."""
-    terms, result = _parse(equation, operands)
+    """As `np.einsum`."""
+    terms, result = _parse(equation, operands and of_one_kind("einsum", *operands))
     while len(terms) > 1:
         first, second = _cheapest_pair(terms, result)
         b, a = terms.pop(second), terms.pop(first)

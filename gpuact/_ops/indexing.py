@@ -102,14 +102,16 @@ class Picks(NamedTuple):
     position: int
 
 
-# Stands in a subscript for an integer tensor.
-TENSOR = object()
+# These stand in a subscript for an integer tensor, and for one that indexes a new axis of size 1.
+TENSOR, NEW_TENSOR_AXIS = object(), object()
 
 
 def apply_basic_indices(view: View, key: Any) -> tuple[View, Picks]:
     """Applies the basic indices, and keeps whole each axis that has a `TENSOR`."""
     items, shape = key if isinstance(key, tuple) else (key,), view.shape
-    spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
+    spare = len(shape) - sum(
+        item is not None and item is not Ellipsis and item is not NEW_TENSOR_AXIS for item in items
+    )
     if spare < 0 or sum(item is Ellipsis for item in items) > 1:
         raise IndexingError(f"Too many indices for shape {shape}. Give at most {len(shape)}.")
     axis, picked, advanced = 0, [], []
@@ -121,7 +123,8 @@ def apply_basic_indices(view: View, key: Any) -> tuple[View, Picks]:
         elif isinstance(item, slice):
             kept = _slice_range(item, view.shape[axis])
             view, axis = view.narrow(axis, kept.start, len(kept), kept.step), axis + 1
-        elif item is TENSOR:
+        elif item is TENSOR or item is NEW_TENSOR_AXIS:
+            view = view if item is TENSOR else _insert_axis(view, axis)
             picked.append(axis)
             advanced.append(number)
             axis += 1
@@ -153,8 +156,8 @@ def _position(item: Any, size: int) -> int:
         index = as_int("index", "index", item)
     except ParameterError:
         raise IndexingError(
-            f"Cannot index with a {type(item).__name__}. Use integers, slices, ..., None and "
-            "integer tensors."
+            f"Cannot index with a {type(item).__name__}. Use integers, slices, ..., None, "
+            "masks and integer tensors."
         ) from None
     if not -size <= index < size:
         raise out_of_range(index, size)

@@ -2,8 +2,17 @@
 
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import INT32, DType, is_float, promote, register_dtype
-from gpuact._core.errors import ShapeError
+from gpuact._core.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    DType,
+    is_float,
+    promote,
+    register_dtype,
+)
+from gpuact._core.errors import DTypeError, ShapeError
 from gpuact._core.view import Shape
 from gpuact._ops.indexing import broadcast_shapes
 from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
@@ -85,9 +94,18 @@ def without_added_axes(y: Value, a: Value, b: Value) -> Value:
 
 
 def matmul(a: Value, b: Value, activation: Activate | None = None) -> Value:
-    require_float("matmul", a, b)
-    y = product_of_any_rank("matmul", a, b)
+    y = product_of_any_rank("matmul", *of_one_kind("matmul", a, b))
     return finish_layer(y, None, activation, promote(a.dtype, b.dtype))
+
+
+def of_one_kind(label: str, *factors: Value) -> list[Value]:
+    """All floats or all integers, as `product` needs them, and with room for their common type."""
+    common = promote(*(x.dtype for x in factors))
+    if common == BOOL:
+        raise DTypeError(f"{label}: does not take bool. Convert it with .astype('int32').")
+    if is_float(common):
+        return [x if is_float(x.dtype) else cast(x, FLOAT32) for x in factors]
+    return [cast(x, common) if common == INT64 else x for x in factors]
 
 
 def linear(x: Value, weight: Value, bias: Value | None, activation: Activate | None) -> Value:

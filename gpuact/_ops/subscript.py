@@ -35,6 +35,12 @@ def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks
     return scatter(target.node, op, fitted, _spread(index, op.view.shape, picks))
 
 
+def assign_masked(target: Value, value: Operand, mask: Value, axis: int) -> Node:
+    """For a mask whose axes start at `axis`, and a value that is the same for all that it picks."""
+    each = _fitted(value, target.shape[axis + mask.ndim :], target)
+    return assign(target, where(along(mask, axis, target.ndim), each, target))
+
+
 def pick(x: Value, indices: Sequence[Value], picks: Picks) -> Value:
     op, index = _as_one_axis(x.view, indices, picks)
     inputs = (Value(x.node, op.overwrites), _spread(index, op.view.shape, picks))

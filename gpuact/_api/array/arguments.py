@@ -1,22 +1,51 @@
-"""Arguments that the functions over axes have in common."""
+"""Arguments that several of the standard's functions take."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from gpuact._api.dispatch import Builder, Operand, dispatch
 from gpuact._api.tensor import Tensor, TensorLike, tensor
-from gpuact._core.errors import ParameterError, ShapeError
+from gpuact._api.trace import active, same_device
+from gpuact._api.upload import as_array, resolve_device
+from gpuact._core.dtypes import TENSOR_DTYPES
+from gpuact._core.errors import DTypeError, ParameterError, ShapeError
 from gpuact._core.view import Shape
-from gpuact._ops.indexing import resolve_axes
+from gpuact._engine.resident import Resident
+from gpuact._ops.indexing import as_ints, resolve_axes
+from gpuact._runtime.device import Device
 
 
 def as_tensor(x: TensorLike, like: Any = None) -> Tensor:
-    """An array or a list goes to the device of `like`, if that is a tensor."""
+    """An array keeps its dtype where it can, and goes to `like`, or to the device of `like`."""
     if isinstance(x, Tensor):
         return x
-    return tensor(x, device=like.device if isinstance(like, Tensor) else None)
+    device = like.device if isinstance(like, Tensor) else like if isinstance(like, Device) else None
+    if isinstance(x, Resident):
+        return tensor(x, device=device)
+    array = as_array(x)
+    own = array.dtype.newbyteorder("=")
+    return tensor(array, own if own in TENSOR_DTYPES else None, device)
+
+
+def as_tensors(label: str, arrays: Any) -> list[Tensor]:
+    """Those that are not tensors yet go to the device of those that are."""
+    try:
+        items = list(arrays)
+    except TypeError:
+        raise DTypeError(f"{label}: takes a list of tensors, not {arrays!r}.") from None
+    device = next((x.device for x in items if isinstance(x, Tensor)), None)
+    return [as_tensor(x, device) for x in items]
+
+
+def as_shape(label: str, shape: int | Sequence[int]) -> Shape:
+    sizes = as_ints(label, "shape", shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{label}: shape {sizes} has a negative size. Give each in full.")
+    return sizes
 
 
 def as_flag(label: str, name: str, value: Any) -> bool:
-    if isinstance(value, Tensor) or getattr(value, "ndim", 0) or value not in (True, False):
+    if isinstance(value, Tensor) or getattr(value, "ndim", 0) > 0 or value not in (True, False):
         raise ParameterError(f"{label}: {name} must be True or False, not {value!r}.")
     return bool(value)
 
@@ -28,3 +57,17 @@ def reduced_axes(label: str, x: Tensor, axis: Any, keepdims: Any) -> tuple[Shape
 def require_elements(label: str, x: Tensor, axes: Shape) -> None:
     if any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"{label}: an empty axis of shape {x.shape} has none. Check sizes first.")
+
+
+def generate(
+    label: str,
+    device: Device | None,
+    build: Builder,
+    numbers: Sequence[Operand],
+    options: tuple[Hashable, ...],
+) -> Tensor:
+    """Applies an op that has no tensor to tell it the device."""
+    device, trace = resolve_device(label, device), active.trace
+    if trace is not None:
+        trace.device = same_device(trace.device or device, device)
+    return Tensor(*dispatch(device, build, numbers, options))

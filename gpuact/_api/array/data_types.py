@@ -1,3 +1,138 @@
-"""The dtypes' names, and what can be asked of them."""
+"""Conversion between dtypes, and what can be asked of them."""
 
-__all__: list[str] = []
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuact._api.array.arguments import as_tensor
+from gpuact._api.signature import public
+from gpuact._api.tensor import Tensor, TensorLike
+from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, as_dtype, is_float, promote
+from gpuact._core.errors import DTypeError, ParameterError
+from gpuact._runtime.device import Device
+
+__all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+
+Kind: TypeAlias = DType | str | tuple[DType | str, ...]
+
+# NumPy's letters for the dtypes of each of the standard's kinds.
+_KINDS = {
+    "bool": "b",
+    "signed integer": "i",
+    "unsigned integer": "u",
+    "integral": "iu",
+    "real floating": "f",
+    "complex floating": "c",
+    "numeric": "iufc",
+}
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+class IntegerInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+@public
+def astype(
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
+) -> Tensor:
+    """`x` converted to `dtype`. With `copy=False` it is `x` itself, if that needs no change.
+
+    >>> ga.astype([1.9, -1.9], ga.int8).tolist()
+    [1, -1]
+    """
+    x = as_tensor(x, device)
+    converted = x.astype(dtype) if copy or as_dtype(dtype) != x.dtype else x
+    return converted if device is None else converted.to_device(device)
+
+
+@public
+def result_type(*arrays_and_dtypes: Tensor | DTypeLike | float) -> DType:
+    """The dtype that arithmetic on such operands gives. A Python number adapts to the others.
+
+    >>> ga.result_type(ga.int8, ga.uint8, 1)
+    dtype('int16')
+    """
+    if not arrays_and_dtypes:
+        raise ParameterError("result_type: give at least one tensor or dtype.")
+    numbers = {type(x) for x in arrays_and_dtypes} & {bool, int, float}
+    others = (_dtype_of(x) for x in arrays_and_dtypes if type(x) not in numbers)
+    # float64 data becomes float32 on a device.
+    common = promote(BOOL, *(FLOAT32 if x == np.float64 else as_dtype(x) for x in others))
+    if float in numbers and not is_float(common):
+        return FLOAT32
+    return INT64 if int in numbers and common == BOOL else common
+
+
+@public
+def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
+    """Whether `to` holds every value of `from_`.
+
+    >>> ga.can_cast(ga.int32, ga.float32)
+    False
+    """
+    return bool(np.can_cast(_dtype_of(from_), _dtype_of(to)))
+
+
+@public
+def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
+    """Whether `dtype` is that dtype, or of a kind such as "integral", or one of a tuple of those.
+
+    >>> ga.isdtype(ga.float16, ("integral", "real floating"))
+    True
+    """
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if not isinstance(kind, str):
+        return _dtype_of(dtype) == _dtype_of(kind)
+    if kind not in _KINDS:
+        raise ParameterError(f"isdtype: {kind!r} is no kind. Use one of {list(_KINDS)}.")
+    return _dtype_of(dtype).kind in _KINDS[kind]
+
+
+@public
+def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
+    """A float type's `bits`, `eps`, `max`, `min` and `smallest_normal`.
+
+    >>> ga.finfo(ga.float16).max
+    65504.0
+    """
+    if not isdtype(dtype := _dtype_of(type), ("real floating", "complex floating")):
+        raise DTypeError(f"finfo: {dtype} is no float type. Use ga.iinfo for integers.")
+    info = np.finfo(dtype)
+    eps, most, least, normal = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, eps, most, least, normal, info.dtype)
+
+
+@public
+def iinfo(type: Tensor | DTypeLike, /) -> IntegerInfo:
+    """An integer type's `bits`, `max` and `min`.
+
+    >>> ga.iinfo(ga.int8).min
+    -128
+    """
+    if not isdtype(dtype := _dtype_of(type), "integral"):
+        raise DTypeError(f"iinfo: {dtype} is no integer type. Use ga.finfo for floats.")
+    info = np.iinfo(dtype)
+    return IntegerInfo(info.bits, info.max, info.min, dtype)
+
+
+def _dtype_of(x: Any) -> DType:
+    """Of an array, or `x` itself. It may be one that no tensor has."""
+    try:
+        found: DType = np.dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
+    except (TypeError, ValueError):
+        raise DTypeError(f"{x!r} is not a dtype. Use one such as ga.float32.") from None
+    return found

@@ -1,18 +1,15 @@
 """Where the extremes of a tensor lie, where it is not zero, and where values belong in it."""
 
-import math
 from typing import Literal
 
 from gpuact._api.array.arguments import as_flag, as_tensor, reduced_axes, require_elements
-from gpuact._api.array.sizes import read_size
+from gpuact._api.positions import positions
 from gpuact._api.signature import public
 from gpuact._api.tensor import Axes, Tensor, TensorLike, call, call_with_scalars
-from gpuact._core.dtypes import INT64
 from gpuact._core.errors import ParameterError, ShapeError
-from gpuact._ops import search, select, statistics
+from gpuact._ops import search, statistics
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, reshape
-from gpuact._ops.pointwise import apply, cast
 from gpuact._ops.reduce import arg_extreme
 
 __all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted"]
@@ -64,23 +61,6 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
     return call(statistics.count_nonzero, (x,), reduced_axes("count_nonzero", x, axis, keepdims))
 
 
-def _compacted(x: Value) -> Value:
-    return select.compact(reshape(x, (x.size,)))[0]
-
-
-def flat_nonzero(label: str, x: Tensor, advice: str) -> Tensor:
-    """The int32 row-major indices at which `x` is not zero. The rest is as for `read_size`."""
-    count = read_size(label, count_nonzero(x), advice)
-    # The count is no part of this plan, which therefore serves any data.
-    return call(_compacted, (x,))[:count]
-
-
-def _coordinate(flat: Value, stride: int, size: int | None) -> Value:
-    """With no `size`, the axis is the first."""
-    steps = cast(flat, INT64) if stride == 1 else apply("divide", flat, stride, dtype=INT64)
-    return steps if size is None else apply("fmod", steps, size)
-
-
 @public
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     """For each axis, the indices of the elements that are not zero, in row-major order.
@@ -93,12 +73,7 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if x.ndim == 0:
         raise ShapeError("nonzero: a 0-d tensor has no indices. Use x.reshape(1) first.")
-    advice = "Keep the shape with ga.where(mask, x, 0), or select outside the function."
-    flat = flat_nonzero("nonzero", x, advice)
-    return tuple(
-        call(_coordinate, (flat,), (math.prod(x.shape[axis + 1 :]), size if axis else None))
-        for axis, size in enumerate(x.shape)
-    )
+    return tuple(Tensor(*each) for each in positions("nonzero", (x._storage, x._view)))
 
 
 @public

@@ -7,9 +7,9 @@ the elements, so `ga.compile` cannot trace them.
 from typing import NamedTuple
 
 from gpuact._api.array.arguments import as_tensor
-from gpuact._api.array.searching import flat_nonzero
 from gpuact._api.array.sorting import argsort
 from gpuact._api.array.statistics import diff
+from gpuact._api.positions import flat_positions
 from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call
 from gpuact._core.dtypes import INT64
@@ -51,7 +51,9 @@ class _Runs:
         self._shape, self._order = x.shape, argsort(flat)
         self._is_start = call(select.starts_of_runs, (flat, self._order))
         advice = f"Use ga.sort, which keeps the shape, or call {label} outside the function."
-        self._starts = flat_nonzero(label, self._is_start, advice)
+        self._starts = Tensor(
+            *flat_positions(label, (self._is_start._storage, self._is_start._view), advice)
+        )
         # The sort is stable, so each run starts with its element's first occurrence.
         self.firsts = call(take, (self._order, self._starts), (0,))
         self.values = call(take, (flat, self.firsts), (0,))

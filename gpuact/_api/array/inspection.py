@@ -1,0 +1,35 @@
+"""What a library that is written for the standard can ask about gpuact."""
+
+from gpuact._api.array.data_types import Kind, isdtype
+from gpuact._core.dtypes import FLOAT16, FLOAT32, INT64, TENSOR_DTYPES, DType
+from gpuact._runtime.device import Device, default_device, devices
+
+
+class NamespaceInfo:
+    """Every device has the same dtypes."""
+
+    def capabilities(self) -> dict[str, bool | int]:
+        # The limit is NumPy's, through which every tensor is read.
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
+
+    def default_device(self) -> Device:
+        return default_device()
+
+    def devices(self) -> list[Device]:
+        return list(devices())
+
+    def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
+        return {"real floating": FLOAT32, "integral": INT64, "indexing": INT64}
+
+    def dtypes(self, *, device: Device | None = None, kind: Kind | None = None) -> dict[str, DType]:
+        """float16 is left out, as the standard does not know it."""
+        known = (dtype for dtype in TENSOR_DTYPES if dtype != FLOAT16)
+        return {dtype.name: dtype for dtype in known if kind is None or isdtype(dtype, kind)}
+
+
+def __array_namespace_info__() -> NamespaceInfo:
+    """The devices, dtypes and capabilities of gpuact as an array API namespace."""
+    return NamespaceInfo()
+
+
+__all__ = ["__array_namespace_info__"]

@@ -1,0 +1,43 @@
+"""A tensor's `repr`."""
+
+import numpy as np
+
+from gpuact._api.dispatch import read
+from gpuact._api.trace import active
+from gpuact._core.errors import DeviceError, TraceError
+from gpuact._core.view import View
+from gpuact._runtime.storage import Storage
+
+_PREFIX = "Tensor("
+
+
+def describe(storage: Storage, view: View) -> str:
+    try:
+        values = _values(storage, view)
+    except (TraceError, DeviceError):
+        values = "<traced>" if storage.block is None else "<unreadable>"
+    return f"{_PREFIX}{values}, shape={view.shape}, dtype={storage.dtype})"
+
+
+def _values(storage: Storage, view: View) -> str:
+    """As NumPy prints them. Of a large tensor, only the corners that it shows are read."""
+    if active.trace is not None and not active.trace.concrete:
+        return "<traced>"
+    options = np.get_printoptions()
+    threshold, shape = options["threshold"], view.shape
+    if view.size > threshold:
+        # One more than NumPy shows at each end, so that it still leaves out the middle.
+        kept, threshold = options["edgeitems"] + 1, 0
+        view, shape = _corners(view, kept), tuple(min(size, 2 * kept) for size in shape)
+    array = read([(storage, view)])[0].reshape(shape)
+    return np.array2string(array, separator=", ", prefix=_PREFIX, threshold=threshold)
+
+
+def _corners(view: View, kept: int) -> View:
+    """Each long axis becomes two: one picks an end, and the other one of `kept` elements there."""
+    corners = View((), (), view.offset)
+    for size, stride in zip(view.shape, view.strides):
+        if size > 2 * kept:
+            corners, size = corners.with_last_axis(2, (size - kept) * stride), kept
+        corners = corners.with_last_axis(size, stride)
+    return corners
