@@ -1,9 +1,10 @@
 """What gets checked: an activation at one choice of parameters, with its truth."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuact._check.functions import FUNCTION_CASES, FunctionCase
 from gpuact._check.references import REFERENCES
 from gpuact._core.dtypes import Array
 from gpuact._core.errors import ParameterError, did_you_mean
@@ -45,15 +46,26 @@ def cases_for(names: Iterable[str] = ()) -> list[Case]:
     """Each named activation, or every one, at its defaults and then at its variants."""
     cases = []
     for name in dict.fromkeys(names) or CATALOGUE:
-        if name not in CATALOGUE:
-            raise ParameterError(
-                f"No activation is called {name!r}.{did_you_mean(name, CATALOGUE)}"
-                " ga.activations() lists them."
-            )
         if REQUIRED not in CATALOGUE[name].defaults.values():
             cases.append(Case(name))
         cases += [Case.of(name, **variant) for variant in REFERENCES[name].variants]
     return cases
+
+
+def cases_to_check(names: Sequence[str] = ()) -> tuple[list[Case], list[FunctionCase]]:
+    """The cases of the named activations and of the other named functions, or of all."""
+    known = [*CATALOGUE, *FUNCTION_CASES]
+    for name in names:
+        if name not in known:
+            raise ParameterError(
+                f"No function called {name!r} is checked.{did_you_mean(name, known)}"
+                " Give no name to check them all."
+            )
+    chosen = dict.fromkeys(names or known)
+    return (
+        [case for name in chosen if name in CATALOGUE for case in cases_for([name])],
+        [FUNCTION_CASES[name] for name in chosen if name in FUNCTION_CASES],
+    )
 
 
 def one_case_per_shader(cases: Iterable[Case]) -> list[Case]:

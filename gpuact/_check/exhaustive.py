@@ -6,14 +6,17 @@ whose results are all near enough to that line cannot hold a new worst case.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import gpuact as ga
 from gpuact._check.cases import Case
-from gpuact._check.guarantee import FLOAT32, FLOOR, Worst
+from gpuact._check.functions import FunctionCase
+from gpuact._check.guarantee import EXACT, FLOAT32, FLOOR, Worst
 from gpuact._core.dtypes import Array
+
+Checked = TypeVar("Checked", bound=Case | FunctionCase)
 
 BLOCK_SIZE = 1 << 22
 # Every block once. The odd stride mixes cheap and costly ones, so progress is steady.
@@ -30,8 +33,10 @@ def block_inputs(block: int) -> Array:
     return (np.arange(BLOCK_SIZE, dtype=np.uint32) + np.uint32(block * BLOCK_SIZE)).view(np.float32)
 
 
-def sweep_blocks(acts: Mapping[Case, Any], blocks: Iterable[int] = BLOCKS) -> dict[Case, Worst]:
-    """The worst error of each descriptor against its case's truth, over the given blocks."""
+def sweep_blocks(
+    acts: Mapping[Checked, Any], blocks: Iterable[int] = BLOCKS
+) -> dict[Checked, Worst]:
+    """The worst error of each function against its case's truth, over the given blocks."""
     worst = dict.fromkeys(acts, Worst())
     for block in blocks:
         x = block_inputs(block)
@@ -41,8 +46,13 @@ def sweep_blocks(acts: Mapping[Case, Any], blocks: Iterable[int] = BLOCKS) -> di
     return worst
 
 
-def judge_block(case: Case, x: Array, got: Array, worst: Worst) -> Worst:
+def judge_block(case: Case | FunctionCase, x: Array, got: Array, worst: Worst) -> Worst:
     """`worst`, updated with the results for one block of consecutive bit patterns."""
+    if isinstance(case, FunctionCase) and case.is_exact:
+        # A step lies on no line, and its truth is cheap.
+        with np.errstate(all="ignore"):
+            is_right = np.array_equal(got, case.truth(x), equal_nan=True)
+        return worst if is_right else worst.merged(EXACT.worst(x, got, case.value))
     runs, results = x.reshape(-1, _RUN_SIZE), got.reshape(-1, _RUN_SIZE)
     scratch = np.empty(_RUN_SIZE)
     with np.errstate(all="ignore"):

@@ -23,7 +23,7 @@ class Worst:
     """The largest error seen, the input that gave it, and whether every input was in bounds."""
 
     error: float = 0.0
-    at: float | None = None
+    at: float | tuple[float, ...] | None = None
     passed: bool = True
 
     def merged(self, other: "Worst") -> "Worst":
@@ -41,8 +41,11 @@ class Measure:
     """The power of two just past the format's largest number."""
     floor: float = 0.0
 
-    def errors(self, got: Array, truth: Array) -> Array:
-        """Each result's error in units; infinite for a NaN or an infinity on one side only."""
+    def errors(self, got: Array, truth: Array, least: Array | None = None) -> Array:
+        """Each result's error in units; infinite for a NaN or an infinity on one side only.
+
+        Where the truth is below `least` in size, the unit is that of `least`.
+        """
         with np.errstate(all="ignore"):
             wide = got.astype(np.float64)
             distance = np.abs(wide - truth)
@@ -50,7 +53,7 @@ class Measure:
             distance[odd] = self._distance_past_finite(wide[odd], truth[odd])
             size = np.fmin(np.abs(truth), self.overflow - 1e-9 * self.overflow)
             distance[(size < self.floor) & (distance <= self.floor)] = 0
-            errors: Array = distance / self.unit(size)
+            errors: Array = distance / self.unit(size if least is None else np.fmax(size, least))
         return errors
 
     def worst(
@@ -100,3 +103,7 @@ FLOAT16 = Measure(
     overflow=2.0**16,
 )
 SLOPE = Measure(lambda size: np.maximum(size, 1.0), SLOPE_ERROR, overflow=2.0**128)
+# For a function that is exact. The unit only sizes the error in a report.
+EXACT = Measure(
+    lambda size: _power_of_two_below(np.maximum(size, 2.0**-126)) * 2.0**-23, 0, overflow=2.0**128
+)

@@ -29,3 +29,17 @@ def float32_samples(count: int) -> Array:
     neighbours = np.abs(centres[:, None] + np.arange(-4, 5)).ravel()
     sizes = np.concatenate([anywhere, bending, neighbours]).astype(np.uint32)
     return np.concatenate([sizes, sizes | np.uint32(1 << 31)]).view(np.float32)
+
+
+def unary_samples(count: int) -> Array:
+    """As `float32_samples`, with the hard places of the elementwise functions besides.
+
+    Those are the changes of formula, the halves that rounding must send to the even side, and the
+    floats nearest to multiples of a right angle. Of all floats, 16367173 * 2^72 is the nearest.
+    """
+    joints = np.float32([0.29289, 0.41421, 0.70711, 0.78, 1, 21.14, 89.416])
+    near = (joints.view(np.int32)[:, None] + np.arange(-64, 64, dtype=np.int32)).view(np.float32)
+    counts = np.arange(1024)
+    others = np.float32([*(counts + 0.5), *(counts * np.pi / 2), 16367173 * 2.0**72])
+    sizes = np.concatenate([near.ravel(), others])
+    return np.concatenate([float32_samples(count), sizes, -sizes])

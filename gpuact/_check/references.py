@@ -90,7 +90,7 @@ REFERENCES: dict[str, Reference] = {
         ({"a": 1.7159, "b": 0.6667},),
         variants_scale_x=True,
     ),
-    "gelu": Reference(_gelu_slope, ({"approximate": "tanh"},), variants_scale_x=True),
+    "gelu": Reference(_gelu_slope, ({"approximate": "tanh"},)),
     "silu": Reference(_silu_slope),
     "swish": Reference(
         lambda x, alpha: _silu_slope(times(alpha, x)), ({"alpha": 1.702},), variants_scale_x=True

@@ -2,15 +2,17 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from gpuact._check.functions import FunctionCase
 from gpuact._check.guarantee import FLOAT16_ULP, FLOAT32_ULP, SLOPE_ERROR, Worst
 from gpuact._check.sweep import Result
 
-_ROW = "{:<38} {:>9} {:>15} {:>9} {:>9}  {:<8} {}"
+_ROW = "{:<36} {:>8} {:>32} {:>9} {:>9}  {:<8} {}"
 
-HEADER = _ROW.format("activation", "f32 ULP", "at x", "f16 ULP", "slope", "special", "verdict")
+HEADER = _ROW.format("function", "f32 ULP", "at", "f16 ULP", "slope", "special", "verdict")
 
 
 def describe(device: Any) -> str:
@@ -18,19 +20,32 @@ def describe(device: Any) -> str:
     return f"{device.name} ({device.backend}{software})"
 
 
+def _operands(worst: Worst) -> tuple[float, ...]:
+    return () if worst.at is None else worst.at if isinstance(worst.at, tuple) else (worst.at,)
+
+
+def _cancels(result: Result) -> bool:
+    return isinstance(result.case, FunctionCase) and result.case.cancelling_term is not None
+
+
+def _takes_pairs(result: Result) -> bool:
+    return isinstance(result.case, FunctionCase) and result.case.arity == 2
+
+
 def row(result: Result) -> str:
     """One line under `HEADER`, then a line for each way in which the guarantee fails."""
     line = _ROW.format(
-        str(result.case) + (" *" if result.case.scales_x else ""),
+        str(result.case) + (" *" if result.case.scales_x else " +" if _cancels(result) else ""),
         f"{result.float32.error:.3g}",
-        "" if result.float32.at is None else f"{result.float32.at:.9g}",
+        ", ".join(f"{x:.9g}" for x in _operands(result.float32)),
         f"{result.float16.error:.3g}",
         f"{result.slope.error:.1e}",
         "wrong" if result.special_faults else "right",
         "ok" if result.passed else "FAILED",
     )
     faults = [
-        f"{part}: off by {worst.error:.3g} at x = {worst.at:.9g}"
+        f"{part}: off by {worst.error:.3g} at x = "
+        + ", ".join(f"{x:.9g}" for x in _operands(worst))
         for part, worst in _parts(result).items()
         if not worst.passed
     ]
@@ -41,11 +56,16 @@ def summary(results: Sequence[Result]) -> str:
     lines = [
         f"Bounds: float32 {FLOAT32_ULP:g} ULP, float16 {FLOAT16_ULP:g} ULP, slope {SLOPE_ERROR:g}."
     ]
-    for count in dict.fromkeys(result.inputs for result in results):
-        cases = sum(result.inputs == count for result in results)
-        lines.append(f"{count:,} float32 inputs and every float16 input in {cases} of the cases.")
+    counts = Counter((result.inputs, _takes_pairs(result)) for result in results)
+    for (count, takes_pairs), cases in counts.items():
+        inputs = (
+            "pairs and 65,536 float16 pairs" if takes_pairs else "inputs and every float16 input"
+        )
+        lines.append(f"{count:,} float32 {inputs} in {cases} of the cases.")
     if any(result.case.scales_x for result in results):
         lines.append("* Scales x first. The rounding of that product is allowed for, and shown.")
+    if any(map(_cancels, results)):
+        lines.append("+ Where two terms cancel, the error is in ULP of a term, not of their sum.")
     if failed := [str(result.case) for result in results if not result.passed]:
         lines.append(f"The guarantee FAILS on this adapter for: {', '.join(failed)}.")
     else:
@@ -70,7 +90,7 @@ def _parts(result: Result) -> dict[str, Worst]:
 
 def record(result: Result) -> dict[str, Any]:
     parts = {
-        part: {"error": _number(worst.error, 5), "at": _number(worst.at, 9), "passed": worst.passed}
+        part: {"error": _number(worst.error, 5), "at": _place(worst), "passed": worst.passed}
         for part, worst in _parts(result).items()
     }
     return {
@@ -82,8 +102,12 @@ def record(result: Result) -> dict[str, Any]:
     }
 
 
-def _number(value: float | None, digits: int) -> float | str | None:
+def _place(worst: Worst) -> Any:
+    """None, a number, or a list of two."""
+    numbers = [_number(x, 9) for x in _operands(worst)]
+    return numbers[0] if len(numbers) == 1 else numbers or None
+
+
+def _number(value: float, digits: int) -> float | str:
     """JSON has no infinity or NaN, so those go as strings."""
-    if value is None:
-        return None
     return float(f"{value:.{digits}g}") if math.isfinite(value) else str(value)

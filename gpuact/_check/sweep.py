@@ -7,6 +7,7 @@ import numpy as np
 
 import gpuact as ga
 from gpuact._check.cases import Case
+from gpuact._check.functions import FunctionCase
 from gpuact._check.guarantee import FLOAT16, FLOAT32, SLOPE, Worst
 from gpuact._check.inputs import EVERY_FLOAT16, SPECIAL_VALUES
 from gpuact._core.dtypes import Array
@@ -14,7 +15,7 @@ from gpuact._core.dtypes import Array
 
 @dataclass(frozen=True)
 class Result:
-    case: Case
+    case: Case | FunctionCase
     inputs: int
     """How many float32 inputs stand behind `float32`."""
     float32: Worst
