@@ -16,6 +16,24 @@ from gpuact._ops.reduce import accumulate
 _MAX_PAIRED = 256
 
 
+class Fill(Scatter):
+    """A scatter whose indices may repeat, as each of them is given the same value."""
+
+    @property
+    def label(self) -> str:
+        return "scatter"
+
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        found, index = super().gradient(node, grad, position), node.inputs[2]
+        if position == 0:
+            return found
+        for axis, stride in enumerate(self.view.strides):
+            index = index.narrow(axis, 0, 1) if stride else index
+        # An element that is written twice holds the value once, and so counts once.
+        places = _combined([index], [self.length], [1], 0, self.length)
+        return where(is_last(places, self.length), found, 0)
+
+
 def assign(target: Value, value: Operand) -> Node:
     """What the node of `target` becomes."""
     require_writable(target.view)
@@ -32,6 +50,8 @@ def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks
     if index.size > 1 and any(strides):
         flat, length = _row_major_index(target.shape, indices, picks)
         index = where(is_last(flat, length), cast(index, INT64), op.length)
+    elif index.size > 1:
+        op = Fill(op.view, op.length, op.stride)
     return scatter(target.node, op, fitted, _spread(index, op.view.shape, picks))
 
 

@@ -66,3 +66,25 @@ def test_a_gather_has_a_second_derivative():
     slope = ga.grad(lambda x: (x[[0, 2, 0]] ** 3).sum())
     found = ga.grad(lambda x: slope(x).sum())([1.0, 2.0, 3.0])
     np.testing.assert_allclose(found.numpy(), [12, 0, 18], rtol=1e-6)
+
+
+@pytest.mark.parametrize("value_shape", [(4, 2), (2,), ()], ids=str)
+def test_of_the_writes_to_one_element_only_the_last_has_a_gradient(value_shape):
+    def loss(x, value):
+        x[[0, 2, -3, 2]] = value
+        return (x * np.arange(1.0, 7).reshape(3, 2)).sum()
+
+    by_x, by_value = ga.grad(loss, (0, 1))(np.ones((3, 2)), np.ones(value_shape))
+    np.testing.assert_array_equal(by_x.numpy(), [[0, 0], [3, 4], [0, 0]])
+    expected = {(4, 2): [[0, 0], [0, 0], [1, 2], [5, 6]], (2,): [6, 8], (): 14}
+    np.testing.assert_array_equal(by_value.numpy(), expected[value_shape])
+
+
+def test_a_loop_of_gathers_from_a_large_table_makes_one_gradient_of_its_size():
+    def loss(table, ids):
+        return sum(table[row].sum() for row in ids)
+
+    table, ids = ga.tensor(np.zeros((4096, 64))), ga.tensor(np.zeros((4, 2), int))
+    plan = ga.compile(ga.grad(loss)).explain(table, ids)._plans[0]
+    whole = [n for group in plan.groups for n in group.stored if n.size >= table.size]
+    assert sum(node.op.label != "scatter" for node in whole) <= 2
