@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gpuact._api import activation_functions as _activation_functions
 from gpuact._api.activation_functions import *  # noqa: F403
 from gpuact._api.attention import scaled_dot_product_attention
-from gpuact._api.autodiff import grad, vjp
+from gpuact._api.autodiff import grad, value_and_grad, vjp
 from gpuact._api.compile import compile
 from gpuact._api.descriptor import Activation, activation, activations, define_activation
 from gpuact._api.functions import (
@@ -84,6 +84,7 @@ __all__ = [
     "swiglu",
     "synchronize",
     "tensor",
+    "value_and_grad",
     "vjp",
     "where",
 ]

@@ -1,6 +1,7 @@
-"""`ga.vjp` and `ga.grad`. Inside `ga.compile` they only add to its graph, so gradients fuse."""
+"""`ga.vjp`, `ga.grad` and `ga.value_and_grad`. Inside `ga.compile` they only add to its graph."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -75,6 +76,10 @@ class _Forward:
         # A gradient may be a broadcast, or be shared by two arguments, and callers write to them.
         return [clone(grad.permute(order)) for grad, order in zip(found, orders)]
 
+    def slopes(self) -> list[Value]:
+        """The gradients of the only output, which is a scalar."""
+        return self.backward([full(self.outputs[0].shape, 1, self.outputs[0].dtype)])
+
     def seeds(self, grad: Any) -> list[Tensor]:
         _, given = _as_tensors(grad, self.device)
         if isinstance(grad, dict) and self.structure and set(grad) == set(self.structure[1] or ()):
@@ -147,34 +152,93 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
 class _Gradient:
     """A class rather than a closure, so that it pickles whenever its function does."""
 
+    _label = "grad"
+
     def __init__(self, function: Callable[..., Any], argnums: int | Sequence[int]) -> None:
+        if not callable(function):
+            raise DTypeError(f"{self._label} takes a function, not {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._argnums = as_ints("grad", "argnums", argnums)
+        self._argnums = as_ints(self._label, "argnums", argnums)
         self._many = isinstance(argnums, Sequence)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trace = _open_trace((args, kwargs))
+        forward = self._forward(trace, self._function, args, kwargs)
+        return self._shaped(forward, _finish(trace, forward.slopes(), forward.device))
+
+    def _forward(
+        self,
+        trace: Trace,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> _Forward:
         chosen = [n % len(args) for n in self._argnums if -len(args) <= n < len(args)]
         if len(set(chosen)) < len(self._argnums):
             raise ParameterError(
-                f"grad: argnums is {self._argnums}, and the call has {len(args)} positional "
-                "arguments. Name each of them at most once."
+                f"{self._label}: argnums is {self._argnums}, and the call has {len(args)} "
+                "positional arguments. Name each of them at most once."
             )
 
         def of_chosen(*varying: Any) -> Any:
             replaced = dict(zip(chosen, varying))
-            return self._function(*(replaced.get(n, x) for n, x in enumerate(args)), **kwargs)
+            return function(*(replaced.get(n, x) for n, x in enumerate(args)), **kwargs)
 
-        trace = _open_trace((args, kwargs))
         forward = _Forward(trace, of_chosen, [args[n] for n in chosen])
         if forward.structure is not None or forward.outputs[0].size != 1:
             raise ShapeError(
-                "grad: the function must return one scalar, not shapes "
-                f"{[x.shape for x in forward.outputs]}. Add .sum(), or use ga.vjp."
+                f"{self._label}: the function must return one scalar, not shapes "
+                f"{[x.shape for x in forward.outputs]}. Add .sum(), or use ga.vjp. To return more "
+                "beside the scalar, use ga.value_and_grad with has_aux=True."
             )
-        seed = full(forward.outputs[0].shape, 1, forward.outputs[0].dtype)
-        found = forward.as_gradients(_finish(trace, forward.backward([seed]), forward.device))
+        return forward
+
+    def _shaped(self, forward: _Forward, handles: Sequence[Handle]) -> Any:
+        found = forward.as_gradients(handles)
         return found if self._many else found[0]
+
+
+class _ValueAndGradient(_Gradient):
+    _label = "value_and_grad"
+
+    def __init__(
+        self, function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool
+    ) -> None:
+        super().__init__(function, argnums)
+        self._has_aux = has_aux
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        beside: list[Any] = []
+
+        def scalar(*args: Any, **kwargs: Any) -> Any:
+            returned = self._function(*args, **kwargs)
+            if not self._has_aux:
+                return returned
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise DTypeError(
+                    "value_and_grad: with has_aux=True, the function must return a pair "
+                    f"(scalar, aux), not this {type(returned).__name__}."
+                )
+            beside.append(returned[1])
+            return returned[0]
+
+        trace = _open_trace((args, kwargs))
+        forward = self._forward(trace, scalar, args, kwargs)
+        leaves: list[Any] = []
+        structure = flatten(beside, leaves)
+        # A tensor that the function only passed through needs no computing, and stays itself.
+        traced = [isinstance(x, Tensor) and x._storage.block is None for x in leaves]
+        aux = [trace.value_of(x._storage, x._view) for x in itertools.compress(leaves, traced)]
+        value, *handles = _finish(
+            trace, [*forward.outputs, *aux, *forward.slopes()], forward.device
+        )
+        slopes = self._shaped(forward, handles[len(aux) :])
+        if not self._has_aux:
+            return Tensor(*value), slopes
+        computed = (Tensor(*handle) for handle in handles)
+        found = (next(computed) if is_traced else x for x, is_traced in zip(leaves, traced))
+        return (Tensor(*value), *rebuild(structure, found)), slopes
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -183,6 +247,18 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
     >>> ga.grad(lambda x: (x * x).sum())(ga.tensor([1.0, 3.0])).numpy()
     array([2., 6.], dtype=float32)
     """
-    if not callable(function):
-        raise DTypeError(f"grad takes a function, not {type(function).__name__}.")
     return _Gradient(function, argnums)
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """As `grad`, but the new function gives `(value, gradient)`, from one forward pass.
+
+    With `has_aux`, `function` returns `(scalar, aux)`, and this gives `((value, aux), gradient)`.
+
+    >>> value, slope = ga.value_and_grad(lambda x: (x * x).sum())(ga.tensor([1.0, 3.0]))
+    >>> value.item(), slope.numpy()
+    (10.0, array([2., 6.], dtype=float32))
+    """
+    return _ValueAndGradient(function, argnums, bool(has_aux))

@@ -6,10 +6,11 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from gpuact._api.traced_programs import run_graph
 from gpuact._core.dtypes import is_float
 from gpuact._core.errors import DeviceMismatchError, GradientError, TraceError
 from gpuact._core.view import View
-from gpuact._engine.program import Handle, Layout, Program, input_node, layout_from
+from gpuact._engine.program import Handle, Layout, input_node, layout_from
 from gpuact._graph.order import nodes_behind, postorder
 from gpuact._graph.rewrite import substitute, with_inputs
 from gpuact._ops.movement import Store, store
@@ -136,10 +137,7 @@ class Trace:
     def evaluate(
         self, values: Sequence[Value], device: Device, updates: Sequence[Node] = ()
     ) -> list[Handle]:
-        storages = ChainMap(self.sources, self._computed_storages)
-        behind = nodes_behind([*values, *(node.value for node in updates)])
-        inputs = [node for node in behind if node in storages]
-        return Program(device, inputs, values, updates).run(device, [storages[n] for n in inputs])
+        return run_graph(device, ChainMap(self.sources, self._computed_storages), values, updates)
 
     def read(self, storage: Storage) -> Storage:
         """The elements that a stand-in holds by now.
