@@ -98,7 +98,10 @@ def layer_norm(
     >>> ga.layer_norm([[1.0, 3.0]], 2, eps=0).numpy()
     array([[-1.,  1.]], dtype=float32)
     """
-    options = (as_ints("layer_norm", "normalized_shape", normalized_shape), _eps("layer_norm", eps))
+    options = (
+        as_ints("layer_norm", "normalized_shape", normalized_shape),
+        checked_eps("layer_norm", eps),
+    )
     return call(norms.layer_norm, (x, optional(weight), optional(bias)), options)
 
 
@@ -114,11 +117,11 @@ def rms_norm(
     array([[ 1., -1.]], dtype=float32)
     """
     shape = as_ints("rms_norm", "normalized_shape", normalized_shape)
-    options = (shape, _eps("rms_norm", 2.0**-23 if eps is None else eps), False)
+    options = (shape, checked_eps("rms_norm", 2.0**-23 if eps is None else eps), False)
     return call(norms.layer_norm, (x, optional(weight), ABSENT), options)
 
 
-def _eps(label: str, eps: float) -> float:
+def checked_eps(label: str, eps: float) -> float:
     if not isinstance(eps, numbers.Real) or not 0 <= cast(float, eps) < 2**128:
         raise ParameterError(f"{label}: eps must be a finite number, 0 or more, not {eps!r}.")
     return float(eps)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpuact._core.dtypes import FLOAT32, promote
 from gpuact._core.errors import ParameterError, ShapeError
 from gpuact._ops.matmul import finish_layer, product
-from gpuact._ops.node import Kind, Op, Value, full, make, reshape
+from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import Activate, require_float
 from gpuact._ops.window import Window, require_images
 
@@ -22,24 +22,47 @@ class Conv(Op):
     def label(self) -> str:
         return "conv2d"
 
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        # Both gradients are made of convolutions, so their module builds on this one.
+        from gpuact._ops.conv_gradients import image_gradient, weight_gradient
+
+        x, weight = node.inputs
+        if position == 0:
+            return image_gradient(grad, weight, self.rows, self.columns, x.shape)
+        return weight_gradient(x, grad, self.rows, self.columns)
+
 
 def convolve(x: Value, weight: Value, rows: Window, columns: Window, groups: int = 1) -> Value:
     """(N, C, H, W) by (M, C / groups, taps, taps), as float32."""
-    (batch, channels, height, width), (filters, per_group) = x.shape, weight.shape[:2]
-    if groups < 1 or filters % groups:
-        raise ParameterError(f"conv2d: groups={groups} must divide the {filters} output channels.")
-    if channels != per_group * groups:
-        raise ShapeError(
-            f"conv2d: x {x.shape} has {channels} channels, but weight {weight.shape} with "
-            f"groups={groups} takes {per_group * groups}. The layout is (N, C, H, W); "
-            "permute channels-last data first."
-        )
+    (batch, _, height, width), (filters, per_group) = x.shape, weight.shape[:2]
+    _check_groups("conv2d", x, weight, groups)
     shape = (batch, filters, rows.positions("conv2d", height), columns.positions("conv2d", width))
     if x.size == 0 or weight.size == 0:
         return full(shape, 0, FLOAT32)
     images = reshape(x, (batch, groups, per_group, height, width))
     kernels = reshape(weight, (groups, filters // groups, *weight.shape[1:]))
     return reshape(convolve_groups(images, kernels, rows, columns), shape)
+
+
+def _check_groups(label: str, x: Value, weight: Value, groups: int) -> None:
+    channels, (filters, per_group) = x.shape[1], weight.shape[:2]
+    if groups < 1 or filters % groups:
+        raise ParameterError(f"{label}: groups={groups} must divide the {filters} output channels.")
+    if channels != per_group * groups:
+        layout = "(N, C, H, W)" if x.ndim == 4 else "(N, C, L)"
+        raise ShapeError(
+            f"{label}: x {x.shape} has {channels} channels, but weight {weight.shape} with "
+            f"groups={groups} takes {per_group * groups}. The layout is {layout}; "
+            "permute channels-last data first."
+        )
+
+
+def check_channel_bias(label: str, bias: Value | None, channels: int) -> None:
+    if bias is not None and bias.shape != (channels,):
+        raise ShapeError(
+            f"{label}: bias has shape {bias.shape}. It must be {(channels,)}, "
+            "one value for each output channel."
+        )
 
 
 def convolve_groups(x: Value, weight: Value, rows: Window, columns: Window) -> Value:
@@ -70,13 +93,11 @@ def conv2d(
             f"conv2d: weight has shape {weight.shape}. "
             "It must be (out_channels, in_channels / groups, height, width)."
         )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ShapeError(
-            f"conv2d: bias has shape {bias.shape}. It must be {weight.shape[:1]}, "
-            "one value for each output channel."
-        )
+    check_channel_bias("conv2d", bias, weight.shape[0])
     rows, columns = (
-        _padded(Window(weight.shape[2 + axis], stride[axis], dilation[axis]), padding, axis)
+        _padded(
+            "conv2d", Window(weight.shape[2 + axis], stride[axis], dilation[axis]), padding, axis
+        )
         for axis in (0, 1)
     )
     y = convolve(x.expand((1,) * (4 - x.ndim) + x.shape), weight, rows, columns, groups)
@@ -85,14 +106,40 @@ def conv2d(
     return reshape(y, y.shape[4 - x.ndim :])
 
 
-def _padded(window: Window, padding: tuple[int, int] | str, axis: int) -> Window:
+def conv1d(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: int,
+    padding: tuple[int] | str,
+    dilation: int,
+    groups: int,
+) -> Value:
+    require_float("conv1d", x, weight, *(() if bias is None else (bias,)))
+    if x.ndim not in (2, 3) or weight.ndim != 3:
+        raise ShapeError(
+            f"conv1d: x has shape {x.shape} and weight {weight.shape}. They must be (N, C, L) or "
+            "(C, L), and (out_channels, in_channels / groups, width)."
+        )
+    signals = x.expand((1,) * (3 - x.ndim) + x.shape)
+    _check_groups("conv1d", signals, weight, groups)
+    check_channel_bias("conv1d", bias, weight.shape[0])
+    window = _padded("conv1d", Window(weight.shape[2], stride, dilation), padding, 0)
+    shape = (*x.shape[:-2], weight.shape[0], window.positions("conv1d", x.shape[-1]))
+    images, filters = (reshape(v, (*v.shape[:2], 1, v.shape[2])) for v in (signals, weight))
+    y = reshape(convolve(images, filters, Window(1), window, groups), shape)
+    per_channel = None if bias is None else reshape(bias, (bias.size, 1))
+    return finish_layer(y, per_channel, None, promote(x.dtype, weight.dtype))
+
+
+def _padded(label: str, window: Window, padding: tuple[int, ...] | str, axis: int) -> Window:
     if not isinstance(padding, str):
         return window._replace(before=padding[axis], after=padding[axis])
     if padding == "valid":
         return window
     if padding != "same" or window.stride != 1:
         raise ParameterError(
-            f"conv2d: padding={padding!r} with stride {window.stride} is not supported. "
+            f"{label}: padding={padding!r} with stride {window.stride} is not supported. "
             "Pass integers, 'valid', or 'same' with stride 1."
         )
     return window._replace(before=(window.span - 1) // 2, after=window.span // 2)

@@ -18,8 +18,11 @@ from gpuact._ops.reduce import accumulate
 from gpuact._ops.window import Window
 
 
-def _unfolded(x: Value, windows: Sequence[Window], counts: Shape, filler: float) -> Value:
-    """(…, positions…, taps…): a view of `x`, once its last axes have been padded."""
+def unfolded(x: Value, windows: Sequence[Window], counts: Shape, filler: float) -> Value:
+    """(…, positions…, taps…): a view of `x`, once its last axes have been padded.
+
+    Windows may overlap, which autodiff does not allow for, so no gradient may flow through it.
+    """
     lead = x.ndim - len(windows)
     margins = {
         axis: (w.before, max((count - 1) * w.stride + w.span - w.before - x.shape[axis], 0))
@@ -42,8 +45,8 @@ def max_pool_indices(x: Value, maxima: Value, windows: Sequence[Window], by_colu
     if x.size == 0:
         return full(maxima.shape, 0, INT64)
     sizes, counts = x.shape[2:], maxima.shape[2:]
-    plane, taps = math.prod(sizes), _unfolded(x, windows, counts, 0)
-    numbers = _unfolded(cast(reshape(arange(plane), sizes), INT32), windows, counts, plane)
+    plane, taps = math.prod(sizes), unfolded(x, windows, counts, 0)
+    numbers = unfolded(cast(reshape(arange(plane), sizes), INT32), windows, counts, plane)
     is_best = apply("equal", taps, along(maxima, 0, taps.ndim))
     is_best = apply("maximum", is_best, apply("not_equal", taps, taps))
     first = accumulate("min", where(is_best, numbers, plane), range(x.ndim, taps.ndim))

@@ -66,7 +66,12 @@ def instance_norm(x: Value, scale: Value, shift: Value, eps: float) -> Value:
 
 
 def group_norm(
-    x: Value, groups: int, scale: Value, shift: Value, eps: float, per_group: bool = False
+    x: Value,
+    groups: int,
+    scale: Value | None,
+    shift: Value | None,
+    eps: float,
+    per_group: bool = False,
 ) -> Value:
     """The scale and the shift have a number for each channel or, if `per_group`, for each group."""
     if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
@@ -76,7 +81,8 @@ def group_norm(
     grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = standardize(grouped, range(2, grouped.ndim), eps)
     y = y if per_group else reshape(y, x.shape)
-    return reshape(cast(affine(y, per_channel(scale, y), per_channel(shift, y)), x.dtype), x.shape)
+    y = affine(y, scale and per_channel(scale, y), shift and per_channel(shift, y))
+    return reshape(cast(y, x.dtype), x.shape)
 
 
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:

@@ -11,7 +11,8 @@ from gpuact._core.errors import ShapeError
 from gpuact._core.view import View
 from gpuact._ops.constant import check_fits_host, constant
 from gpuact._ops.movement import overwrite, take
-from gpuact._ops.node import Kind, Node, Op, Value, full, make
+from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make
+from gpuact._ops.pointwise import apply, subtract
 from gpuact._ops.reduce import accumulate
 
 # For some axes, how many elements to add before and after. A negative number crops.
@@ -70,6 +71,21 @@ def pad_from_edges(x: Value, margins: Margins, mode: Literal["reflect", "edge", 
         check_fits_host(x.shape[axis] + sum(margin))
         x = take(x, constant(np.pad(np.arange(x.shape[axis], dtype=INT32), margin, mode)), axis)
     return x
+
+
+def extend(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+    """As `pad_from_edges` for one axis, and "symmetric" too, with no table from the host."""
+    length = x.shape[axis]
+    if not length:
+        raise ShapeError(f"pad: axis {axis} is empty, so it has nothing to repeat. Use 'constant'.")
+    places = subtract(arange(before + length + after), before)
+    if mode == "edge" or length == 1:
+        return take(x, apply("minimum", apply("maximum", places, 0), length - 1), axis)
+    period = {"wrap": length, "reflect": 2 * length - 2, "symmetric": 2 * length}[mode]
+    places = apply("remainder", places, period)
+    if mode != "wrap":
+        places = apply("minimum", places, subtract(period - (mode == "symmetric"), places))
+    return take(x, places, axis)
 
 
 def _cropped(x: Value, margins: Margins) -> tuple[Value, Margins]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ParameterError
 from gpuact._ops.matmul import finish_layer
-from gpuact._ops.node import Kind, Op, Value, full, make, reshape
+from gpuact._ops.node import Kind, Node, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import Activate, cast, divide, require_float
 from gpuact._ops.reduce import accumulate, identity, mean
 from gpuact._ops.window import Window, require_images
@@ -30,6 +30,22 @@ class Pool(Op):
     def label(self) -> str:
         return "max_pool2d" if self.name == "max" else "avg_pool2d"
 
+    def gradient(self, node: Node, grad: Value, position: int) -> Value:
+        # An average's gradient is made of pools, so that module builds on this one.
+        from gpuact._ops.pool_gradients import pool_gradient
+
+        return pool_gradient(self, node, grad)
+
+
+@dataclass(frozen=True)
+class WholeImageMax(Pool):
+    """A reduction computes it, but a reduction's gradient would be shared out among ties."""
+
+    kind = Kind.COMPOSITE
+
+    def decompose(self, node: Node) -> Value:
+        return pool(node.inputs[0], self)
+
 
 def pool(x: Value, op: Pool) -> Value:
     """As float32."""
@@ -38,14 +54,17 @@ def pool(x: Value, op: Pool) -> Value:
     shape = (*x.shape[:2], *plane)
     if x.size == 0:
         return full(shape, identity("max" if op.name == "max" else "sum", FLOAT32), FLOAT32)
-    windows = zip((rows, columns), x.shape[2:])
-    is_global = all(w.taps == w.span == size and w.before == w.after == 0 for w, size in windows)
-    if is_global and plane == (1, 1):
+    if _covers_the_image(op, x):
         wide = cast(x, FLOAT32)
         return (
             mean(wide, (2, 3), True) if op.name == "mean" else accumulate(op.name, x, (2, 3), True)
         )
     return make(op, (x,), shape, FLOAT32)
+
+
+def _covers_the_image(op: Pool, x: Value) -> bool:
+    windows = zip((op.rows, op.columns), x.shape[2:])
+    return all(w.taps == w.span == size and w.before == w.after == 0 for w, size in windows)
 
 
 def pool_nd(x: Value, name: str, windows: Sequence[Window], padding_counts: bool) -> Value:
@@ -72,6 +91,11 @@ def pool2d(x: Value, op: Pool, divisor: float | None, activation: Activate | Non
                 f"{op.label}: padding {window.before} leaves windows with nothing in them. "
                 f"Use at most half the window, {window.span // 2}."
             )
-    y = pool(x.expand((1,) * (4 - x.ndim) + x.shape), op)
+    images = x.expand((1,) * (4 - x.ndim) + x.shape)
+    if op.name == "max" and _covers_the_image(op, images):
+        whole = WholeImageMax(op.name, op.rows, op.columns)
+        y = make(whole, (images,), (*images.shape[:2], 1, 1), FLOAT32)
+    else:
+        y = pool(images, op)
     y = finish_layer(y if divisor is None else divide(y, divisor), None, activation, x.dtype)
     return reshape(y, y.shape[4 - x.ndim :])

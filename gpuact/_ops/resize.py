@@ -32,7 +32,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
 }
 # Up to this many taps are terms of one pointwise kernel; more are summed by a reduction.
-_MAX_UNROLLED = 2
+MAX_UNROLLED = 2
 
 
 class Axis(NamedTuple):
@@ -96,6 +96,12 @@ def _coordinates(transform: str, axis: Axis) -> Array:
     return unscaled(outputs + 0.5) - 0.5 + offset
 
 
+def cubic_weights(d: Array, a: float) -> Array:
+    """Keys' filter with the coefficient `a`, at the distances `d`."""
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
 def _taps(how: Sampling, axis: Axis, coordinates: Array) -> tuple[Array, Array]:
     """Indices and weights, both of shape (taps, outputs)."""
     stretch = min(axis.scale or axis.size / axis.length, 1) if how.antialias else 1
@@ -104,9 +110,7 @@ def _taps(how: Sampling, axis: Axis, coordinates: Array) -> tuple[Array, Array]:
     indices = np.floor(coordinates) + np.arange(1 - reach, reach + 1)[:, None]
     d = abs(indices - coordinates) * stretch
     if how.mode == "cubic":
-        a = how.cubic_coefficient
-        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
+        weights = cubic_weights(d, how.cubic_coefficient)
     else:
         weights = np.maximum(1 - d, 0)
     if how.exclude_outside:
@@ -131,7 +135,7 @@ def _interpolated(x: Value, axis: int, indices: Array, weights: Array) -> Value:
         taken = _picked(x, picks, axis)
         return multiply(taken, along(constant(factors.astype(FLOAT32)), axis, taken.ndim))
 
-    if len(indices) <= _MAX_UNROLLED:
+    if len(indices) <= MAX_UNROLLED:
         return reduce(add, map(weighed, indices, weights))
     return accumulate("sum", weighed(indices, weights), (axis,))
 

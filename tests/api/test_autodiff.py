@@ -113,8 +113,6 @@ def test_arithmetic_has_second_derivatives():
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (lambda x: ga.conv2d(x, np.ones((1, 1, 2, 2))), "conv2d"),
-        (lambda x: ga.max_pool2d(x, 2), "max_pool2d"),
         (ga.grad(lambda x: ga.tanh(x).sum()), "tanh_slope"),
     ],
 )

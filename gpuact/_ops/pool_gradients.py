@@ -1,0 +1,117 @@
+"""The gradients of pooling.
+
+A padded axis is cut into cells of one stride. The window at position p starts at cell p, so each
+pixel finds the few windows that reach it by its cell alone, and nothing has to be scattered.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+from gpuact._core.dtypes import FLOAT32, INT32
+from gpuact._core.launch import ceil_div
+from gpuact._core.view import Shape
+from gpuact._ops.fold import unfolded
+from gpuact._ops.movement import repeat
+from gpuact._ops.node import Node, Value, along, arange, full, reshape
+from gpuact._ops.pad import pad
+from gpuact._ops.pointwise import add, apply, cast, divide, multiply, subtract, where
+from gpuact._ops.pool import Pool, pool
+from gpuact._ops.reduce import accumulate
+from gpuact._ops.scatter import scatter_along
+from gpuact._ops.window import Window
+
+# If more windows than this may reach a pixel, sorting their winners costs less than asking each.
+_MAX_WINDOWS_ASKED = 9
+
+
+def pool_gradient(op: Pool, node: Node, grad: Value) -> Value:
+    x, windows = node.inputs[0], (op.rows, op.columns)
+    if op.name == "max":
+        return _to_the_winners(grad, _winners(x, node.value, windows), windows, x.shape)
+    if op.name == "mean":
+        counts = (_taps_counted(op, w, x.shape[a], grad.shape[a]) for a, w in enumerate(windows, 2))
+        grad = divide(grad, multiply(along(next(counts), 0, 2), next(counts)))
+    for axis, window in enumerate(windows, 2):
+        grad = _to_every_tap(grad, axis, window, x.shape[axis])
+    return grad
+
+
+def _taps_counted(op: Pool, window: Window, length: int, positions: int) -> Value:
+    """What the mean at each position along one axis divides by."""
+    low, high = (-window.before, length + window.after) if op.padding_counts else (0, length)
+    if low == -window.before and (positions - 1) * window.stride + window.taps <= high - low:
+        return full((1,), window.taps, FLOAT32)
+    starts = subtract(multiply(arange(positions), window.stride), window.before)
+    ends = apply("minimum", add(starts, window.taps), high)
+    return cast(subtract(ends, apply("maximum", starts, low)), FLOAT32)
+
+
+def _to_every_tap(grad: Value, axis: int, window: Window, length: int) -> Value:
+    """For each pixel along `axis`, the sum over the windows that hold it."""
+    assert window.dilation == 1, "Only models dilate an average, and they are not differentiated."
+    cells = ceil_div(window.before + length, window.stride)
+
+    def over_the_last(count: int) -> Value:
+        """For each pixel, the sum over the windows that start in its cell or just before."""
+        if count <= 1:
+            sums = pad(grad, {axis: (0, cells - grad.shape[axis])}, full((), 0, grad.dtype))
+        else:
+            slide = Window(count, before=count - 1, after=cells - grad.shape[axis])
+            sums = pool(
+                grad, Pool("sum", *((slide, Window(1)) if axis == 2 else (Window(1), slide)))
+            )
+        return repeat(sums, axis, window.stride, each=True)
+
+    whole_cells, rest = divmod(window.taps, window.stride)
+    if rest:
+        # A window ends part of the way through a cell, so its first pixels lie in one window more.
+        is_early = repeat(apply("less", arange(window.stride), rest), 0, cells, each=False)
+        later = over_the_last(whole_cells) if whole_cells else 0
+        pixels = where(along(is_early, axis, 4), over_the_last(whole_cells + 1), later)
+    else:
+        pixels = over_the_last(whole_cells)
+    return pixels.narrow(axis, window.before, length)
+
+
+def _pixel_numbers(plane: Shape) -> Value:
+    return reshape(arange(math.prod(plane)), plane)
+
+
+def _winners(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
+    """The number of each window's first maximum or, as in PyTorch, of its last NaN.
+
+    A window that holds only padding gets a number that no pixel has.
+    """
+    plane, counts = x.shape[2:], maxima.shape[2:]
+    none, taps = math.prod(plane), unfolded(x, windows, counts, 0)
+    numbers = unfolded(cast(_pixel_numbers(plane), INT32), windows, counts, none)
+    ranks = where(apply("equal", taps, along(maxima, 0, taps.ndim)), numbers, none)
+    ranks = where(apply("equal", taps, taps), ranks, subtract(-1, numbers))
+    first = accumulate("min", ranks, (4, 5))
+    return cast(apply("maximum", first, subtract(-1, first)), INT32)
+
+
+def _to_the_winners(grad: Value, winners: Value, windows: Sequence[Window], shape: Shape) -> Value:
+    lead, plane = shape[:2], shape[2:]
+    reaches = [ceil_div(window.span, window.stride) for window in windows]
+    if math.prod(reaches) > _MAX_WINDOWS_ASKED:
+        places, updates = (reshape(v, (*lead, math.prod(v.shape[2:]))) for v in (winners, grad))
+        zeros = full((*lead, math.prod(plane)), 0, grad.dtype)
+        return reshape(scatter_along(zeros, places, 2, updates, "add"), shape)
+    cells = [ceil_div(w.before + size, w.stride) for w, size in zip(windows, plane)]
+    margins = {a: (reaches[a - 2] - 1, cells[a - 2] - grad.shape[a]) for a in (2, 3)}
+    grad, winners = (pad(v, margins, full((), 0, v.dtype)) for v in (grad, winners))
+
+    def at_pixels(by_window: Value, shifts: Sequence[int]) -> Value:
+        for axis, (window, count, shift) in enumerate(zip(windows, cells, shifts), 2):
+            by_pixel = repeat(by_window.narrow(axis, shift, count), axis, window.stride, each=True)
+            by_window = by_pixel.narrow(axis, window.before, shape[axis])
+        return by_window
+
+    def share(shifts: Sequence[int]) -> Value:
+        has_won = apply("equal", at_pixels(winners, shifts), _pixel_numbers(plane))
+        return where(has_won, at_pixels(grad, shifts), 0)
+
+    return functools.reduce(add, map(share, itertools.product(*map(range, reaches))))
