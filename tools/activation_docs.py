@@ -5,6 +5,7 @@ errors from the `gpuact check --json` reports in docs/measurements/.
 """
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuact._check.cases import Case, cases_for
+from gpuact._check.functions import FUNCTION_CASES, FunctionCase
 from gpuact._core.dtypes import Array
 from gpuact._ops.catalogue import CATALOGUE
 from gpuact._ops.function import REQUIRED, Function
@@ -59,7 +61,7 @@ def names_table() -> str:
     return table(["gpuact", "ONNX", "PyTorch", "MPS", "TIM-VX"], rows)
 
 
-def error_row(case: Case, results: list[dict[str, Any]]) -> list[str]:
+def error_row(case: Case | FunctionCase, results: list[dict[str, Any]]) -> list[str]:
     def largest(part: str, among: list[dict[str, Any]], form: str) -> str:
         return format(max(result[part]["error"] for result in among), form) if among else ""
 
@@ -77,11 +79,11 @@ def error_row(case: Case, results: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def errors_table(reports: dict[str, Any]) -> str:
+def errors_table(cases: Iterable[Case | FunctionCase], reports: dict[str, Any]) -> str:
     results = [result for report in reports.values() for result in report["results"]]
     rows = [
         error_row(case, [result for result in results if result["case"] == str(case)])
-        for case in cases_for()
+        for case in cases
     ]
     header = ["Case", "float32, all 2³²", "at x", "float32, sampled", "float16", "Slope"]
     return table(header, rows)
@@ -98,7 +100,7 @@ def reports_table(reports: dict[str, Any]) -> str:
         ]
         for name, report in reports.items()
     ]
-    return table(["Report", "Adapter", "Kind", "float32 inputs", "Guarantee"], rows)
+    return table(["Report", "Adapter", "Kind", "float32 inputs, at most", "Guarantee"], rows)
 
 
 def curve(case: Case) -> str:
@@ -136,7 +138,8 @@ def pages() -> dict[Path, str]:
     }
     page = Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         catalogue=catalogue_table(),
-        errors=errors_table(reports),
+        errors=errors_table(cases_for(), reports),
+        function_errors=errors_table(FUNCTION_CASES.values(), reports),
         reports=reports_table(reports),
         names=names_table(),
     )

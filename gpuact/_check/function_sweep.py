@@ -15,7 +15,7 @@ from gpuact._check.sweep import Result
 from gpuact._core.dtypes import Array
 
 # One number of each class for which the array API standard has a special case.
-_SIZES = np.float32([0, 0.5, 1, 2, 3, 3e38])
+_SIZES = np.array([0, 0.5, 1, 2, 3, 3e38], np.float32)
 _SPECIAL = np.concatenate([SPECIAL_VALUES, _SIZES, -_SIZES])
 
 
@@ -29,6 +29,7 @@ def sweep_function(case: FunctionCase, count: int, function: Any = None) -> Resu
     on_device = [ga.tensor(x) for x in operands]
     plain = function(*on_device).numpy()
     fused, *slopes = (x.numpy() for x in ga.compile(partial(_with_slopes, function))(*on_device))
+    rounded = function(*map(ga.tensor, halves)).numpy()
     faults = [
         *_special_faults(case, "plain", special, plain),
         *_special_faults(case, "fused", special, fused),
@@ -40,7 +41,7 @@ def sweep_function(case: FunctionCase, count: int, function: Any = None) -> Resu
         _worst_value(case, singles, operands, plain).merged(
             _worst_value(case, singles, operands, fused)
         ),
-        _worst_value(case, EXACT if case.is_exact else FLOAT16, halves, function(*halves).numpy()),
+        _worst_value(case, EXACT if case.is_exact else FLOAT16, halves, rounded),
         _worst_slope(case, operands, slopes),
         tuple(dict.fromkeys(faults)),
     )

@@ -37,9 +37,9 @@ def unary_samples(count: int) -> Array:
     Those are the changes of formula, the halves that rounding must send to the even side, and the
     floats nearest to multiples of a right angle. Of all floats, 16367173 * 2^72 is the nearest.
     """
-    joints = np.float32([0.29289, 0.41421, 0.70711, 0.78, 1, 21.14, 89.416])
+    joints = np.array([0.29289, 0.41421, 0.70711, 0.78, 1, 21.14, 89.416], np.float32)
     near = (joints.view(np.int32)[:, None] + np.arange(-64, 64, dtype=np.int32)).view(np.float32)
     counts = np.arange(1024)
-    others = np.float32([*(counts + 0.5), *(counts * np.pi / 2), 16367173 * 2.0**72])
+    others = np.array([*(counts + 0.5), *(counts * np.pi / 2), 16367173 * 2.0**72], np.float32)
     sizes = np.concatenate([near.ravel(), others])
     return np.concatenate([float32_samples(count), sizes, -sizes])

@@ -27,13 +27,14 @@ def _between(random: np.random.Generator, count: int, low: int, high: int) -> Ar
     At -127, the subnormals are included.
     """
     sizes = random.integers((low + 127) << 23, (high + 127) << 23, count, np.uint32)
-    return (sizes | random.integers(0, 2, count, np.uint32) << 31).view(np.float32)
+    bits: Array = sizes | random.integers(0, 2, count, np.uint32) << 31
+    return bits.view(np.float32)
 
 
 def _nudged(random: np.random.Generator, x: Array) -> Array:
     """x in float32, moved by up to 8 ULP."""
-    steps = random.integers(-8, 9, x.size, np.int32)
-    return (x.astype(np.float32).view(np.int32) + steps).view(np.float32)
+    bits: Array = x.astype(np.float32).view(np.int32) + random.integers(-8, 9, x.size, np.int32)
+    return bits.view(np.float32)
 
 
 def _anywhere(random: np.random.Generator, count: int) -> Pairs:

@@ -14,6 +14,7 @@ from gpuact._ops.catalogue import CATALOGUE
 @pytest.fixture
 def gpuact_check(monkeypatch, capsys):
     monkeypatch.setattr(check, "SAMPLES", 1 << 10)
+    monkeypatch.setattr(check, "FUNCTION_SAMPLES", 1 << 10)
     parser = argparse.ArgumentParser()
     check.register(parser.add_subparsers())
 
@@ -31,11 +32,13 @@ def wrong_tanh(monkeypatch):
 
 
 def test_the_table_names_the_adapter_and_each_case(gpuact_check):
-    status, printed = gpuact_check("gelu")
+    status, printed = gpuact_check("gelu", "swish", "logaddexp")
     assert status == 0
     assert ga.default_device().name in printed.out
     assert ("software adapter" in printed.out) == ga.default_device().is_software
-    assert "gelu(approximate='tanh') *" in printed.out
+    assert "gelu(approximate='tanh')  " in printed.out
+    assert "swish(alpha=1.702) *" in printed.out
+    assert "logaddexp +" in printed.out
     assert "The guarantee holds" in printed.out
 
 
@@ -61,6 +64,17 @@ def test_exhaustive_draws_its_progress_apart_from_the_json(gpuact_check, monkeyp
     assert status == 0
     assert defaults["inputs"] == 2 * exhaustive.BLOCK_SIZE > variant["inputs"]
     assert "100%" in printed.err
+
+
+def test_exhaustive_takes_any_function_of_one_operand_and_samples_the_others(
+    gpuact_check, monkeypatch
+):
+    monkeypatch.setattr(exhaustive, "BLOCKS", (250,))
+    status, printed = gpuact_check("--exhaustive", "log2", "hypot", "--json")
+    log2, hypot = json.loads(printed.out)["results"]
+    assert status == 0
+    assert log2["inputs"] == exhaustive.BLOCK_SIZE > hypot["inputs"]
+    assert len(hypot["float32"]["at"]) == 2
 
 
 @pytest.mark.no_adapter
