@@ -30,6 +30,7 @@ QUOTAS = {
 # Besides, the first test runs whose name starts with each of these: a case for each routine, a real
 # model, and a convolution with as many filters as taps in a step.
 ALWAYS = (
+    "tests/array/test_sorting.py::test_a_long_sort_is_stable_and_nan_is_largest[gpu",
     "tests/onnx/test_attention_operators.py::test_group_query_attention_with_a_growing_past"
     "[gpu-decoding]",
     "tests/onnx/test_detection.py::test_max_roi_pool",

@@ -1,14 +1,15 @@
-"""The kernel of one pass of a sort."""
+"""The kernels of one pass of a sort."""
 
 from dataclasses import dataclass
 
 from gpuact._core.dtypes import FLOAT32, INT64, UINT64, register_dtype
 from gpuact._core.launch import Capabilities, Launch, ceil_div
 from gpuact._graph.group import Group
+from gpuact._kernels.body import define_reader
 from gpuact._kernels.shader import Shader
 from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_for
 from gpuact._ops.node import Node
-from gpuact._ops.sort import FAN_IN, MergeRuns
+from gpuact._ops.sort import FAN_IN, MergeKeys, MergeRuns
 
 _IS_BELOW = {FLOAT32: "sorts_below", INT64: "is_less_int", UINT64: "is_below_unsigned"}
 
@@ -51,3 +52,34 @@ _DEFAULTS = {"gpu": Searches(256), "software": Searches(64)}
 @variants_for(MergeRuns)
 def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     return default_first(_DEFAULTS[capabilities.family], _DEFAULTS.values())
+
+
+@dataclass(frozen=True)
+class MergePaths(Variant):
+    invocations: int
+    # The most keys that one invocation writes.
+    share: int
+
+    def lower(self, shader: Shader, group: Group) -> list[Launch]:
+        anchor = group.anchor
+        assert anchor and isinstance(anchor.op, MergeKeys)
+        (rows, length), run = anchor.shape, anchor.op.run
+        pairs, merged = ceil_div(length, 2 * run), min(2 * run, length)
+        shares = ceil_div(merged, self.share)
+        share = ceil_div(merged, shares)
+        define_reader(shader, "key_at", anchor.inputs[0])
+        shader.constants(INVOCATIONS=self.invocations)
+        shader.params.words(rows=rows, length=length, run=run, pairs=pairs, share=share, shares=shares)
+        workgroups = ceil_div(rows * pairs * shares, self.invocations)
+        cost = self.invocations * (share + run.bit_length()) * 2 * STEP_COST
+        result = shader.bind(anchor, write=True)
+        return shader.launches("merge_keys.wgsl", workgroups, cost, result=result)
+
+
+# A CPU's prefetcher needs long shares, and a GPU needs many invocations.
+_MERGE_PATHS = {"gpu": MergePaths(256, 8), "software": MergePaths(16, 1000)}
+
+
+@variants_for(MergeKeys)
+def key_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    return default_first(_MERGE_PATHS[capabilities.family], _MERGE_PATHS.values())

@@ -1,15 +1,19 @@
-"""Top-k and sorting: a stable merge sort of indices, which keeps the first k of each run."""
+"""Top-k and sorting, by two stable merge sorts.
+
+One merges many runs of indices at once and keeps the first k of each, in few dispatches. The other
+merges keys in pairs of runs, which is far less work where many elements are wanted.
+"""
 
 import math
 from dataclasses import dataclass
 
-from gpuact._core.dtypes import INT32, INT64, is_float
+from gpuact._core.dtypes import INT32, INT64, UINT32, UINT64, is_float
 from gpuact._core.errors import ParameterError
 from gpuact._core.launch import ceil_div
 from gpuact._core.view import inverse_order
 from gpuact._ops.movement import concatenate, take_along
 from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, make, reshape
-from gpuact._ops.pointwise import add, apply, cast, multiply, where
+from gpuact._ops.pointwise import Call, add, apply, cast, multiply, pointwise, subtract, where
 from gpuact._ops.reduce import accumulate
 
 # The runs that one pass merges. More take fewer passes, but more searches for each element.
@@ -17,6 +21,9 @@ FAN_IN = 8
 # With more elements than this, ruling most of them out before the sort repays its dispatches.
 _FEW_ELEMENTS = 2**16
 _MIN_CHUNK = 4
+# Past both of these, the elements in all and those wanted of a row, merging keys is the faster.
+_FEW_KEYS = 2**12
+_SMALL_K = 64
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,21 @@ class MergeRuns(Op):
 
     def order(self, node: Node) -> Value | None:
         return node.inputs[1] if self.run > 1 else None
+
+
+@dataclass(frozen=True)
+class MergeKeys(Op):
+    """One pass over an int64 matrix, whose rows repeat no key and are sorted in runs of `run`.
+
+    The node has the same keys, sorted in runs that are twice as long.
+    """
+
+    kind = Kind.ROUTINE
+    run: int
+
+    @property
+    def label(self) -> str:
+        return "sort"
 
 
 def _best_of(chunks: Value, largest: bool) -> Value:
@@ -77,12 +99,47 @@ def sorting_order(rows: Value, k: int, largest: bool) -> Value:
 
 def _merged(rows: Value, k: int, largest: bool) -> Value:
     count, length = rows.shape
+    if rows.size > _FEW_KEYS and k > _SMALL_K:
+        return _order_by_keys(rows, largest).narrow(1, 0, k)
     order, run = full((count, 1, k), 0, INT32), 1
     while run < length:
         shape = (count, ceil_div(length, run * FAN_IN), min(run * FAN_IN, k))
         inputs = (rows, order) if run > 1 else (rows,)
         order, run = make(MergeRuns(run, k, largest), inputs, shape, INT32), run * FAN_IN
     return reshape(order, (count, k))
+
+
+def _ranks(rows: Value) -> list[Value]:
+    """Numbers within int32's range that sort as the elements do, the least significant first."""
+    if is_float(rows.dtype):
+        return [pointwise(Call("sorting_rank", "sorting_rank"), (rows,), INT64)]
+    wide = cast(rows, INT64)
+    if rows.dtype not in (INT64, UINT64):
+        return [subtract(wide, 2**31) if rows.dtype == UINT32 else wide]
+    if rows.dtype == UINT64:
+        wide = apply("bitwise_xor", wide, -(2**63))
+    return [subtract(apply("bitwise_and", wide, 2**32 - 1), 2**31), apply("shift_right", wide, 32)]
+
+
+def _order_by_keys(rows: Value, largest: bool) -> Value:
+    """A key has a rank in its high word and an index in its low one, which makes the sort stable.
+
+    Elements of 64 bits are therefore sorted twice, by each of their words.
+    """
+    length = rows.shape[1]
+
+    def order_of(ranks: Value) -> Value:
+        directed = apply("bitwise_not", ranks) if largest else ranks
+        keys = add(apply("shift_left", directed, 32), arange(length))
+        for doublings in range((length - 1).bit_length()):
+            keys = make(MergeKeys(2**doublings), (keys,), rows.shape, INT64)
+        return cast(keys, INT32)
+
+    lowest, *others = _ranks(rows)
+    order = order_of(lowest)
+    for ranks in others:
+        order = take_along(order, order_of(take_along(ranks, order, 1)), 1)
+    return order
 
 
 def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
