@@ -9,14 +9,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import gpuact as ga
-from benchmarks import against, coverage, footprint, overhead, peers, report
+from benchmarks import against, arrays, coverage, footprint, overhead, peers, report
 from benchmarks.engines import ENGINES, GPU_KERNELS, OURS
 from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
-_SECTIONS = ("overhead", "peers", "footprint", "coverage", "language")
+_SECTIONS = ("overhead", "peers", "footprint", "coverage", "language", "arrays")
 # These need operators that older commits lack.
-_NOT_COMPARED = {"coverage", "language"}
+_NOT_COMPARED = {"coverage", "language", "arrays"}
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
     family = device._stream.capabilities.family
     if args.against:
         if _NOT_COMPARED.intersection(args.only or ()):
-            parser.error("--against covers neither the coverage section nor the language one")
+            parser.error(f"--against does not cover {', '.join(sorted(_NOT_COMPARED))}")
         sections = [section for section in sections if section not in _NOT_COMPARED]
         print(f"{device}, {family} kernels")
         print(against.table(args.against, sections, args.work))
@@ -47,6 +47,7 @@ def main() -> None:
     targets += [measure() for measure in footprint.MEASURES] if "footprint" in sections else []
     covered = coverage.measure(args.work) if "coverage" in sections else {}
     targets += [measure() for measure in coverage.MEASURES] if "coverage" in sections else []
+    targets += [measure() for measure in arrays.MEASURES] if "arrays" in sections else []
     decoding = language.measure() if "language" in sections else None
     targets += decoding.targets if decoding else []
     timed = {engine for rows in (*times.values(), *covered.values()) for engine in rows}
