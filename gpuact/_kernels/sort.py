@@ -69,7 +69,9 @@ class MergePaths(Variant):
         share = ceil_div(merged, shares)
         define_reader(shader, "key_at", anchor.inputs[0])
         shader.constants(INVOCATIONS=self.invocations)
-        shader.params.words(rows=rows, length=length, run=run, pairs=pairs, share=share, shares=shares)
+        shader.params.words(
+            rows=rows, length=length, run=run, pairs=pairs, share=share, shares=shares
+        )
         workgroups = ceil_div(rows * pairs * shares, self.invocations)
         cost = self.invocations * (share + run.bit_length()) * 2 * STEP_COST
         result = shader.bind(anchor, write=True)

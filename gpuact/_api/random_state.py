@@ -1,0 +1,86 @@
+"""A generator's key and its count of draws, which live on the device so that a replay moves on."""
+
+import hashlib
+import secrets
+import weakref
+
+import numpy as np
+
+from gpuact._api.compile import compile
+from gpuact._api.tensor import Tensor, call, tensor
+from gpuact._api.trace import active, tracing
+from gpuact._api.upload import resolve_device
+from gpuact._core.dtypes import INT64
+from gpuact._core.errors import ParameterError
+from gpuact._ops.indexing import as_int
+from gpuact._ops.node import Value, arange
+from gpuact._ops.pointwise import add
+from gpuact._ops.random import key_of_draw
+from gpuact._runtime.device import Device
+
+
+def key_for(label: str, seed: int | None) -> int:
+    """As an int64. A seed of up to 64 bits is its own key, and a longer one is hashed."""
+    bits = secrets.randbits(64) if seed is None else as_int(label, "seed", seed)
+    if bits < 0:
+        raise ParameterError(f"{label}: seed must be 0 or more, or None, not {seed}.")
+    if bits >= 2**64:
+        bits = int.from_bytes(hashlib.sha256(f"{bits:x}".encode()).digest()[:8], "little")
+    return (bits + 2**63) % 2**64 - 2**63
+
+
+def _current_key(state: Value) -> Value:
+    return key_of_draw(state.select(0, 0), state.select(0, 1))
+
+
+def _advanced(state: Value) -> Value:
+    return add(state, arange(2))
+
+
+@compile
+def _take_key(state: Tensor) -> Tensor:
+    """One program reads and advances the state, so no two threads can get the same key."""
+    key = call(_current_key, (state,))
+    call(_advanced, (state,), out=state)
+    return key
+
+
+class RandomState:
+    """Each device that draws has a tensor of its own, (key, draws so far), from the same start."""
+
+    def __init__(self, key: int, draws: int = 0, is_seeded: bool = True) -> None:
+        self._start = np.array([key, draws], INT64)
+        self._tensors: dict[Device, Tensor] = {}
+        # A function that makes a seeded generator starts it afresh at each call, compiled or not.
+        self._maker = weakref.ref(active.trace) if active.trace and is_seeded else None
+
+    def take_key(self, device: Device) -> Tensor:
+        """A 0-d key that no other draw gets."""
+        return _take_key(self._on(device))
+
+    def _on(self, device: Device) -> Tensor:
+        if device not in self._tensors:
+            # Made outside any trace, the tensor is a weight, which lasts from call to call.
+            is_local = self._maker is not None and self._maker() is active.trace
+            with tracing(active.trace if is_local else None):
+                self._tensors.setdefault(device, tensor(self._start, device=device))
+        return self._tensors[device]
+
+    def _live(self) -> list[Tensor]:
+        for device in [device for device in list(self._tensors) if device._is_lost]:
+            self._tensors.pop(device, None)
+        return list(self._tensors.values())
+
+    def restart(self, key: int) -> None:
+        """Writes in place, since compiled functions hold the tensors. A trace records the write."""
+        self._start, trace = np.array([key, 0], INT64), active.trace
+        traced = self._on(resolve_device("seed", None)) if trace else None
+        for state in self._live():
+            with tracing(trace if state is traced else None):
+                state[...] = self._start
+
+    def position(self) -> tuple[int, int]:
+        """The key, and the most draws that any device has made. It waits for them."""
+        states = [state.numpy() for state in self._live()] or [self._start]
+        key, draws = max(states, key=lambda state: int(state[1]))
+        return int(key), int(draws)
