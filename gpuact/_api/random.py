@@ -66,7 +66,7 @@ class Generator:
         if not all((np.abs(np.float64(x)) <= FORMATS[chosen].greatest).all() for x in known):
             raise ParameterError(f"uniform: low and high must be finite numbers of {chosen}.")
         if len(known) == 2 and (known[0] > known[1]).any():
-            raise ParameterError(f"uniform: low is {low}, above high, {high}. {_SIZE_ADVICE}")
+            raise ParameterError(f"uniform: low is {low!r}, above high, {high!r}. {_SIZE_ADVICE}")
         key = self._key("uniform", device, bounds)
         return call_with_scalars(_uniform, (key, *_operands(bounds, FLOAT32, key)), (shape, chosen))
 
@@ -85,7 +85,7 @@ class Generator:
         given = _, spread = _parameters("normal", size, loc=loc, scale=scale)
         shape = _result_shape("normal", size, *(x.shape for x in given))
         if not isinstance(spread, Tensor) and (spread < 0).any():
-            raise ParameterError(f"normal: scale must be 0 or more, not {scale}.")
+            raise ParameterError(f"normal: scale must be 0 or more, not {scale!r}.")
         key = self._key("normal", device, given)
         return call_with_scalars(_normal, (key, *_operands(given, FLOAT32, key)), (shape, chosen))
 
@@ -110,7 +110,7 @@ class Generator:
             low, high = 0, low
         bounds = _parameters("integers", size, low=low, high=high)
         shape = _result_shape("integers", size, *(x.shape for x in bounds))
-        first, last = _inclusive_bounds(*bounds, chosen)
+        first, last = _inclusive_bounds(bounds[0], bounds[1], chosen)
         key = self._key("integers", device, bounds)
         operands = (key, *_operands((first, last), INT64, key))
         return call_with_scalars(_integers, operands, (shape, chosen))
