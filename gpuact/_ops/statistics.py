@@ -1,6 +1,9 @@
 """Variance and differences, and sums and products in a dtype of the caller's choice."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, is_float
 from gpuact._core.errors import ShapeError
@@ -41,16 +44,32 @@ def _terms(x: Value, dtype: DType | None) -> tuple[Value, DType]:
     return x, x.dtype if is_float(x.dtype) else INT64
 
 
+def _folded(fold: Callable[[str, Value], Value], name: str, terms: Value) -> Value:
+    """A product of finite floats with a zero among them is 0, though a part of it may overflow."""
+    found = fold(name, terms)
+    if name != "prod" or not is_float(terms.dtype):
+        return found
+    # The greatest of these marks is 1 just where there is a zero, and no infinity or NaN.
+    marks = where(_is_finite(terms), apply("equal", terms, 0), 2)
+    is_lost = multiply(apply("not_equal", found, found), apply("equal", fold("max", marks), 1))
+    return where(is_lost, 0, found)
+
+
+def _is_finite(x: Value) -> Value:
+    return apply("less", apply("abs", x), math.inf)
+
+
 def reduction(x: Value, name: str, axes: Shape, keepdims: bool, dtype: DType | None) -> Value:
     """`name` is sum or prod."""
     terms, result = _terms(x, dtype)
-    return cast(accumulate(name, terms, axes, keepdims), result)
+    return cast(_folded(partial(accumulate, axes=axes, keepdims=keepdims), name, terms), result)
 
 
 def cumulative(x: Value, name: str, axis: int, has_initial: bool, dtype: DType | None) -> Value:
     """`name` is sum or prod."""
     terms, result = _terms(x, dtype)
-    return cast((running_from_identity if has_initial else running)(name, terms, axis), result)
+    fold = partial(running_from_identity if has_initial else running, axis=axis)
+    return cast(_folded(fold, name, terms), result)
 
 
 def truth(x: Value, name: str, axes: Shape, keepdims: bool) -> Value:
@@ -84,7 +103,7 @@ def _deviations(x: Value, axes: Shape) -> Value:
     if is_float(x.dtype):
         estimate = add(first, mean(offsets, axes, keepdims=True))
         # If the offsets overflow, the variance must come out infinite rather than NaN.
-        estimate = where(apply("less", apply("abs", estimate), float("inf")), estimate, 0)
+        estimate = where(_is_finite(estimate), estimate, 0)
         rough = subtract(x, detached(estimate))
     else:
         rough = unwrapped(subtract(cast(x, INT64), first), offsets)

@@ -89,6 +89,14 @@ def test_running_totals_with_the_initial_value(name, initial):
     assert_same(running(np.float32([]), include_initial=True), [initial], np.float32)
 
 
+def test_a_zero_outweighs_an_overflow_later_in_a_product_but_not_an_infinity():
+    x = np.full((2, 5000), 2, np.float32)
+    x[:, 0], x[1, -1] = 0, np.inf
+    assert_same(ga.prod(x, axis=1), [0, np.nan], np.float32)
+    with np.errstate(invalid="ignore"):
+        assert_same(ga.cumulative_prod(x, axis=1), x.cumprod(1))
+
+
 def test_a_long_running_sum():
     x = np.random.default_rng(2).integers(-4, 5, 3 * 4096 + 5).astype(np.float32)
     assert_same(ga.cumulative_sum(x), x.cumsum())
