@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import gpuact as ga
-from tools.api_docs import CLASSES, ONNX, members, signature
+from tools.api_docs import CLASSES, ONNX, functions_and_constants, members, signature
 
 ROOT = Path(__file__).parents[1]
 
 
 def surface():
-    named = {name: getattr(ga, name) for name in ga.__all__ if name not in CLASSES}
+    named = functions_and_constants()
     named["onnx.InferenceSession"] = ga.onnx.InferenceSession
     named["onnx.LanguageModel"] = ga.onnx.LanguageModel
     named["onnx.OrtValue"] = ga.onnx.OrtValue

@@ -1,5 +1,6 @@
 """Write docs/api.md from the signatures and docstrings. Run: python -m tools.api_docs"""
 
+import builtins
 import inspect
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,27 @@ INTRODUCTION = """\
 # API
 
 Every public name, after `import gpuact as ga`. `help()` on each gives more, and most have an
-example. Functions take tensors, or anything that `ga.tensor` takes, and return tensors. Names,
-arguments and defaults follow `torch.nn.functional`, with `axis` for its `dim`.
+example. Functions take tensors, or anything that `ga.tensor` takes, and return tensors. Layers
+follow `torch.nn.functional`, with `axis` for its `dim`, and the rest follow the
+[array API standard](arrays.md).
 
-Tensors also have `+ - * / ** @`, comparisons, `t[index]`, `t[index] = value`, `len`, `float` and
-`np.asarray`. The pointwise activations, such as `ga.leaky_relu(x, negative_slope=0.01, *,
-out=None)`, are in [their own table](activations.md). The commands are in
+Tensors also have Python's arithmetic and bitwise operators, comparisons, `t[index]`,
+`t[index] = value`, `len`, `float` and `np.asarray`. The pointwise activations, such as
+`ga.leaky_relu(x, negative_slope=0.01, *, out=None)`, are in [their own table](activations.md). So
+are `abs`, `atan`, `clip`, `exp`, `log`, `sign`, `sqrt` and `tanh`. The commands are in
 [Integrations](integrations.md#command-line)."""
 
 # Each function goes in the section of the module that defines it.
 SECTIONS = {
-    "Making tensors": ("tensor", "interop"),
-    "Layers and other functions": ("functions", "attention", "quantized"),
+    "Making tensors": ("tensor", "interop", "creation"),
+    "Layers and other functions": ("functions", "attention", "quantized", "layers"),
+    "Elementwise functions": ("elementwise",),
+    "Rearranging and picking": ("manipulation",),
+    "Reductions and running totals": ("statistics",),
+    "Searching and sorting": ("searching", "sorting", "sets"),
+    "Products": ("linear_algebra",),
+    "Random numbers": ("random",),
+    "Dtypes": ("data_types", "inspection"),
     "Activations as values": ("descriptor",),
     "Transforms": ("compile", "autodiff"),
     "Devices and batching": ("device", "control"),
@@ -36,6 +46,7 @@ CLASSES = {
     "QuantizedTensor": ga.QuantizedTensor,
     "Activation": ga.Activation,
     "Device": ga.Device,
+    "random.Generator": ga.random.Generator,
     "onnx.InferenceSession": ga.onnx.InferenceSession,
     "onnx.SessionOptions": ga.onnx.SessionOptions,
     "onnx.RunOptions": ga.onnx.RunOptions,
@@ -46,6 +57,15 @@ CLASSES = {
     "GpuactError": ga.GpuactError,
 }
 ONNX = {f"onnx.{name}": getattr(ga.onnx, name) for name in ga.onnx.__all__ if name.islower()}
+
+
+def functions_and_constants() -> dict[str, Any]:
+    """`__all__` leaves out those that would shadow a builtin, and those of `ga.random`."""
+    unlisted = [name for name in dir(ga) if name in vars(builtins) and not name.startswith("_")]
+    names = sorted({*ga.__all__, *unlisted, "__array_namespace_info__"})
+    named = {name: getattr(ga, name) for name in names}
+    named |= {f"random.{name}": getattr(ga.random, name) for name in ga.random.__all__}
+    return {name: value for name, value in named.items() if name not in CLASSES}
 
 
 def signature(name: str, value: Any) -> str:
@@ -73,7 +93,8 @@ def listing(values: dict[str, Any]) -> str:
 
 
 def page() -> str:
-    named = {f"ga.{n}": getattr(ga, n) for n in ga.__all__ if n not in [*CATALOGUE, *CLASSES]}
+    everything = {f"ga.{n}": x for n, x in functions_and_constants().items() if n not in CATALOGUE}
+    named = {name: value for name, value in everything.items() if callable(value)}
     grouped: dict[str, dict[str, Any]] = {title: {} for title in SECTIONS}
     for name, value in named.items():
         module = value.__module__.rpartition(".")[2]
@@ -82,6 +103,7 @@ def page() -> str:
     parts = [INTRODUCTION]
     for title, values in grouped.items():
         parts += [f"## {title}", listing(values)]
+    parts += ["## Constants", ", ".join(f"`{name}`" for name in everything if name not in named)]
     parts += ["## In place of ONNX Runtime", listing({f"ga.{n}": f for n, f in ONNX.items()})]
     for name, cls in CLASSES.items():
         # A dataclass's fields have no docstrings. Its own says which of them matter.
