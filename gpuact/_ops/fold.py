@@ -25,7 +25,7 @@ def unfolded(x: Value, windows: Sequence[Window], counts: Shape, filler: float) 
     """
     lead = x.ndim - len(windows)
     margins = {
-        axis: (w.before, max((count - 1) * w.stride + w.span - w.before - x.shape[axis], 0))
+        axis: w.margins(x.shape[axis], count)
         for axis, (w, count) in enumerate(zip(windows, counts), lead)
     }
     node, (shape, strides, offset) = pad(x, margins, full((), filler, x.dtype))

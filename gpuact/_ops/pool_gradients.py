@@ -24,6 +24,8 @@ from gpuact._ops.window import Window
 
 # If more windows than this may reach a pixel, sorting their winners costs less than asking each.
 _MAX_WINDOWS_ASKED = 9
+# Up to this many taps, one pointwise kernel finds a winner sooner than a reduction does.
+_MAX_UNROLLED = 4
 
 
 def pool_gradient(op: Pool, node: Node, grad: Value) -> Value:
@@ -87,9 +89,20 @@ def _winners(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
     plane, counts = x.shape[2:], maxima.shape[2:]
     none, taps = math.prod(plane), unfolded(x, windows, counts, 0)
     numbers = unfolded(cast(_pixel_numbers(plane), INT32), windows, counts, none)
-    ranks = where(apply("equal", taps, along(maxima, 0, taps.ndim)), numbers, none)
-    ranks = where(apply("equal", taps, taps), ranks, subtract(-1, numbers))
-    first = accumulate("min", ranks, (4, 5))
+
+    def ranks(taps: Value, numbers: Value) -> Value:
+        found = where(apply("equal", taps, along(maxima, 0, taps.ndim)), numbers, none)
+        return where(apply("equal", taps, taps), found, subtract(-1, numbers))
+
+    if math.prod(taps.shape[4:]) > _MAX_UNROLLED:
+        first = accumulate("min", ranks(taps, numbers), (4, 5))
+    else:
+        places = itertools.product(*map(range, taps.shape[4:]))
+        each = (
+            ranks(taps.select(5, j).select(4, i), numbers.select(3, j).select(2, i))
+            for i, j in places
+        )
+        first = functools.reduce(functools.partial(apply, "minimum"), each)
     return cast(apply("maximum", first, subtract(-1, first)), INT32)
 
 

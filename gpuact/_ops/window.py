@@ -39,6 +39,10 @@ class Window(NamedTuple):
             )
         return count
 
+    def margins(self, length: int, positions: int) -> tuple[int, int]:
+        """The padding that so many positions along an axis of `length` read."""
+        return self.before, max((positions - 1) * self.stride + self.span - self.before - length, 0)
+
     def part(self, first: int, taps: int) -> "Window":
         """The window of just some taps, which stops at the same positions."""
         skipped_after = self.taps - first - taps
