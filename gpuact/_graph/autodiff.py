@@ -2,16 +2,23 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
-from gpuact._core.dtypes import is_float, promote
+from gpuact._core.dtypes import BOOL, is_float, promote
 from gpuact._core.view import Shape, View
 from gpuact._graph.order import nodes_behind, postorder
-from gpuact._ops.movement import Take, Write, assemble, store
+from gpuact._ops.attention import Attention
+from gpuact._ops.movement import Take, Write, assemble, concatenate, store
 from gpuact._ops.node import Empty, Input, Kind, Node, Value, as_node, copy, full, reshape
-from gpuact._ops.pointwise import add, cast
+from gpuact._ops.pointwise import add, cast, where
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.scatter import add_taken
+
+# The scores in a block of attention's gradient. Each block also adds to the gradients of all the
+# keys, which a very short one would not repay.
+_MAX_SCORES = 2**24
+_FEWEST_QUERIES = 64
 
 
 def gradients(
@@ -52,10 +59,42 @@ def gradients(
 def _input_gradients(node: Node, grad: Value, positions: Sequence[int]) -> Sequence[Value | None]:
     if not node.op.is_fused:
         return [node.op.gradient(node, grad, position) for position in positions]
+    if isinstance(node.op, Attention):
+        return _attention_gradients(node.op, node, grad, positions)
+    return _through_simpler_ops(node, grad, positions)
+
+
+def _through_simpler_ops(node: Node, grad: Value, positions: Sequence[int]) -> list[Value]:
     # Two inputs may be views of one node. A copy of each keeps their gradients apart.
     inputs = [copy(x) if at in positions else x for at, x in enumerate(node.inputs)]
     simpler = node.op.decompose(Node(node.op, inputs, node.shape, node.dtype))
     return gradients([simpler], [grad], [inputs[position].node for position in positions])
+
+
+def _attention_gradients(
+    op: Attention, node: Node, grad: Value, positions: Sequence[int]
+) -> list[Value]:
+    """A block of queries at a time, so that the scores are never all in memory."""
+    axes, queries, keys = op.query_axes(), node.shape[2], op.operands(node).key.shape[2]
+    step = max(_MAX_SCORES * queries // (math.prod(node.shape[:4]) * keys), _FEWEST_QUERIES)
+    found: dict[int, list[Value]] = {position: [] for position in positions}
+    for first in range(0, queries, step):
+        count = min(step, queries - first)
+        inputs = [x if a is None else x.narrow(a, first, count) for x, a in zip(node.inputs, axes)]
+        inputs[0] = _after(inputs[0], [parts[-1] for parts in found.values() if parts])
+        seed = grad.narrow(2, first, count)
+        block = Node(op, inputs, seed.shape, node.dtype)
+        for position, part in zip(positions, _through_simpler_ops(block, seed, positions)):
+            parts = found[position]
+            parts.append(add(parts.pop(), part) if parts and axes[position] is None else part)
+    return [parts[0] if len(parts) == 1 else concatenate(parts, 2) for parts in found.values()]
+
+
+def _after(x: Value, earlier: Sequence[Value]) -> Value:
+    """`x`, made to depend on `earlier`, so that no plan can start on it before they are done."""
+    for each in earlier:
+        x = where(full((), True, BOOL), x, Value(each.node, View((), (), each.view.offset)))
+    return x
 
 
 class _Sum:

@@ -77,6 +77,10 @@ class Attention(Op):
         mask, sinks = rest[0] if self.has_mask else None, rest[-1] if self.has_sinks else None
         return Operands(query, key, value, spans, mask, sinks)
 
+    def query_axes(self) -> list[int | None]:
+        """For each input, the axis that runs along the queries, if it has one."""
+        return [2, None, None, 1, *[2] * self.has_mask, *[None] * self.has_sinks]
+
     def decompose(self, node: Node) -> Value:
         query, key, value, spans, mask, sinks = self.operands(node)
         items, heads, queries, group, size = query.shape

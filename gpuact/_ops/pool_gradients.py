@@ -26,6 +26,8 @@ from gpuact._ops.window import Window
 _MAX_WINDOWS_ASKED = 9
 # Up to this many taps, one pointwise kernel finds a winner sooner than a reduction does.
 _MAX_UNROLLED = 4
+# With more taps than this, each row of a window finds its own winner first.
+_MAX_COMPARED_AT_ONCE = 9
 
 
 def pool_gradient(op: Pool, node: Node, grad: Value) -> Value:
@@ -86,24 +88,36 @@ def _winners(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
 
     A window that holds only padding gets a number that no pixel has.
     """
-    plane, counts = x.shape[2:], maxima.shape[2:]
-    none, taps = math.prod(plane), unfolded(x, windows, counts, 0)
-    numbers = unfolded(cast(_pixel_numbers(plane), INT32), windows, counts, none)
+    (rows, columns), none = windows, math.prod(x.shape[2:])
+    numbers = cast(_pixel_numbers(x.shape[2:]), INT32)
+    if rows.taps * columns.taps <= _MAX_COMPARED_AT_ONCE:
+        first = _best_rank(x, numbers, maxima, windows, none, is_ranked=False)
+    else:
+        across, down = (Window(1), columns), (rows, Window(1))
+        in_rows = pool(x, Pool("max", *across))
+        ranks = _best_rank(x, numbers, in_rows, across, none, is_ranked=False)
+        first = _best_rank(in_rows, cast(ranks, INT32), maxima, down, none, is_ranked=True)
+    return cast(apply("maximum", first, subtract(-1, first)), INT32)
+
+
+def _best_rank(
+    x: Value, numbers: Value, maxima: Value, windows: Sequence[Window], none: int, is_ranked: bool
+) -> Value:
+    """The least rank in each window. A maximum's rank is its number, and a NaN's −1 less that."""
 
     def ranks(taps: Value, numbers: Value) -> Value:
         found = where(apply("equal", taps, along(maxima, 0, taps.ndim)), numbers, none)
-        return where(apply("equal", taps, taps), found, subtract(-1, numbers))
+        of_nan = numbers if is_ranked else subtract(-1, numbers)
+        return where(apply("equal", taps, taps), found, of_nan)
 
+    counts = maxima.shape[2:]
+    taps = unfolded(x, windows, counts, 0)
+    numbers = unfolded(numbers, windows, counts, none).expand(taps.shape)
     if math.prod(taps.shape[4:]) > _MAX_UNROLLED:
-        first = accumulate("min", ranks(taps, numbers), (4, 5))
-    else:
-        places = itertools.product(*map(range, taps.shape[4:]))
-        each = (
-            ranks(taps.select(5, j).select(4, i), numbers.select(3, j).select(2, i))
-            for i, j in places
-        )
-        first = functools.reduce(functools.partial(apply, "minimum"), each)
-    return cast(apply("maximum", first, subtract(-1, first)), INT32)
+        return accumulate("min", ranks(taps, numbers), (4, 5))
+    places = itertools.product(*map(range, taps.shape[4:]))
+    each = (ranks(*(v.select(5, j).select(4, i) for v in (taps, numbers))) for i, j in places)
+    return functools.reduce(functools.partial(apply, "minimum"), each)
 
 
 def _to_the_winners(grad: Value, winners: Value, windows: Sequence[Window], shape: Shape) -> Value:

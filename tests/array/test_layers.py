@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuact as ga
+from gpuact._graph import autodiff
 from gpuact._ops import conv_gradients
 
 RANDOM = np.random.default_rng(0)
@@ -61,11 +62,9 @@ def test_interpolate_keeps_integers_exact_and_saturates_bytes():
     assert_array_equal(found, np.uint8([[[[0, 0, 0, 58, 197, 255, 255, 255]]]]), strict=True)
 
 
-@pytest.mark.parametrize("most_unfolded", [2**24, 50], ids=["whole", "in parts"])
-def test_a_convolutions_gradients_are_sums_over_its_windows(
-    fresh_device, monkeypatch, most_unfolded
-):
-    monkeypatch.setattr(conv_gradients, "_MAX_UNFOLDED", most_unfolded)
+@pytest.mark.parametrize("most_sums", [2**24, 80], ids=["whole", "in parts"])
+def test_a_convolutions_gradients_are_sums_over_its_windows(fresh_device, monkeypatch, most_sums):
+    monkeypatch.setattr(conv_gradients, "_MAX_PARTIAL_SUMS", most_sums)
     x, weight, seed = (
         RANDOM.integers(-4, 5, shape).astype(float)
         for shape in ((2, 2, 5, 6), (3, 2, 3, 2), (2, 3, 3, 5))
@@ -107,6 +106,23 @@ def test_an_average_shares_its_gradient_among_the_taps_that_count():
     assert_allclose(
         ga.grad(loss)(np.ones((1, 1, 4))).numpy(), [[[1 / 2, 5 / 6, 1 / 3, 1 / 3]]], 1e-6
     )
+
+
+def test_the_gradient_of_attention_never_holds_all_the_scores(fresh_device, monkeypatch):
+    monkeypatch.setattr(autodiff, "_MAX_SCORES", 1)
+    query, key, value, seed = RANDOM.normal(size=(4, 512, 4))
+
+    def loss(operands):
+        return (ga.scaled_dot_product_attention(*operands, is_causal=True, scale=1) * seed).sum()
+
+    slopes = ga.compile(ga.grad(loss))
+    weights = np.tril(np.exp(query @ key.T))
+    weights /= weights.sum(axis=1, keepdims=True)
+    by_weights = seed @ value.T
+    by_scores = weights * (by_weights - (weights * by_weights).sum(axis=1, keepdims=True))
+    expected = by_scores @ key, by_scores.T @ query, weights.T @ seed
+    assert_allclose([x.numpy() for x in slopes([query, key, value])], expected, atol=1e-4)
+    assert slopes.explain([query, key, value]).peak_bytes < 512 * 512 * 4
 
 
 def test_the_input_of_a_quantised_layer_has_a_gradient():
