@@ -1,20 +1,20 @@
-"""Train a small network on handwritten digits with each of several activations."""
+"""Train a convolutional network on handwritten digits with each of several activations."""
 
 import argparse
-from itertools import pairwise
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+from numpy.typing import NDArray
 
 import gpuact as ga
 
 ACTIVATIONS = ("relu", "tanh", "gelu", "mish", "selu")
-WIDTHS = (64, 64, 32, 10)
-EPOCHS, BATCH, RATE, MOMENTUM = 25, 64, 0.05, 0.9
+# Two convolutions of the 8 × 8 image, and a linear layer over their result, pooled to 4 × 4.
+WEIGHT_SHAPES = ((16, 1, 3, 3), (32, 16, 3, 3), (10, 32 * 4 * 4))
+EPOCHS, BATCH, RATE, MOMENTUM = 10, 64, 0.05, 0.9
 
 
 class Result(NamedTuple):
@@ -22,58 +22,68 @@ class Result(NamedTuple):
     held_out_accuracy: float
 
 
-def initial_parameters(rng: np.random.Generator) -> list[ga.Tensor]:
+def initial_parameters(rng: np.random.Generator) -> list[NDArray[np.float32]]:
     """Each layer's weight, then its bias."""
     arrays = []
-    for inputs, outputs in pairwise(WIDTHS):
-        arrays += [rng.normal(0, inputs**-0.5, (outputs, inputs)), np.zeros(outputs)]
-    return [ga.tensor(array) for array in arrays]
+    for shape in WEIGHT_SHAPES:
+        arrays += [rng.normal(0, math.prod(shape[1:]) ** -0.5, shape), np.zeros(shape[0])]
+    return [array.astype(np.float32) for array in arrays]
 
 
-def logits(parameters: list[ga.Tensor], pixels: ga.Tensor, activation: str) -> ga.Tensor:
-    x = pixels / 8 - 1
-    *hidden, last = zip(parameters[::2], parameters[1::2])
-    for weight, bias in hidden:
-        x = ga.linear(x, weight, bias, activation)
-    return ga.linear(x, *last)
+def logits(parameters: list[ga.Tensor], images: ga.Tensor, activation: str) -> ga.Tensor:
+    *convolutions, last = zip(parameters[::2], parameters[1::2])
+    x = images
+    for weight, bias in convolutions:
+        x = ga.conv2d(x, weight, bias, padding=1, activation=activation)
+    return ga.linear(ga.max_pool2d(x, 2).reshape(len(x), -1), *last)
 
 
 def loss(
-    parameters: list[ga.Tensor], pixels: ga.Tensor, one_hot: ga.Tensor, activation: str
+    parameters: list[ga.Tensor], images: ga.Tensor, one_hot: ga.Tensor, activation: str
 ) -> ga.Tensor:
-    return -(ga.log_softmax(logits(parameters, pixels, activation)) * one_hot).sum(axis=1).mean()
+    return -(ga.log_softmax(logits(parameters, images, activation)) * one_hot).sum() / len(images)
 
 
 @ga.compile
 def step(
     parameters: list[ga.Tensor],
     velocities: list[ga.Tensor],
-    pixels: ga.Tensor,
+    images: ga.Tensor,
     one_hot: ga.Tensor,
     activation: str,
-) -> tuple[list[ga.Tensor], list[ga.Tensor]]:
+) -> tuple[list[ga.Tensor], list[ga.Tensor], ga.Tensor]:
     """The forward pass, the backward pass and the update, fused and planned as one program."""
-    gradients = ga.grad(loss)(parameters, pixels, one_hot, activation)
+    value, gradients = ga.value_and_grad(loss)(parameters, images, one_hot, activation)
     velocities = [MOMENTUM * v + g for v, g in zip(velocities, gradients)]
-    return [p - RATE * v for p, v in zip(parameters, velocities)], velocities
+    return [p - RATE * v for p, v in zip(parameters, velocities)], velocities, value
+
+
+def split_digits() -> list[NDArray[np.generic]]:
+    """The images to train on and those held out, from −1 to 1, and then the labels of each."""
+    # Imported here, so that the benchmarks can take the step without scikit-learn.
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    pixels, labels = load_digits(return_X_y=True)
+    images = pixels.reshape(-1, 1, 8, 8) / 8 - 1
+    return list(train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0))
 
 
 def train(activation: str) -> Result:
-    pixels, labels = load_digits(return_X_y=True)
-    pixels, held_pixels, labels, held_labels = train_test_split(
-        pixels, labels, test_size=0.25, stratify=labels, random_state=0
-    )
+    images, held_images, labels, held_labels = split_digits()
     one_hot, rng = np.eye(10)[labels], np.random.default_rng(0)
-    parameters = initial_parameters(rng)
+    parameters = [ga.tensor(array) for array in initial_parameters(rng)]
     velocities = [ga.tensor(np.zeros(parameter.shape)) for parameter in parameters]
     losses = []
     for _ in range(EPOCHS):
-        order = rng.permutation(len(pixels))[: len(pixels) // BATCH * BATCH]
+        order, values = rng.permutation(len(images))[: len(images) // BATCH * BATCH], []
         for rows in order.reshape(-1, BATCH):
-            batch = ga.tensor(pixels[rows]), ga.tensor(one_hot[rows])
-            parameters, velocities = step(parameters, velocities, *batch, activation)
-        losses.append(loss(parameters, ga.tensor(pixels), ga.tensor(one_hot), activation).item())
-    guesses = logits(parameters, ga.tensor(held_pixels), activation).numpy().argmax(axis=1)
+            batch = ga.tensor(images[rows]), ga.tensor(one_hot[rows])
+            parameters, velocities, value = step(parameters, velocities, *batch, activation)
+            values.append(value)
+        # Only this waits for the device, once an epoch.
+        losses.append(float(np.mean([value.item() for value in values])))
+    guesses = logits(parameters, ga.tensor(held_images), activation).numpy().argmax(axis=1)
     return Result(losses, float(np.mean(guesses == held_labels)))
 
 
@@ -82,7 +92,7 @@ def plot(results: dict[str, Result]) -> Figure:
     axes = figure.add_subplot(xlabel="epoch", ylabel="training loss", yscale="log")
     for name, (losses, accuracy) in results.items():
         axes.plot(range(1, len(losses) + 1), losses, label=f"{name}: {accuracy:.1%} held out")
-    axes.set_title(f"Handwritten digits, with layers of {WIDTHS}")
+    axes.set_title("Handwritten digits, with two convolutions and a linear layer")
     axes.legend(frameon=False)
     return figure
 
@@ -101,7 +111,7 @@ def main() -> None:
     results = {}
     for name in names:
         losses, accuracy = results[name] = train(name)
-        print(f"{name:>12}: loss {losses[-1]:.4f}, {accuracy:.1%} of held-out rows", flush=True)
+        print(f"{name:>12}: loss {losses[-1]:.4f}, {accuracy:.1%} of held-out digits", flush=True)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     plot(results).savefig(args.output)
     print(f"Saved the loss curves as {args.output}")

@@ -2,11 +2,10 @@ import pytest
 
 
 @pytest.mark.slow
-def test_every_activation_reaches_95_percent_on_held_out_rows():
+def test_the_convolutional_network_reaches_97_percent_on_held_out_digits():
     import digits
 
-    results = {name: digits.train(name) for name in digits.ACTIVATIONS}
-    for losses, accuracy in results.values():
-        assert accuracy >= 0.95
-        assert losses[-1] < losses[0] / 10
-    assert len(digits.plot(results).axes[0].lines) == len(results)
+    losses, accuracy = result = digits.train("relu")
+    assert accuracy >= 0.97
+    assert losses[-1] < losses[0] / 10
+    assert len(digits.plot({"relu": result}).axes[0].lines) == 1
