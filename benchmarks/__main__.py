@@ -9,14 +9,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import gpuact as ga
-from benchmarks import against, arrays, coverage, footprint, overhead, peers, report
+from benchmarks import against, arrays, coverage, footprint, overhead, peers, report, training
 from benchmarks.engines import ENGINES, GPU_KERNELS, OURS
 from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
-_SECTIONS = ("overhead", "peers", "footprint", "coverage", "language", "arrays")
+_SECTIONS = ("overhead", "peers", "footprint", "coverage", "language", "arrays", "training")
 # These need operators that older commits lack.
-_NOT_COMPARED = {"coverage", "language", "arrays"}
+_NOT_COMPARED = {"coverage", "language", "arrays", "training"}
 
 
 def main() -> None:
@@ -48,6 +48,7 @@ def main() -> None:
     covered = coverage.measure(args.work) if "coverage" in sections else {}
     targets += [measure() for measure in coverage.MEASURES] if "coverage" in sections else []
     targets += [measure() for measure in arrays.MEASURES] if "arrays" in sections else []
+    targets += [measure() for measure in training.MEASURES] if "training" in sections else []
     decoding = language.measure() if "language" in sections else None
     targets += decoding.targets if decoding else []
     timed = {engine for rows in (*times.values(), *covered.values()) for engine in rows}

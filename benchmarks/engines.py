@@ -146,13 +146,18 @@ def _ncnn(files: Files, **options: bool) -> Loaded:
     return Loaded(run, placement)
 
 
-def _tinygrad(files: Files) -> Loaded:
+def point_tinygrad_at_dawn() -> None:
+    """Must come before tinygrad is imported."""
     dawn = find_spec("pydawn")
     assert dawn and dawn.submodule_search_locations
     ending = f"_{platform.machine()}.{'dylib' if sys.platform == 'darwin' else 'so'}"
     name = "libwebgpu_dawn" + (".dll" if sys.platform == "win32" else ending)
     library = Path(dawn.submodule_search_locations[0], "lib", name)
     os.environ.update(DEV="WEBGPU", WEBGPU_PATH=str(library))
+
+
+def _tinygrad(files: Files) -> Loaded:
+    point_tinygrad_at_dawn()
     from tinygrad import Device, Tensor, TinyJit
     from tinygrad.nn.onnx import OnnxRunner
 
