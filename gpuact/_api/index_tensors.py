@@ -34,7 +34,7 @@ def host_indices(item: Any, length: int) -> Array:
 
 def _require_integers(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "iu":
-        raise IndexingError(f"Cannot index with {dtype} values. Use integers.")
+        raise IndexingError(f"Cannot index with {dtype} values. Use integers and slices.")
 
 
 def check_on_device(index: Handle, length: int) -> None:

@@ -23,7 +23,7 @@ MISTAKES = [
     (lambda: ones(2, 3)[2], IndexError, "out of range"),
     (lambda: ones(2, 3)[0, 0, 0], IndexError, "Too many"),
     (lambda: ones(2, 3)[[0.0, 1.0]], IndexError, "slices"),
-    (lambda: ones(2, 3)[True], IndexError, "bool"),
+    (lambda: ones(2, 3)[[True]], IndexError, "mask of shape"),
     (lambda: ones(2, 3)[::0], ValueError, "zero"),
     (lambda: ones(2, 3).__setitem__(0, "one"), TypeError, "real numbers"),
     (lambda: ones(2, 3).permute(0), ValueError, "2 axes"),

@@ -245,7 +245,7 @@ MISTAKES = [
     (lambda t: put(2, t, 1), IndexError, "Index 2 is out of range.*-2 to 1"),
     (lambda t: put([0, -3], t, 1), IndexError, "Index -3 is out of range"),
     (lambda t: put(([0, 1], [0, 1, 2]), t, 1), IndexError, "do not broadcast"),
-    (lambda t: put(t > 0, t, 1), IndexError, r"ga\.where"),
+    (lambda t: put(t[:1] > 0, t, 1), IndexError, "mask of shape"),
     (lambda t: put(ga.tensor(0.0), t, 1), IndexError, "float32"),
     (lambda t: put(ga.tensor([0]), t[:0], 1), IndexError, "empty"),
     (lambda t: put(0, t, 300), ValueError, "300 does not fit uint8"),
