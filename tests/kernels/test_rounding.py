@@ -5,6 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuact as ga
+from gpuact._check.functions import FUNCTION_CASES
+from gpuact._check.guarantee import FLOAT32
+from gpuact._check.pairs import float32_pairs
 from gpuact._runtime.pipelines import PipelineCache
 
 A = np.float32([1, 2, np.nan, np.inf, 0, 1 + 2**-12])
@@ -33,17 +36,26 @@ def test_softmax_cannot_see_into_a_product_before_it():
     assert f"let {result} = opaque(" in prologue
 
 
-def test_whole_quotients_are_exact_where_division_goes_through_a_reciprocal(
-    fresh_device, monkeypatch
-):
-    compile_module, division = PipelineCache._module, "(a * scale) / (b * scale)"
+@pytest.fixture
+def reciprocal_division(fresh_device, monkeypatch):
+    """Divides as a GPU does. Every shader of the test must have a division."""
+    compile_module, division = PipelineCache._module, "= top / bottom;"
 
     def as_a_gpu_divides(cache, source):
         assert division in source
-        approximate = "(a * scale) * opaque(1.0 / (b * scale), params.zero)"
-        return compile_module(cache, source.replace(division, approximate))
+        return compile_module(cache, source.replace(division, "= top * fenced(1.0 / bottom);"))
 
     monkeypatch.setattr(PipelineCache, "_module", as_a_gpu_divides)
+
+
+def test_whole_quotients_are_exact_where_division_goes_through_a_reciprocal(reciprocal_division):
     n = np.arange(1, 2001, dtype=np.float32)
     assert (n * (1 / n) != 1).any()
     assert_array_equal(ga.tensor(7 * n) / ga.tensor(n), 7)
+
+
+@pytest.mark.parametrize("name", ["divide", "floor_divide", "atan2"])
+def test_the_guarantee_holds_where_division_goes_through_a_reciprocal(reciprocal_division, name):
+    case = FUNCTION_CASES[name]
+    a, b = float32_pairs(1 << 16, case.hard_pairs)
+    assert FLOAT32.errors(getattr(ga, name)(a, b).numpy(), case.value(a, b)).max() <= 4
