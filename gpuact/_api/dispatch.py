@@ -79,7 +79,8 @@ def _run(
     device: Device, build: Builder | Writer, operands: Sequence[Operand], options: Options
 ) -> list[Handle]:
     """The key of the program holds no number and no offset. Those go to its run instead."""
-    sources: list[tuple[Storage, int]] = []
+    # The position of each storage, with where it is taken to begin, among the program's inputs.
+    sources: dict[tuple[Storage, int], int] = {}
     starts: dict[int, int] = {}
     numbers: list[Any] = []
     # For each operand: its source's position, layout and view; or its type; or None.
@@ -91,9 +92,7 @@ def _run(
                 require_real(storage)
                 same_device(device, storage.device)
             start = view.offset and start_of(storage, view)
-            if (storage, start) not in sources:
-                sources.append((storage, start))
-            position = sources.index((storage, start))
+            position = sources.setdefault((storage, start), len(sources))
             if start:
                 starts[position] = start
                 kinds.append((position, layout_from(storage, start), view.shifted(-start)))

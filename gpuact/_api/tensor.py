@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from gpuact._api import builders, subscripts
 from gpuact._api.dispatch import Builder, Operand, computed, dispatch, read, write
 from gpuact._api.printing import describe
-from gpuact._api.signature import called_by_numpy
+from gpuact._api.signature import called_by_numpy, public
 from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
 from gpuact._api.upload import from_host, python_number, resolve_device
 from gpuact._core.dtypes import DType, as_dtype
@@ -145,6 +145,7 @@ class Tensor(Resident):
         """The elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
+    @public
     def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
         """This tensor if it is on `device`, else a copy there."""
         if stream is not None:
@@ -157,6 +158,7 @@ class Tensor(Resident):
         order = indexing.resolve_permutation(_unpacked(axes), self.shape)
         return Tensor(self._storage, self._view.permute(order))
 
+    @public
     def transpose(self, a: int, b: int) -> Tensor:
         """A view with two axes swapped."""
         first, second = (indexing.resolve_axis("transpose", axis, self.shape) for axis in (a, b))
@@ -183,6 +185,7 @@ class Tensor(Resident):
         """A copy on the device, in the same memory order."""
         return call(pointwise.clone, (self,))
 
+    @public
     def astype(self, dtype: DTypeLike) -> Tensor:
         """A converted copy on the device."""
         wanted = as_dtype(dtype)
@@ -263,6 +266,10 @@ class Tensor(Resident):
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        found = self == value
+        return isinstance(found, Tensor) and bool(found.any())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -437,6 +444,7 @@ def power(base: TensorLike, exponent: TensorLike, out: Tensor | None = None) -> 
     return call_with_scalars(pointwise.power, (base, exponent), out=out)
 
 
+@public
 def tensor(
     data: TensorLike, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:

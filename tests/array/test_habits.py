@@ -64,6 +64,7 @@ def test_integer_operators_in_each_form(name):
 
 def test_masks_combine():
     t = ga.asarray(X)
+    assert (4 in t, 5 in t, None in t) == (True, False, False)
     assert_array_equal(((t > 0) & ~(t > 2) | (t == -6)).numpy(), (X > 0) & ~(X > 2) | (X == -6))
 
 
