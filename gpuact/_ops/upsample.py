@@ -53,7 +53,7 @@ def area_taps(axis: Stretch) -> Taps:
 
 
 def _triangle(distances: Array) -> Array:
-    return np.maximum(1 - distances, 0)
+    return np.where(distances < 1, 1 - distances, 0)
 
 
 def _lanczos(distances: Array) -> Array:

@@ -221,7 +221,7 @@ def _stretches(shape: Shape, size: Any, scale_factor: Any, recompute: bool) -> l
         )
     if scale_factor is None or recompute:
         return [Stretch(length, new, length / new) for length, new in zip(lengths, sizes)]
-    return [Stretch(*axis, 1 / float(scale)) for *axis, scale in zip(lengths, sizes, each)]
+    return [Stretch(old, new, 1 / float(scale)) for old, new, scale in zip(lengths, sizes, each)]
 
 
 def _taps(axis: Stretch, mode: str, align_corners: bool, antialias: bool) -> Taps:
