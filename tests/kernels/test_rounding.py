@@ -43,7 +43,8 @@ def reciprocal_division(fresh_device, monkeypatch):
 
     def as_a_gpu_divides(cache, source):
         assert division in source
-        return compile_module(cache, source.replace(division, "= top * fenced(1.0 / bottom);"))
+        approximate = "= top * opaque(1.0 / bottom, params.zero);"
+        return compile_module(cache, source.replace(division, approximate))
 
     monkeypatch.setattr(PipelineCache, "_module", as_a_gpu_divides)
 
