@@ -234,7 +234,7 @@ def samples(scale: int) -> dict[str, Sample]:
         "linear attention": Sample(_linear_attention, [*[(1, n // 8, 4, 64)] * 3, (1, 4, 64, 64)]),
         "LSTM": Sample(_lstm, [(n // 8, 4, 1, 256), (1, 256, 64)]),
         "top-k": Sample(lambda x: sort.top_k(x, 50)[0], [(scale, 8192)]),
-        "sort": Sample(lambda x: sort.top_k(x, 8192)[0], [(scale, 8192)]),
+        "sort": Sample(lambda x: sort.top_k(x, 128)[0], [(64 * scale, 128)]),
         "scatter with add": Sample(
             lambda x, rows, updates: scatter.scatter_along(x, rows, 0, updates, "add"),
             [(100, 64), Operand((n, 1), INT64, 100), (n, 64)],

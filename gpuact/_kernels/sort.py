@@ -64,15 +64,14 @@ class MergePaths(Variant):
         anchor = group.anchor
         assert anchor and isinstance(anchor.op, MergeKeys)
         (rows, length), run = anchor.shape, anchor.op.run
-        pairs, merged = ceil_div(length, 2 * run), min(2 * run, length)
-        shares = ceil_div(merged, self.share)
-        share = ceil_div(merged, shares)
+        span = min(max(self.share // (2 * run), 1) * 2 * run, length)
+        spans, shares = ceil_div(length, span), ceil_div(span, self.share)
+        share = ceil_div(span, shares)
         define_reader(shader, "key_at", anchor.inputs[0])
         shader.constants(INVOCATIONS=self.invocations)
-        shader.params.words(
-            rows=rows, length=length, run=run, pairs=pairs, share=share, shares=shares
-        )
-        workgroups = ceil_div(rows * pairs * shares, self.invocations)
+        shader.params.words(rows=rows, length=length, run=run)
+        shader.params.words(span=span, spans=spans, share=share, shares=shares)
+        workgroups = ceil_div(rows * spans * shares, self.invocations)
         cost = self.invocations * (share + run.bit_length()) * 2 * STEP_COST
         result = shader.bind(anchor, write=True)
         return shader.launches("merge_keys.wgsl", workgroups, cost, result=result)

@@ -48,6 +48,11 @@ def test_a_long_sort_of_integers_uses_every_bit(dtype, descending):
 
 
 @pytest.mark.slow
+def test_a_sort_whose_keys_are_past_the_binding_limit(small_bindings):
+    assert_sorts(np.random.default_rng(5).choice(FLOATS, 10_000), 0, descending=False)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "float16"])
 def test_each_other_dtype_sorts(dtype):
     x = np.random.default_rng(3).integers(-3, 3, (2, 2500)).astype(dtype)

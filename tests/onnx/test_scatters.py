@@ -129,6 +129,13 @@ def test_top_k_in_each_opset_and_of_constants():
     )
 
 
+def test_a_long_top_k_reads_uint64_as_unsigned():
+    x = np.random.default_rng(0).integers(0, 2**64, 5000, np.uint64)
+    model = make_model("y, i = TopK(x, k)", {"x": x}, outputs="y i", k=ints(100))
+    values, _ = ga.onnx.InferenceSession(model).run(None, {"x": x})
+    np.testing.assert_array_equal(values, np.sort(x)[:-101:-1])
+
+
 def test_top_k_takes_a_k_that_a_layer_computed():
     nodes = """
         p = Greater(x, zero) n = Cast<to=7>(p) k = ReduceSum(n)

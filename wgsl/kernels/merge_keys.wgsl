@@ -1,26 +1,15 @@
 // One pass of a merge sort of distinct int64 keys, which merges each row's sorted runs in pairs.
-// An invocation writes up to `params.share` consecutive keys of a merged run. A binary search finds
-// how many of the keys before those come from each side (the "merge path"), so it needs no barrier.
+// A row is cut into spans, each of one long pair or of several short ones, and a span into shares.
+// An invocation writes one share. A binary search finds how many of the keys before it come from
+// each run (the "merge path"), so no barrier is needed.
 //
 // Generated: `key_at(i)`, at a row-major index.
 
-@compute @workgroup_size(INVOCATIONS)
-fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    let number = (params.first_workgroup + workgroup.x) * INVOCATIONS + invocation;
-    let pair = number / params.shares % params.pairs;
-    let row = number / params.shares / params.pairs;
-    let row_end = (row + 1u) * params.length;
-
-    // The left run is from `start` to `middle`, and the right one from there to `end`.
-    let start = row * params.length + pair * 2u * params.run;
+// Writes from `first` up to `stop`, but no further than the end of the pair that begins at `start`.
+fn merge_pair(start: u32, row_end: u32, first: u32, stop: u32) {
     let middle = min(start + params.run, row_end);
     let end = min(middle + params.run, row_end);
-    let skipped = number % params.shares * params.share;
-    let first = start + skipped;
-    if (row >= params.rows) | (first >= end) {
-        return;
-    }
-
+    let skipped = first - start;
     var low = skipped - min(skipped, end - middle);
     var high = min(skipped, middle - start);
     while low < high {
@@ -35,7 +24,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     var right = middle + skipped - low;
     var left_key = key_at(min(left, end - 1u));
     var right_key = key_at(min(right, end - 1u));
-    for (var i = first; i < min(first + params.share, end); i++) {
+    for (var i = first; i < min(stop, end); i++) {
         let from_left = (right == end) | ((left < middle) & is_less_int(left_key, right_key));
         {{ result }}_write(i, select(right_key, left_key, from_left));
         left += u32(from_left);
@@ -43,5 +32,22 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let next = key_at(min(select(right, left, from_left), end - 1u));
         left_key = select(left_key, next, from_left);
         right_key = select(next, right_key, from_left);
+    }
+}
+
+@compute @workgroup_size(INVOCATIONS)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
+    let number = (params.first_workgroup + workgroup.x) * INVOCATIONS + invocation;
+    let span = number / params.shares % params.spans;
+    let row = number / params.shares / params.spans;
+    let row_end = (row + 1u) * params.length;
+    let span_start = row * params.length + span * params.span;
+    let first = span_start + number % params.shares * params.share;
+    let stop = min(min(first + params.share, span_start + params.span), row_end);
+    if (row >= params.rows) | (first >= stop) {
+        return;
+    }
+    for (var start = span_start; start < stop; start += 2u * params.run) {
+        merge_pair(start, row_end, max(first, start), stop);
     }
 }
