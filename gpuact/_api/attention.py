@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 from gpuact._api.index_tensors import check_on_device
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call, optional
 from gpuact._api.upload import as_array
 from gpuact._core.dtypes import BOOL, INT64, is_float, promote
@@ -19,6 +20,7 @@ from gpuact._ops.pointwise import Operand, cast, subtract
 _LABEL = "scaled_dot_product_attention"
 
 
+@public
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuact._api.compile import device_among, is_array
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, tracing
 from gpuact._api.tree import flatten, rebuild
@@ -109,6 +110,7 @@ def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handl
     return trace.evaluate(values, device, list(trace.writes().values()))
 
 
+@public
 def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(function(*args), pullback)`. `pullback(grad)` gives one gradient for each argument.
 
@@ -241,6 +243,7 @@ class _ValueAndGradient(_Gradient):
         return (Tensor(*value), *rebuild(structure, found)), slopes
 
 
+@public
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
     """The gradient of a function that returns a scalar, for the arguments at `argnums`.
 
@@ -250,6 +253,7 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
     return _Gradient(function, argnums)
 
 
+@public
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:

@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._api.trace import Trace, active, require_real, tracing
 from gpuact._api.tree import flatten, rebuild
@@ -242,6 +243,7 @@ class _Method:
         return self._compiled._bound_to(self._instance).explain(*args, **kwargs)
 
 
+@public
 def compile(function: Callable[P, R]) -> Compiled[P, R]:
     """Trace `function` once for each signature, fuse its ops, plan its memory, and replay that.
 

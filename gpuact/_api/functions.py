@@ -10,6 +10,7 @@ from gpuact._api import builders
 from gpuact._api.descriptor import Activation, as_op
 from gpuact._api.index_tensors import check_on_device, host_indices
 from gpuact._api.quantized import QuantizedTensor, quantized_linear, quantized_rows
+from gpuact._api.signature import public
 from gpuact._api.tensor import (
     ABSENT,
     Tensor,
@@ -32,6 +33,7 @@ Pair: TypeAlias = int | Sequence[int]
 Fused: TypeAlias = Activation | str | None
 
 
+@public
 def prelu(x: TensorLike, weight: TensorLike, axis: int = 1, *, out: Tensor | None = None) -> Tensor:
     """x if x > 0, else weight · x, with one weight, or one for each index of `axis`.
 
@@ -41,6 +43,7 @@ def prelu(x: TensorLike, weight: TensorLike, axis: int = 1, *, out: Tensor | Non
     return call(activations.prelu, (x, weight), (as_int("prelu", "axis", axis),), out)
 
 
+@public
 def glu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     """a · sigmoid(b), where a and b are the halves of `axis`.
 
@@ -50,6 +53,7 @@ def glu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     return call(activations.gated, (x,), ("glu", as_int("glu", "axis", axis)), out)
 
 
+@public
 def swiglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     """silu(a) · b, where a and b are the halves of `axis`.
 
@@ -59,6 +63,7 @@ def swiglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tenso
     return call(activations.gated, (x,), ("swiglu", as_int("swiglu", "axis", axis)), out)
 
 
+@public
 def geglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     """gelu(a) · b, where a and b are the halves of `axis`.
 
@@ -68,6 +73,7 @@ def geglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor
     return call(activations.gated, (x,), ("geglu", as_int("geglu", "axis", axis)), out)
 
 
+@public
 def softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `axis`. −inf masks an element.
 
@@ -77,6 +83,7 @@ def softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tens
     return call(normalize.softmax, (x,), (as_int("softmax", "axis", axis), False), out)
 
 
+@public
 def log_softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
     """x − log(sum(exp(x))) along `axis`.
 
@@ -86,6 +93,7 @@ def log_softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> 
     return call(normalize.softmax, (x,), (as_int("log_softmax", "axis", axis), True), out)
 
 
+@public
 def layer_norm(
     x: TensorLike,
     normalized_shape: int | Sequence[int],
@@ -105,6 +113,7 @@ def layer_norm(
     return call(norms.layer_norm, (x, optional(weight), optional(bias)), options)
 
 
+@public
 def rms_norm(
     x: TensorLike,
     normalized_shape: int | Sequence[int],
@@ -127,6 +136,7 @@ def checked_eps(label: str, eps: float) -> float:
     return float(eps)
 
 
+@public
 def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """x to the power `exponent`, broadcast. A negative base takes whole powers.
 
@@ -136,6 +146,7 @@ def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Te
     return power(x, exponent, out)
 
 
+@public
 def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, broadcast; NaN if either is.
 
@@ -145,6 +156,7 @@ def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     return call_with_scalars(builders.pairwise, _unrounded(x, other), ("maximum",), out)
 
 
+@public
 def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, broadcast; NaN if either is.
 
@@ -154,6 +166,7 @@ def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
     return call_with_scalars(builders.pairwise, _unrounded(x, other), ("minimum",), out)
 
 
+@public
 def where(
     condition: TensorLike, x: TensorLike, other: TensorLike, *, out: Tensor | None = None
 ) -> Tensor:
@@ -179,6 +192,7 @@ def _unrounded(x: Any, other: Any) -> tuple[Any, Any]:
     return np.array(int(x), np.int64), other
 
 
+@public
 def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor:
     """The matrix product, with NumPy's rules for vectors and batches, then `activation`.
 
@@ -188,6 +202,7 @@ def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor
     return call(products.matmul, (x, other), (as_op(activation),))
 
 
+@public
 def linear(
     x: TensorLike,
     weight: TensorLike | QuantizedTensor,
@@ -204,6 +219,7 @@ def linear(
     return call(products.linear, (x, weight, optional(bias)), (as_op(activation),))
 
 
+@public
 def embedding(ids: TensorLike, weight: TensorLike | QuantizedTensor) -> Tensor:
     """The row of `weight` for each of `ids`. An id out of range is an error, as in `weight[ids]`.
 
@@ -223,6 +239,7 @@ def embedding(ids: TensorLike, weight: TensorLike | QuantizedTensor) -> Tensor:
     return call(movement.take, (weight, ids), (0,))
 
 
+@public
 def conv2d(
     x: TensorLike,
     weight: TensorLike,
@@ -250,6 +267,7 @@ def conv2d(
     return call(conv.conv2d, (x, weight, optional(bias)), options)
 
 
+@public
 def max_pool2d(
     x: TensorLike,
     kernel_size: Pair,
@@ -269,6 +287,7 @@ def max_pool2d(
     return call(pool.pool2d, (x,), (pool.Pool("max", *windows), None, as_op(activation)))
 
 
+@public
 def avg_pool2d(
     x: TensorLike,
     kernel_size: Pair,

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor
 from gpuact._core.dtypes import as_dtype
 from gpuact._core.errors import DTypeError, ShapeError
@@ -15,6 +16,7 @@ from gpuact._runtime.device import Device
 from gpuact._runtime.sharing import wrap
 
 
+@public
 def from_buffer(
     buffer: Any,
     shape: int | Sequence[int],

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call, optional, tensor
 from gpuact._api.upload import as_array
 from gpuact._core.dtypes import FLOAT16, FLOAT32, DType, is_float, promote
@@ -114,6 +115,7 @@ def quantized_rows(weight: QuantizedTensor, ids: TensorLike) -> Tensor:
     return weight._call(_rows, (ids,), ())
 
 
+@public
 def quantize(weight: TensorLike, bits: int = 4, block_size: int = 32) -> QuantizedTensor:
     """Round a weight to 4 or 8 bits, with a scale and a zero point for each block of its last axis.
 

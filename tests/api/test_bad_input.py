@@ -23,6 +23,7 @@ MISTAKES = [
     (lambda: ones(2, 3)[2], IndexError, "out of range"),
     (lambda: ones(2, 3)[0, 0, 0], IndexError, "Too many"),
     (lambda: ones(2, 3)[[0.0, 1.0]], IndexError, "slices"),
+    (lambda: ga.softmax(ones(2), dim=0), TypeError, r"'dim'.*softmax\(x, axis=-1"),
     (lambda: ones(2, 3)[[True]], IndexError, "mask of shape"),
     (lambda: ones(2, 3)[::0], ValueError, "zero"),
     (lambda: ones(2, 3).__setitem__(0, "one"), TypeError, "real numbers"),
