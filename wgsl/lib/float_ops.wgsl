@@ -123,7 +123,9 @@ fn logaddexp_float(a: f32, b: f32) -> f32 {
 
     // Two faint terms are added higher up, where neither is flushed.
     let needs_lift = is_faint(larger) & (parts.power < -100);
-    let tail = log_one_plus(exp_from(ExpParts(parts.excess, parts.power + select(0, 26, needs_lift))));
+    let ratio = exp_from(ExpParts(parts.excess, parts.power + select(0, 26, needs_lift)));
+    // The quicker log_one_plus would leave too little of the 4 ULP for the sum.
+    let tail = fenced(log_one_plus_scaled(ratio, 0));
     let sum = (select(larger, lifted(larger), needs_lift) + tail) * select(1.0, 0x1p-26f, needs_lift);
     // Equal infinities would differ by NaN.
     return select(larger, sum, is_finite(a) & is_finite(b));
