@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from gpuact._api.custom import Definition, define, definitions, validate
+from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call
 from gpuact._core.errors import DTypeError, GradientError, ParameterError, did_you_mean
 from gpuact._kernels.export import export
@@ -43,6 +44,7 @@ class Activation:
         """Is "output" where that is all `backward` needs, so the forward pass may run in place."""
         return "output" if self._op.from_output else "input"
 
+    @public
     def __call__(self, x: TensorLike, out: Tensor | None = None) -> Tensor:
         return call(activate, (x,), (self._op,), out)
 

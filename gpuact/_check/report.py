@@ -21,7 +21,13 @@ def describe(device: Any) -> str:
 
 
 def _operands(worst: Worst) -> tuple[float, ...]:
-    return () if worst.at is None else worst.at if isinstance(worst.at, tuple) else (worst.at,)
+    if worst.at is None:
+        return ()
+    return worst.at if isinstance(worst.at, tuple) else (worst.at,)
+
+
+def _where(worst: Worst) -> str:
+    return ", ".join(f"{x:.9g}" for x in _operands(worst))
 
 
 def _cancels(result: Result) -> bool:
@@ -37,15 +43,14 @@ def row(result: Result) -> str:
     line = _ROW.format(
         str(result.case) + (" *" if result.case.scales_x else " +" if _cancels(result) else ""),
         f"{result.float32.error:.3g}",
-        ", ".join(f"{x:.9g}" for x in _operands(result.float32)),
+        _where(result.float32),
         f"{result.float16.error:.3g}",
         f"{result.slope.error:.1e}",
         "wrong" if result.special_faults else "right",
         "ok" if result.passed else "FAILED",
     )
     faults = [
-        f"{part}: off by {worst.error:.3g} at x = "
-        + ", ".join(f"{x:.9g}" for x in _operands(worst))
+        f"{part}: off by {worst.error:.3g} at x = {_where(worst)}"
         for part, worst in _parts(result).items()
         if not worst.passed
     ]

@@ -199,6 +199,8 @@ def test_clip_gives_the_dtype_of_x(x, low, high, expected):
         (lambda: ga.clip([1.0], a_min=0), TypeError, r"Call it as clip\(x, min=None"),
         (lambda: ga.cos([1.0], where=True), TypeError, "unexpected keyword argument 'where'"),
         (lambda: ga.relu([1.0], inplace=True), TypeError, "no parameter 'inplace'"),
+        (lambda: ga.softmax([1.0], dim=0), TypeError, r"Call it as softmax\(x, axis=-1"),
+        (lambda: ga.activation("elu")([1.0], alpha=2), TypeError, "keyword argument 'alpha'"),
         (lambda: ga.relu(input=[1.0]), TypeError, r"Call it as relu\(x"),
     ],
 )
