@@ -185,7 +185,7 @@ def refuse_to_lose_gradient(storage: Storage) -> None:
         active.trace.refused_read = GradientError(
             "This tensor is being differentiated, and it would lose its gradient in a list, a "
             "NumPy function, a pickle or a move to another device. Keep to gpuact's functions, "
-            "and gather values with t[index] = value. To take it as a constant, call .numpy()."
+            "and join tensors with ga.stack. To take it as a constant, call .numpy()."
         )
         raise active.trace.refused_read
 

@@ -82,6 +82,13 @@ def test_spaced_floats_are_those_of_float64_rounded(name, arguments):
     same(getattr(ga, name)(*arguments), np.float32(getattr(np, name)(*arguments)))
 
 
+@pytest.mark.parametrize("spaced", [ga.linspace, ga.arange])
+def test_the_end_of_a_range_cannot_drop_its_gradient_unnoticed(spaced):
+    assert spaced(ga.asarray(1.0), 3).tolist() == spaced(1.0, 3).tolist()
+    with pytest.raises(ga.GpuactError, match="lose its gradient"):
+        ga.grad(lambda start: spaced(start, 3).sum())(1.0)
+
+
 def test_the_like_functions_follow_a_tensor():
     t = ga.asarray(np.int8([[1, 2, 3]]))
     same(ga.ones_like(t), np.ones((1, 3), "int8"))

@@ -11,7 +11,7 @@ from gpuact._api.array.arguments import as_shape, as_tensor, as_tensors, generat
 from gpuact._api.array.manipulation import stack
 from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, tensor
-from gpuact._api.upload import as_element, python_number, resolve_device
+from gpuact._api.upload import as_array, as_element, python_number, resolve_device
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, as_dtype, is_float
 from gpuact._core.errors import DTypeError, ExportError, ParameterError, ShapeError
 from gpuact._core.numbers import number_bits
@@ -346,7 +346,8 @@ def _filled_like(
 
 def _finite(label: str, number: Any) -> float:
     if getattr(number, "shape", None) == ():
-        number = number.item()
+        # Unlike `.item()`, `as_array` raises for a tensor that would lose its gradient.
+        number = as_array(number).item()
     if not isinstance(number, numbers.Real) or not abs(python_number(number)) < 2**1023:
         raise ParameterError(f"{label}: takes finite numbers, not {number!r}.")
     return python_number(number)
