@@ -18,7 +18,7 @@ from gpuact._engine.resident import Resident
 from gpuact._ops import subscript
 from gpuact._ops.indexing import NEW_TENSOR_AXIS, TENSOR, Picks, apply_basic_indices
 
-_ARRAYS = (Resident, list, np.ndarray, range, bool, np.bool_)
+_ARRAYS = (Resident, list, tuple, np.ndarray, range, bool, np.bool_)
 
 
 class _Index(NamedTuple):
@@ -69,7 +69,7 @@ def _parse(x: Handle, key: Any) -> tuple[Handle, list[_Index], Picks]:
     basic: list[Any] = []
     arrays: list[tuple[Resident | Array, int]] = []
     for item in key if isinstance(key, tuple) else (key,):
-        if not isinstance(item, _ARRAYS):
+        if not (isinstance(item, _ARRAYS) or hasattr(item, "__dlpack__")):
             basic.append(item)
             continue
         values, count = item if isinstance(item, Resident) else as_index_array(item), 1

@@ -34,6 +34,20 @@ def test_reads_and_writes_agree_with_numpy(key, placed):
         assert_array_equal(t.numpy(), expected)
 
 
+def test_a_tuple_inside_a_key_is_an_array():
+    t, expected = ga.asarray(X), X.copy()
+    for key in ((..., (0, 2)), ((0, 1), (1, 2)), (0, (True, False, True)), (0, ())):
+        assert_array_equal(t[key].numpy(), expected[key], strict=True)
+        t[key] = expected[key] = -1
+        assert_array_equal(t.numpy(), expected)
+
+
+def test_pytorch_s_tensors_index():
+    torch = pytest.importorskip("torch")
+    for index in ([1, 0, 1], [False, True]):
+        assert_array_equal(ga.asarray(X)[torch.tensor(index)].numpy(), X[index], strict=True)
+
+
 def test_python_bools_are_masks():
     t = ga.asarray(X)
     assert (t[True].shape, t[False].shape, t[[False, True]].shape) == (
