@@ -9,9 +9,14 @@ from gpuact._core.view import Shape, View
 
 
 def as_int(label: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not (isinstance(value, numbers.Integral) or _is_0d_int(value)):
         raise ParameterError(f"{label}: {name} must be an integer, not {value!r}.")
     return int(value)
+
+
+def _is_0d_int(array: Any) -> bool:
+    kind = getattr(getattr(array, "dtype", None), "kind", None)
+    return kind in ("i", "u") and getattr(array, "shape", None) == ()
 
 
 def as_ints(label: str, name: str, values: Any) -> Shape:

@@ -45,6 +45,17 @@ def test_one_number_formats_and_indexes():
             bad()
 
 
+def test_a_0d_integer_serves_as_a_size_or_an_axis():
+    t = ga.asarray(X)
+    count = ga.count_nonzero(t < 0)
+    assert ga.zeros((count, np.array(3))).shape == t.reshape(count, -1).shape == (2, 3)
+    assert_array_equal(ga.roll(t, count, axis=count - 1).numpy(), np.roll(X, 2, axis=1))
+    with pytest.raises(TypeError, match="must be an integer"):
+        ga.zeros(t[0, 0])
+    with pytest.raises(ga.GpuactError, match="cannot be read"):
+        ga.compile(ga.zeros)(count)
+
+
 def test_transposes_and_lists():
     t = ga.asarray(X[None])
     assert (t.T.tolist(), t.mT.tolist()) == (X[None].T.tolist(), [X.T.tolist()])
