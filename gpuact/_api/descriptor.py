@@ -48,6 +48,7 @@ class Activation:
     def __call__(self, x: TensorLike, out: Tensor | None = None) -> Tensor:
         return call(activate, (x,), (self._op,), out)
 
+    @public
     def backward(
         self, grad: TensorLike, *, output: TensorLike | None = None, input: TensorLike | None = None
     ) -> Tensor:
@@ -66,6 +67,7 @@ class Activation:
             )
         return call(backward, (grad, output), (self._op, True))
 
+    @public
     def wgsl(self, name: str) -> str:
         """Self-contained WGSL that defines `fn <name>(x: f32) -> f32`, for your own shaders."""
         return export(self._op, name)

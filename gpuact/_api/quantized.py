@@ -47,6 +47,7 @@ class QuantizedTensor:
         """The bytes of its codes, scales and zero points."""
         return sum(array.size * array.dtype.itemsize for array in self._arrays)
 
+    @public
     def dequantize(self) -> Tensor:
         """The floats that it stands for."""
         return self._call(_dequantize, (), ())

@@ -128,11 +128,13 @@ class Tensor(Resident):
         """W of (N, C, H, W)."""
         return (1, *self.shape)[-1]
 
+    @public
     def numpy(self) -> NDArray[Any]:
         """A new C-contiguous array. Waits for the tensor's work."""
         array: NDArray[Any] = read([(self._storage, self._view)])[0]
         return array
 
+    @public
     def item(self) -> Any:
         """The only element, as a Python number."""
         if self.size != 1:
@@ -141,6 +143,7 @@ class Tensor(Resident):
             )
         return self.numpy().item()
 
+    @public
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
         return self.numpy().tolist()
@@ -153,6 +156,7 @@ class Tensor(Resident):
         is_there = resolve_device("to_device", device) is self.device
         return self if is_there else tensor(self, device=device)
 
+    @public
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
         """A view with the axes in that order."""
         order = indexing.resolve_permutation(_unpacked(axes), self.shape)
@@ -166,21 +170,25 @@ class Tensor(Resident):
         order[first], order[second] = second, first
         return Tensor(self._storage, self._view.permute(order))
 
+    @public
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """A view where strides allow one, else a copy. One size may be −1."""
         sizes = indexing.resolve_new_shape(_unpacked(shape), self.shape)
         view = self._view.reshape(sizes)
         return Tensor(self._storage, view) if view else call(node.reshape, (self,), (sizes,))
 
+    @public
     def expand(self, *shape: int | Sequence[int]) -> Tensor:
         """A view that repeats axes of size 1. A size of −1 keeps the axis as it is."""
         sizes = indexing.resolve_expansion(_unpacked(shape), self.shape)
         return Tensor(self._storage, self._view.expand(sizes))
 
+    @public
     def contiguous(self) -> Tensor:
         """This tensor if it is row-major, else a row-major copy."""
         return self if self._view.is_contiguous else call(node.copy, (self,))
 
+    @public
     def clone(self) -> Tensor:
         """A copy on the device, in the same memory order."""
         return call(pointwise.clone, (self,))

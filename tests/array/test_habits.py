@@ -93,6 +93,15 @@ def test_a_reduction_as_a_method_and_as_numpy_s_function(name):
         getattr(t, name)(dim=0)
 
 
+def test_every_method_refuses_an_unknown_keyword_with_our_error():
+    for owner in (ga.ones(1), ga.__array_namespace_info__(), ga.random.default_rng(0)):
+        for name, method in vars(type(owner)).items():
+            if callable(method) and not name.startswith("_"):
+                with pytest.raises(TypeError, match=f"Call it as {name}") as caught:
+                    method(owner, order="C")
+                assert isinstance(caught.value, ga.GpuactError)
+
+
 def test_numpy_s_functions_cannot_drop_a_gradient_unnoticed():
     with pytest.raises(ga.GpuactError, match="lose its gradient"):
         ga.grad(lambda x: x.sum() * np.sum(x))(ga.ones(2))
