@@ -95,13 +95,14 @@ class Generator:
         low: TensorLike,
         high: TensorLike | None = None,
         size: Size = None,
-        *,
         dtype: DTypeLike | None = None,
+        endpoint: bool = False,
+        *,
         device: Device | None = None,
     ) -> Tensor:
         """Integers from `low` to `high` − 1, or with no `high`, from 0 to `low` − 1.
 
-        `dtype` is int64 by default.
+        With `endpoint`, the upper bound is included. `dtype` is int64 by default.
         """
         chosen = INT64 if dtype is None else as_dtype(dtype)
         if is_float(chosen):
@@ -110,7 +111,7 @@ class Generator:
             low, high = 0, low
         bounds = _parameters("integers", size, low=low, high=high)
         shape = _result_shape("integers", size, *(x.shape for x in bounds))
-        first, last = _inclusive_bounds(bounds[0], bounds[1], chosen)
+        first, last = _inclusive_bounds(bounds[0], bounds[1], chosen, bool(endpoint))
         key = self._key("integers", device, bounds)
         operands = (key, *_operands((first, last), INT64, key))
         return call_with_scalars(_integers, operands, (shape, chosen))
@@ -189,14 +190,21 @@ def _result_shape(label: str, size: Size, *shapes: Shape) -> Shape:
     return shape
 
 
-def _inclusive_bounds(low: Parameter, high: Parameter, dtype: DType) -> list[Parameter]:
+def _inclusive_bounds(
+    low: Parameter, high: Parameter, dtype: DType, endpoint: bool
+) -> list[Parameter]:
     """The first and the last integer, since `high` may be one past the end of int64."""
     for bound in (low, high):
         if is_float(bound.dtype):
             raise DTypeError("integers: low and high must be integers. For floats, use uniform.")
     # As Python's integers, which do not wrap.
     first = low if isinstance(low, Tensor) else low.astype(object)
-    last = high.astype(INT64) - 1 if isinstance(high, Tensor) else np.array(high.astype(object) - 1)
+    gap = 0 if endpoint else 1
+    last = (
+        high.astype(INT64) - gap
+        if isinstance(high, Tensor)
+        else np.array(high.astype(object) - gap)
+    )
     known, form = [x for x in (first, last) if not isinstance(x, Tensor)], FORMATS[dtype]
     if len(known) == 2 and np.any(known[0] > known[1]):
         raise ParameterError(f"integers: low is {low}, not below high, {high}. {_SIZE_ADVICE}")

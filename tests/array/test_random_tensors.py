@@ -114,6 +114,12 @@ def test_uniform_stays_below_high_whatever_the_rounding(low, high, dtype):
     assert drawn.dtype == dtype and low <= drawn.min() < drawn.max() < high
 
 
+def test_integers_take_numpy_s_arguments():
+    for high in (255, ga.asarray(255)):
+        drawn = default_rng(0).integers(253, high, 100, "uint8", True).numpy()
+        assert_array_equal(np.unique(drawn), np.uint8([253, 254, 255]), strict=True)
+
+
 def test_parameters_broadcast():
     rng = default_rng(6)
     assert rng.normal().shape == () and rng.uniform(size=(0, 3)).shape == (0, 3)
