@@ -30,6 +30,10 @@ def largest(x: Value, axes: Shape, keepdims: bool) -> Value:
     return reduce.extreme("max", x, axes, keepdims)
 
 
+def smallest(x: Value, axes: Shape, keepdims: bool) -> Value:
+    return reduce.extreme("min", x, axes, keepdims)
+
+
 def row_major_copy(x: Value, dtype: DType) -> Value:
     return copy(pointwise.cast(x, dtype))
 

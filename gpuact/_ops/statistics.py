@@ -1,6 +1,5 @@
 """Variance and differences, and sums and products in a dtype of the caller's choice."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,7 @@ from functools import partial
 from gpuact._core.dtypes import BOOL, FLOAT32, INT64, DType, is_float
 from gpuact._core.errors import ShapeError
 from gpuact._core.view import Shape
+from gpuact._ops.elementwise import isfinite, isnan
 from gpuact._ops.movement import concatenate
 from gpuact._ops.node import Copy, Node, Value, full
 from gpuact._ops.pointwise import (
@@ -50,13 +50,9 @@ def _folded(fold: Callable[[str, Value], Value], name: str, terms: Value) -> Val
     if name != "prod" or not is_float(terms.dtype):
         return found
     # The greatest of these marks is 1 just where there is a zero, and no infinity or NaN.
-    marks = where(_is_finite(terms), apply("equal", terms, 0), 2)
-    is_lost = multiply(apply("not_equal", found, found), apply("equal", fold("max", marks), 1))
+    marks = where(isfinite(terms), apply("equal", terms, 0), 2)
+    is_lost = multiply(isnan(found), apply("equal", fold("max", marks), 1))
     return where(is_lost, 0, found)
-
-
-def _is_finite(x: Value) -> Value:
-    return apply("less", apply("abs", x), math.inf)
 
 
 def reduction(x: Value, name: str, axes: Shape, keepdims: bool, dtype: DType | None) -> Value:
@@ -103,7 +99,7 @@ def _deviations(x: Value, axes: Shape) -> Value:
     if is_float(x.dtype):
         estimate = add(first, mean(offsets, axes, keepdims=True))
         # If the offsets overflow, the variance must come out infinite rather than NaN.
-        estimate = where(_is_finite(estimate), estimate, 0)
+        estimate = where(isfinite(estimate), estimate, 0)
         rough = subtract(x, detached(estimate))
     else:
         rough = unwrapped(subtract(cast(x, INT64), first), offsets)

@@ -13,7 +13,6 @@ from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars
 from gpuact._ops import elementwise, pointwise
 from gpuact._ops.catalogue import FUNCTIONS
 from gpuact._ops.function import Types
-from gpuact._ops.node import Value
 
 __all__ = [
     "acos",
@@ -73,10 +72,6 @@ __all__ = [
     "tan",
     "trunc",
 ]
-
-
-def _unary(x: Value, name: str) -> Value:
-    return pointwise.apply(name, x)
 
 
 def _binary(name: str, x1: TensorLike, x2: TensorLike, out: Tensor | None) -> Tensor:
@@ -154,7 +149,7 @@ def negative(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.negative([1, -2]).numpy()
     array([-1,  2])
     """
-    return call(_unary, (x,), ("negate",), out)
+    return call(builders.unary, (x,), ("negate",), out)
 
 
 @public
@@ -264,7 +259,7 @@ def expm1(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.expm1([1e-10, 0.0]).numpy()
     array([1.e-10, 0.e+00], dtype=float32)
     """
-    return call(_unary, (x,), ("expm1",), out)
+    return call(builders.unary, (x,), ("expm1",), out)
 
 
 @public
@@ -274,7 +269,7 @@ def log1p(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.log1p([1e-10, 0.0]).numpy()
     array([1.e-10, 0.e+00], dtype=float32)
     """
-    return call(_unary, (x,), ("log1p",), out)
+    return call(builders.unary, (x,), ("log1p",), out)
 
 
 @public
@@ -284,7 +279,7 @@ def log2(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.log2([8.0, 0.5]).numpy()
     array([ 3., -1.], dtype=float32)
     """
-    return call(_unary, (x,), ("log2",), out)
+    return call(builders.unary, (x,), ("log2",), out)
 
 
 @public
@@ -294,7 +289,7 @@ def log10(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.log10([1000.0, 1.0]).numpy()
     array([3., 0.], dtype=float32)
     """
-    return call(_unary, (x,), ("log10",), out)
+    return call(builders.unary, (x,), ("log10",), out)
 
 
 @public
@@ -314,7 +309,7 @@ def sin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.sin([0.0, 1.0]).numpy().round(3)
     array([0.   , 0.841], dtype=float32)
     """
-    return call(_unary, (x,), ("sin",), out)
+    return call(builders.unary, (x,), ("sin",), out)
 
 
 @public
@@ -324,7 +319,7 @@ def cos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.cos([0.0, 1.0]).numpy().round(3)
     array([1.  , 0.54], dtype=float32)
     """
-    return call(_unary, (x,), ("cos",), out)
+    return call(builders.unary, (x,), ("cos",), out)
 
 
 @public
@@ -334,7 +329,7 @@ def tan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.tan([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.557], dtype=float32)
     """
-    return call(_unary, (x,), ("tan",), out)
+    return call(builders.unary, (x,), ("tan",), out)
 
 
 @public
@@ -344,7 +339,7 @@ def asin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.asin([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.571], dtype=float32)
     """
-    return call(_unary, (x,), ("asin",), out)
+    return call(builders.unary, (x,), ("asin",), out)
 
 
 @public
@@ -354,7 +349,7 @@ def acos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.acos([1.0, -1.0]).numpy().round(3)
     array([0.   , 3.142], dtype=float32)
     """
-    return call(_unary, (x,), ("acos",), out)
+    return call(builders.unary, (x,), ("acos",), out)
 
 
 @public
@@ -374,7 +369,7 @@ def sinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.sinh([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.175], dtype=float32)
     """
-    return call(_unary, (x,), ("sinh",), out)
+    return call(builders.unary, (x,), ("sinh",), out)
 
 
 @public
@@ -384,7 +379,7 @@ def cosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.cosh([0.0, 1.0]).numpy().round(3)
     array([1.   , 1.543], dtype=float32)
     """
-    return call(_unary, (x,), ("cosh",), out)
+    return call(builders.unary, (x,), ("cosh",), out)
 
 
 @public
@@ -394,7 +389,7 @@ def asinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.asinh([0.0, 1.0]).numpy().round(3)
     array([0.   , 0.881], dtype=float32)
     """
-    return call(_unary, (x,), ("asinh",), out)
+    return call(builders.unary, (x,), ("asinh",), out)
 
 
 @public
@@ -404,7 +399,7 @@ def acosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.acosh([1.0, 2.0]).numpy().round(3)
     array([0.   , 1.317], dtype=float32)
     """
-    return call(_unary, (x,), ("acosh",), out)
+    return call(builders.unary, (x,), ("acosh",), out)
 
 
 @public
@@ -414,7 +409,7 @@ def atanh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.atanh([0.0, 0.5]).numpy().round(3)
     array([0.   , 0.549], dtype=float32)
     """
-    return call(_unary, (x,), ("atanh",), out)
+    return call(builders.unary, (x,), ("atanh",), out)
 
 
 @public
@@ -594,7 +589,7 @@ def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     >>> ga.bitwise_invert([0, 5]).numpy()
     array([-1, -6])
     """
-    return call(_unary, (x,), ("bitwise_not",), out)
+    return call(builders.unary, (x,), ("bitwise_not",), out)
 
 
 @public

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuact._api.array.arguments import as_tensor
 from gpuact._api.functions import Pair, checked_eps
 from gpuact._api.signature import public
-from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional, tensor
+from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, optional
 from gpuact._core.dtypes import UINT8, is_float
 from gpuact._core.errors import DTypeError, ParameterError, ShapeError
 from gpuact._core.view import Shape
@@ -156,7 +157,7 @@ def interpolate(
     >>> ga.interpolate([[[0.0, 4.0]]], scale_factor=2, mode="linear").numpy()
     array([[[0., 1., 3., 4.]]], dtype=float32)
     """
-    x = input if isinstance(input, Tensor) else tensor(input)
+    x = as_tensor(input)
     _check_mode(x, mode, align_corners, antialias)
     if size is not None and recompute_scale_factor:
         raise ParameterError("interpolate: with a size, there is no scale_factor to recompute.")
@@ -253,7 +254,7 @@ def pad(
         ours = _PAD_MODES_OF_PYTORCH.get(str(mode))
         advice = f"NumPy calls that {ours!r}." if ours else f"Use one of {', '.join(_PAD_MODES)}."
         raise ParameterError(f"pad: there is no mode {mode!r}. {advice}")
-    x = array if isinstance(array, Tensor) else tensor(array, _kept_dtype(array))
+    x = as_tensor(array)
     widths = _widths(pad_width, x.shape)
     fillers = _fillers(constant_values, x.ndim)
     if mode == "constant":
@@ -261,11 +262,6 @@ def pad(
     if any(isinstance(filler, Tensor) or filler != 0 for filler in fillers):
         raise ParameterError(f"pad: constant_values is for the mode 'constant', not for {mode!r}.")
     return call(_pad_from_edges, (x,), (widths, mode))
-
-
-def _kept_dtype(array: Any) -> Any:
-    """`tensor` would widen an array of narrow integers, and padding keeps the type."""
-    return array.dtype if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else None
 
 
 def _in_pairs(name: str, given: Any, ndim: int) -> list[list[Any]]:

@@ -14,10 +14,8 @@ from gpuact._api.signature import public
 from gpuact._api.tensor import Axes, Tensor, TensorLike, call, call_with_scalars, optional
 from gpuact._core.dtypes import DType, as_dtype
 from gpuact._core.errors import ParameterError
-from gpuact._core.view import Shape
 from gpuact._ops import reduce, statistics
 from gpuact._ops.indexing import as_int, resolve_axis
-from gpuact._ops.node import Value
 
 __all__ = [
     "all",
@@ -91,10 +89,6 @@ def max(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     return call(builders.largest, (x,), reduced_axes("max", x, axis, keepdims))
 
 
-def _smallest(x: Value, axes: Shape, keepdims: bool) -> Value:
-    return reduce.extreme("min", x, axes, keepdims)
-
-
 @public
 def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The smallest element over `axis`, or over all axes. NaN if any element is.
@@ -103,7 +97,7 @@ def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     array([1, 2])
     """
     x = as_tensor(x)
-    return call(_smallest, (x,), reduced_axes("min", x, axis, keepdims))
+    return call(builders.smallest, (x,), reduced_axes("min", x, axis, keepdims))
 
 
 def _spread(label: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
