@@ -76,15 +76,15 @@ def moveaxis(
     (3, 4, 2)
     """
     x = as_tensor(x)
-    moved, places = (
+    moved, targets = (
         resolve_axes("moveaxis", as_ints("moveaxis", "axis", axes), x.shape)
         for axes in (source, destination)
     )
-    if len(moved) != len(places):
-        raise ShapeError(f"moveaxis: give one destination for each of {moved}, not {places}.")
+    if len(moved) != len(targets):
+        raise ShapeError(f"moveaxis: give one destination for each of {moved}, not {targets}.")
     order = [axis for axis in range(x.ndim) if axis not in moved]
-    for place, axis in sorted(zip(places, moved)):
-        order.insert(place, axis)
+    for target, axis in sorted(zip(targets, moved)):
+        order.insert(target, axis)
     return x.permute(order)
 
 
@@ -98,7 +98,7 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     x, axes = as_tensor(x), as_ints("expand_dims", "axis", axis)
     wider = x.shape + (1,) * len(axes)
     new = resolve_axes("expand_dims", axes, wider)
-    return x[tuple(None if place in new else slice(None) for place in range(len(wider)))]
+    return x[tuple(None if each in new else slice(None) for each in range(len(wider)))]
 
 
 @public
@@ -109,11 +109,11 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
     (2,)
     """
     x = as_tensor(x)
-    units = tuple(place for place, size in enumerate(x.shape) if size == 1)
+    units = tuple(each for each, size in enumerate(x.shape) if size == 1)
     axes = units if axis is None else resolve_axes("squeeze", axis, x.shape)
     if not set(axes) <= set(units):
         raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} is not of size 1. Index it.")
-    return x[tuple(0 if place in axes else slice(None) for place in range(x.ndim))]
+    return x[tuple(0 if each in axes else slice(None) for each in range(x.ndim))]
 
 
 @public
@@ -125,7 +125,7 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     """
     x = as_tensor(x)
     axes = resolve_axes("flip", axis, x.shape)
-    return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim))]
+    return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]
 
 
 @public
@@ -174,8 +174,8 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
     shapes = list(dict.fromkeys(x.shape for x in tensors))
     if len(shapes) > 1:
         raise ShapeError(f"stack: shapes {shapes[0]} and {shapes[1]} differ. All must be equal.")
-    place = resolve_axis("stack", axis, (*tensors[0].shape, 1))
-    return concat([x[(*[slice(None)] * place, None)] for x in tensors], place)
+    along = resolve_axis("stack", axis, (*tensors[0].shape, 1))
+    return concat([x[(*[slice(None)] * along, None)] for x in tensors], along)
 
 
 @public
@@ -235,10 +235,10 @@ def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Te
     x = as_tensor(x)
     if axis is None:
         x, axis = x.reshape(x.size), 0
-    place = resolve_axis("repeat", axis, x.shape)
+    along = resolve_axis("repeat", axis, x.shape)
     if isinstance(repeats, numbers.Integral):
-        return call(rearrange.repeat_each, (x,), (place, _count(int(repeats))))
-    return call(movement.take, (x, _repeated_indices(repeats, x, place)), (place,))
+        return call(rearrange.repeat_each, (x,), (along, _count(int(repeats))))
+    return call(movement.take, (x, _repeated_indices(repeats, x, along)), (along,))
 
 
 @public
@@ -251,8 +251,8 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     x = as_tensor(x)
     if axis is None:
         x, axis = x.reshape(x.size), 0
-    place = resolve_axis("take", axis, x.shape)
-    return call(movement.take, (x, _checked(indices, x, place)), (place,))
+    along = resolve_axis("take", axis, x.shape)
+    return call(movement.take, (x, _checked(indices, x, along)), (along,))
 
 
 @public
@@ -263,9 +263,9 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
     [[2], [3]]
     """
     x = as_tensor(x)
-    place = resolve_axis("take_along_axis", axis, x.shape)
-    picks = _checked(indices, x, place)
-    line = (*x.shape[:place], 1, *x.shape[place + 1 :])
+    along = resolve_axis("take_along_axis", axis, x.shape)
+    picks = _checked(indices, x, along)
+    line = (*x.shape[:along], 1, *x.shape[along + 1 :])
     if picks.ndim != x.ndim:
         raise ShapeError(
             f"take_along_axis: indices {picks.shape} need an axis for each of {x.shape}."
@@ -274,7 +274,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
         shape = broadcast_shapes("take_along_axis", line, picks.shape)
     except ShapeError as error:
         raise IndexingError(str(error)) from None
-    return call(movement.take_along, (x, picks.expand(shape)), (place,))
+    return call(movement.take_along, (x, picks.expand(shape)), (along,))
 
 
 def _to_join(label: str, arrays: Sequence[TensorLike]) -> list[Tensor]:
