@@ -12,11 +12,14 @@ _PREFIX = "Tensor("
 
 
 def describe(storage: Storage, view: View) -> str:
+    return f"{_PREFIX}{elements(storage, view)}, shape={view.shape}, dtype={storage.dtype})"
+
+
+def elements(storage: Storage, view: View) -> str:
     try:
-        values = _values(storage, view)
+        return _values(storage, view)
     except (TraceError, DeviceError):
-        values = "<traced>" if storage.block is None else "<unreadable>"
-    return f"{_PREFIX}{values}, shape={view.shape}, dtype={storage.dtype})"
+        return "<traced>" if storage.block is None else "<unreadable>"
 
 
 def _values(storage: Storage, view: View) -> str:
@@ -30,6 +33,8 @@ def _values(storage: Storage, view: View) -> str:
         kept, threshold = options["edgeitems"] + 1, 0
         view, shape = _corners(view, kept), tuple(min(size, 2 * kept) for size in shape)
     array = read([(storage, view)])[0].reshape(shape)
+    if array.ndim == 0:
+        return str(array)
     return np.array2string(array, separator=", ", prefix=_PREFIX, threshold=threshold)
 
 

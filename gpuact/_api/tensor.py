@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gpuact._api import builders, subscripts
 from gpuact._api.dispatch import Builder, Operand, computed, dispatch, read, write
-from gpuact._api.printing import describe
+from gpuact._api.printing import describe, elements
 from gpuact._api.signature import called_by_numpy, public
 from gpuact._api.trace import active, refuse_to_lose_gradient, require_real
 from gpuact._api.upload import from_host, python_number, resolve_device
@@ -342,7 +342,7 @@ class Tensor(Resident):
 
     def __format__(self, spec: str) -> str:
         if not spec:
-            return str(self)
+            return str(self) if self.ndim else elements(self._storage, self._view)
         if self.size != 1:
             raise DTypeError(
                 f"The format {spec!r} is for one number, and this tensor has shape {self.shape}. "

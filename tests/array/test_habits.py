@@ -39,6 +39,7 @@ def test_repr_in_a_trace_has_values_only_if_there_are_any():
 def test_one_number_formats_and_indexes():
     t = ga.asarray(X)
     assert f"{t[0, 0]:.2f} {ga.asarray([7]):03d} {t[0]}" == f"1.50 007 {t[0]!r}"
+    assert f"{t[1, 0]} {ga.asarray(0.1)}" == f"{X[1, 0]} 0.1"
     assert "abc"[ga.asarray(1)] == "b"
     for bad in (lambda: f"{t:.2f}", lambda: "abc"[t[0, 0]]):
         with pytest.raises(TypeError, match="shape"):
