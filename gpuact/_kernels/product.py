@@ -141,8 +141,6 @@ class Direct(Variant):
     """A tile in registers, with no barrier."""
 
     rows: int
-    # The terms that one pass of the loop adds: 4 or 8.
-    step: int = 4
     # Whether the epilogue is a kernel of its own, so that all layers share the larger shader.
     epilogue_apart: bool = False
 
@@ -155,7 +153,7 @@ class Direct(Variant):
         directions = self._direction(product.a, "depth"), self._direction(product.b)
         # Any other depth may be a sequence's length, and a new one should compile nothing.
         is_fixed = "depth" in directions or isinstance(product.b, PackedSide)
-        shader.constants(STEP=self.step, WHOLE_STEPS=is_fixed and product.depth % self.step == 0)
+        shader.constants(WHOLE_STEPS=is_fixed and product.depth % 4 == 0)
         return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64), directions)
 
     def _direction(self, side: Side | PackedSide | WindowSide, only: Direction = None) -> Direction:
@@ -164,7 +162,7 @@ class Direct(Variant):
             return "depth"
         direction = only or side.closer_axis
         if isinstance(side, Side) and side.decoding and side.has_vec4s(direction):
-            return direction if direction == "lines" or side.depth.size % self.step == 0 else None
+            return direction if direction == "lines" or side.depth.size % 4 == 0 else None
         return None
 
 

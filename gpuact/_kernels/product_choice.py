@@ -15,7 +15,8 @@ from gpuact._ops.packed import RowProduct
 _INTEGER = {"gpu": Integer(256), "software": Integer(64)}
 # The columns of a thin tile, and the invocations that share the depth of each.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
-_SHORT, _TALL, _TALLEST = Direct(16), Direct(32, 8), Direct(64, 8)
+# The tallest tile just holds the 7 × 7 pixels of an image model's last layers.
+_SHORT, _TALL, _TALLEST = Direct(16), Direct(32), Direct(52)
 # A taller tile is faster, and takes a software adapter seconds to compile. It is worth that for a
 # right side of so many elements.
 _LARGE_SIDE = 2**12

@@ -49,22 +49,18 @@ $ for row in range(TILE_ROWS)
     var sums{{ row }} = vec4(0.0f);
     let a{{ row }} = a_line(a, tile.row + {{ row }}u);
 $ endfor
-    for (var k = 0u; k + STEP <= params.depth; k += STEP) {
-$ for first in range(0, STEP, 4)
-        let b{{ first }} = b_terms(b, column, k + {{ first }}u);
-$ endfor
+    for (var k = 0u; k + 4u <= params.depth; k += 4u) {
+        let terms = b_terms(b, column, k);
 $ for band in range(TILE_ROWS) | batch(4)
         {% if not loop.first %}if {{ band[0] }}u < rows {% endif %}{
 $   for row in band
-$     for first in range(0, STEP, 4)
-            sums{{ row }} = add_products(sums{{ row }}, a_terms(a{{ row }}, k + {{ first }}u), b{{ first }});
-$     endfor
+            sums{{ row }} = add_products(sums{{ row }}, a_terms(a{{ row }}, k), terms);
 $   endfor
         }
 $ endfor
     }
 $ if not WHOLE_STEPS
-    for (var k = params.depth / STEP * STEP; k < params.depth; k++) {
+    for (var k = params.depth / 4u * 4u; k < params.depth; k++) {
         let last = b_four(b_line(b, column), k);
 $   for row in range(TILE_ROWS)
         sums{{ row }} = fma(a_terms(a{{ row }}, k).xxxx, last, sums{{ row }});
