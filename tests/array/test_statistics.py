@@ -20,7 +20,8 @@ def assert_same(found, expected, dtype=None):
 def test_a_reduction_of_a_strided_view(name, axis, keepdims):
     found = getattr(ga, name)(ga.tensor(NUMBERS)[::-1, 1:], axis=axis, keepdims=keepdims)
     expected = getattr(np, name)(np.float64(NUMBERS[::-1, 1:]), axis=axis, keepdims=keepdims)
-    assert_allclose(found.numpy(), np.float32(expected), rtol=2e-6, strict=True)
+    assert (found.shape, found.dtype) == (expected.shape, np.float32)
+    assert_allclose(found.numpy(), expected, rtol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32"])
