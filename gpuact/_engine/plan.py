@@ -1,7 +1,7 @@
 """Runs the passes in turn, from a graph to launches. It needs no adapter."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import LimitError
@@ -14,15 +14,16 @@ from gpuact._graph.memory import Memory, assign_memory
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
 from gpuact._graph.writes import make_writes_safe
-from gpuact._kernels.families import lower, variants
-from gpuact._kernels.variant import Variant
 from gpuact._ops.node import Node, Value
 
+if TYPE_CHECKING:
+    from gpuact._kernels.variant import Variant
+
 # Picks one of a group's variants, of which the first is the default.
-Choose: TypeAlias = Callable[[Group, Sequence[Variant]], Variant]
+Choose: TypeAlias = Callable[[Group, Sequence["Variant"]], "Variant"]
 
 
-def choose_default(group: Group, offered: Sequence[Variant]) -> Variant:
+def choose_default(group: Group, offered: Sequence["Variant"]) -> "Variant":
     return offered[0]
 
 
@@ -64,6 +65,9 @@ def make_plan(
 def lower_groups(
     groups: Sequence[Group], memory: Memory, capabilities: Capabilities, choose: Choose
 ) -> tuple[list[Launch], ...]:
+    # The kernels and Jinja would be a fifth of the time that `import gpuact` takes.
+    from gpuact._kernels.families import lower, variants
+
     return tuple(
         lower(group, choose(group, variants(group, capabilities)), memory, capabilities)
         for group in groups

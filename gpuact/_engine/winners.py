@@ -5,6 +5,8 @@ no lock. A file is only compared with what would be written for each variant on 
 is parsed, and one that matches none is ignored.
 """
 
+from __future__ import annotations
+
 import hashlib
 import os
 import re
@@ -14,16 +16,19 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gpuact import _kernels
 from gpuact._core.cache_folder import cache_folder
 from gpuact._core.linker import WGSL
 from gpuact._core.view import Shape
 from gpuact._engine.plan import Choose
 from gpuact._graph.group import Group
-from gpuact._kernels import templates
-from gpuact._kernels.variant import Variant
 from gpuact._ops.node import Kind, Value
 from gpuact._runtime.device import Device
+
+if TYPE_CHECKING:
+    from gpuact._kernels.variant import Variant
 
 # A folder holds the winners for one adapter, driver, kernel family and version of the kernels.
 MAX_FOLDERS, MAX_WINNERS = 16, 4096
@@ -164,7 +169,7 @@ def _adapter_hash(device: Device) -> str:
 def _kernels_hash() -> str:
     """Of the templates, and of the code that fills them in."""
     paths = [*WGSL.glob("kernels/*.wgsl"), *WGSL.glob("lib/*.wgsl")]
-    paths += Path(templates.__file__).parent.glob("*.py")
+    paths += Path(_kernels.__file__).parent.glob("*.py")
     return _hash(path.read_bytes() for path in sorted(paths, key=lambda path: path.parts[-2:]))
 
 

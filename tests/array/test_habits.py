@@ -138,7 +138,7 @@ def test_the_array_api_loads_on_first_use_and_shadows_no_new_builtin():
     script = """
 import builtins, sys
 import gpuact
-assert "gpuact._api.array" not in sys.modules
+assert not {"gpuact._api.array", "gpuact._kernels.families", "jinja2"} & set(sys.modules)
 from gpuact import *
 assert zeros is gpuact.zeros and {"sum", "bool", "random"} <= set(dir(gpuact))
 assert set(gpuact.__all__) & set(dir(builtins)) == {"abs", "compile", "pow"}"""
