@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuact._api.compile import device_among
 from gpuact._api.descriptor import built_in
 from gpuact._api.signature import public
 from gpuact._api.tensor import ABSENT, Tensor, TensorLike, call_with_scalars, tensor
@@ -28,7 +29,7 @@ def clip(
     >>> ga.clip([1, 5, 9], [2, 2, 2], 6).numpy()
     array([2, 5, 6])
     """
-    x = x if isinstance(x, Tensor) else _on_device_of(x, min, max, out)
+    x = x if isinstance(x, Tensor) else tensor(x, device=device_among([min, max, out]))
     low, high = _plain("min", min), _plain("max", max)
     if not is_float(x.dtype):
         low, high = _whole(low, x.dtype, -1), _whole(high, x.dtype, 1)
@@ -36,10 +37,6 @@ def clip(
         return built_in("clip", min=low, max=high)(x, out)
     bounds = [ABSENT if bound is None else bound for bound in (low, high)]
     return call_with_scalars(elementwise.clip, (x, *bounds), out=out)
-
-
-def _on_device_of(x: Any, *others: Any) -> Tensor:
-    return tensor(x, device=next((t.device for t in others if isinstance(t, Tensor)), None))
 
 
 def _plain(key: str, bound: Any) -> Any:

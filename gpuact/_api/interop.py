@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor
 from gpuact._core.dtypes import as_dtype
-from gpuact._core.errors import DTypeError, ShapeError
+from gpuact._core.errors import DTypeError
 from gpuact._core.view import View
-from gpuact._ops.indexing import as_ints
+from gpuact._ops.indexing import as_shape
 from gpuact._runtime.device import Device
 from gpuact._runtime.sharing import wrap
 
@@ -37,7 +37,5 @@ def from_buffer(
         raise DTypeError(
             f"from_buffer: device is {device!r}. Pass ga.Device.from_wgpu(device), or None."
         )
-    sizes = as_ints("from_buffer", "shape", shape)
-    if any(size < 0 for size in sizes):
-        raise ShapeError(f"from_buffer: shape {sizes} has a negative size. Give each in full.")
+    sizes = as_shape("from_buffer", shape)
     return Tensor(wrap(buffer, as_dtype(dtype), math.prod(sizes), device), View.row_major(sizes))

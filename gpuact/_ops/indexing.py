@@ -25,6 +25,13 @@ def as_ints(label: str, name: str, values: Any) -> Shape:
     return tuple(as_int(label, name, value) for value in (values if many else (values,)))
 
 
+def as_shape(label: str, shape: Any) -> Shape:
+    sizes = as_ints(label, "shape", shape)
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"{label}: shape {sizes} has a negative size. Give each in full.")
+    return sizes
+
+
 def as_pair(label: str, name: str, values: Any, least: int) -> tuple[int, int]:
     """A height and a width, which one integer may stand for."""
     sizes = as_ints(label, name, values)

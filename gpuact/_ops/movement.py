@@ -86,8 +86,7 @@ class Scatter(Write):
             return Value(
                 scatter(whole, self, full(indices.shape, 0, grad.dtype), indices), node.value.view
             )
-        taken = make(Take(), (Value(whole, self.overwrites), indices), indices.shape, grad.dtype)
-        return where(is_in_range(indices, self.length), taken, 0)
+        return take_or_zero(Value(whole, self.overwrites), indices)
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
         target, values, indices = inputs[0].reshape(-1), inputs[1], inputs[2].astype(INT64)
@@ -127,6 +126,12 @@ class Take(Op):
 
 def is_in_range(indices: Value, length: int) -> Value:
     return apply("minimum", apply("less_equal", -length, indices), apply("less", indices, length))
+
+
+def take_or_zero(rows: Value, indices: Value) -> Value:
+    """A `Take` that gives 0 for an index out of range, as the gradient of a skipped write must."""
+    taken = make(Take(), (rows, indices), indices.shape, rows.dtype)
+    return where(is_in_range(indices, rows.shape[-1]), taken, 0)
 
 
 def from_the_front(indices: Value, length: int) -> Value:

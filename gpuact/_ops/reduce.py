@@ -18,7 +18,7 @@ from gpuact._core.dtypes import (
     register_dtype,
 )
 from gpuact._core.errors import ShapeError
-from gpuact._core.view import inverse_order
+from gpuact._core.view import Shape, inverse_order
 from gpuact._ops.movement import concatenate
 from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make, reshape
 from gpuact._ops.pointwise import apply, cast, divide, multiply, where
@@ -168,10 +168,14 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     return cast(average, x.dtype) if is_float(x.dtype) else average
 
 
+def require_elements(label: str, shape: Shape, axes: Sequence[int]) -> None:
+    if any(shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"{label}: an empty axis of shape {shape} has none. Check sizes first.")
+
+
 def extreme(name: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """`name` is max or min. NaN wins."""
-    if any(x.shape[axis] == 0 for axis in axes):
-        raise ShapeError(f"{name}: an empty axis of shape {x.shape} has none. Check sizes first.")
+    require_elements(name, x.shape, axes)
     return cast(accumulate(name, x, axes, keepdims), x.dtype)
 
 

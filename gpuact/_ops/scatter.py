@@ -12,7 +12,15 @@ import numpy as np
 
 from gpuact._core.dtypes import BOOL, INT32, INT64, Array, in_registers, is_float, register_dtype
 from gpuact._core.view import View, inverse_order
-from gpuact._ops.movement import Scatter, Take, from_the_front, is_in_range, scatter, take_along
+from gpuact._ops.movement import (
+    Scatter,
+    Take,
+    from_the_front,
+    is_in_range,
+    scatter,
+    take_along,
+    take_or_zero,
+)
 from gpuact._ops.node import (
     Kind,
     Node,
@@ -157,9 +165,7 @@ class AddTaken(Op):
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
         if position == 0:
             return grad
-        indices = node.inputs[2]
-        taken = make(Take(), (Value(as_node(grad), self.rows), indices), indices.shape, grad.dtype)
-        return where(is_in_range(indices, self.rows.shape[-1]), taken, 0)
+        return take_or_zero(Value(as_node(grad), self.rows), node.inputs[2])
 
 
 def add_taken(target: Value, rows: View, indices: Value, updates: Value) -> Value:

@@ -3,15 +3,16 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from gpuact._api.compile import device_among
 from gpuact._api.dispatch import Builder, Operand, dispatch
 from gpuact._api.tensor import Tensor, TensorLike, tensor
 from gpuact._api.trace import active, same_device
 from gpuact._api.upload import as_array, resolve_device
 from gpuact._core.dtypes import TENSOR_DTYPES
-from gpuact._core.errors import DTypeError, ParameterError, ShapeError
+from gpuact._core.errors import DTypeError, ParameterError
 from gpuact._core.view import Shape
 from gpuact._engine.resident import Resident
-from gpuact._ops.indexing import as_ints, resolve_axes
+from gpuact._ops.indexing import resolve_axes
 from gpuact._runtime.device import Device
 
 
@@ -33,15 +34,8 @@ def as_tensors(label: str, arrays: Any) -> list[Tensor]:
         items = list(arrays)
     except TypeError:
         raise DTypeError(f"{label}: takes a list of tensors, not {arrays!r}.") from None
-    device = next((x.device for x in items if isinstance(x, Tensor)), None)
+    device = device_among(items)
     return [as_tensor(x, device) for x in items]
-
-
-def as_shape(label: str, shape: int | Sequence[int]) -> Shape:
-    sizes = as_ints(label, "shape", shape)
-    if any(size < 0 for size in sizes):
-        raise ShapeError(f"{label}: shape {sizes} has a negative size. Give each in full.")
-    return sizes
 
 
 def as_flag(label: str, name: str, value: Any) -> bool:
@@ -52,11 +46,6 @@ def as_flag(label: str, name: str, value: Any) -> bool:
 
 def reduced_axes(label: str, x: Tensor, axis: Any, keepdims: Any) -> tuple[Shape, bool]:
     return resolve_axes(label, axis, x.shape), as_flag(label, "keepdims", keepdims)
-
-
-def require_elements(label: str, x: Tensor, axes: Shape) -> None:
-    if any(x.shape[axis] == 0 for axis in axes):
-        raise ShapeError(f"{label}: an empty axis of shape {x.shape} has none. Check sizes first.")
 
 
 def generate(

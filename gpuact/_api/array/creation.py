@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from gpuact._api.array.arguments import as_shape, as_tensor, as_tensors, generate
+from gpuact._api.array.arguments import as_tensor, as_tensors, generate
 from gpuact._api.array.manipulation import stack
 from gpuact._api.signature import public
 from gpuact._api.tensor import Tensor, TensorLike, call, call_with_scalars, tensor
@@ -17,7 +17,7 @@ from gpuact._core.errors import DTypeError, ExportError, ParameterError, ShapeEr
 from gpuact._core.numbers import number_bits
 from gpuact._core.view import Shape
 from gpuact._ops import node, ranges
-from gpuact._ops.indexing import as_int
+from gpuact._ops.indexing import as_int, as_shape
 from gpuact._runtime.device import Device
 
 __all__ = [

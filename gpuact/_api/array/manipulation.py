@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuact._api.array.arguments import as_shape, as_tensor, as_tensors
+from gpuact._api.array.arguments import as_tensor, as_tensors
 from gpuact._api.index_tensors import check_on_device, host_indices
 from gpuact._api.positions import read_size
 from gpuact._api.signature import public
@@ -16,6 +16,7 @@ from gpuact._core.errors import DTypeError, IndexingError, ParameterError, Shape
 from gpuact._ops import movement, node, rearrange
 from gpuact._ops.indexing import (
     as_ints,
+    as_shape,
     broadcast_shapes,
     resolve_axes,
     resolve_axis,

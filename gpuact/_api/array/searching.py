@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpuact._api.array.arguments import as_flag, as_tensor, reduced_axes, require_elements
+from gpuact._api.array.arguments import as_flag, as_tensor, reduced_axes
 from gpuact._api.positions import positions
 from gpuact._api.signature import public
 from gpuact._api.tensor import Axes, Tensor, TensorLike, call, call_with_scalars
@@ -10,7 +10,7 @@ from gpuact._core.errors import ParameterError, ShapeError
 from gpuact._ops import search, statistics
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, reshape
-from gpuact._ops.reduce import arg_extreme
+from gpuact._ops.reduce import arg_extreme, require_elements
 
 __all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted"]
 
@@ -26,7 +26,7 @@ def _index_of_extreme(x: Value, name: str, axis: int | None, keepdims: bool) -> 
 def _arg(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     label = f"arg{name}"
     axis = None if axis is None else resolve_axis(label, axis, x.shape)
-    require_elements(label, x, tuple(range(x.ndim)) if axis is None else (axis,))
+    require_elements(label, x.shape, range(x.ndim) if axis is None else (axis,))
     return call(_index_of_extreme, (x,), (name, axis, as_flag(label, "keepdims", keepdims)))
 
 
