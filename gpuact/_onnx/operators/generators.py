@@ -11,7 +11,8 @@ from gpuact._onnx.tensors import checked_shape, dtype_of
 from gpuact._ops.constant import constant
 from gpuact._ops.indexing import resolve_axis
 from gpuact._ops.node import Value, along, arange, full, reshape
-from gpuact._ops.pointwise import add, apply, cast, multiply, subtract, where
+from gpuact._ops.pointwise import add, apply, cast, multiply, where
+from gpuact._ops.ranges import eye, triangle
 
 
 @operator("Shape")
@@ -43,25 +44,18 @@ def range_(site: Site, *bounds: Value) -> Value:
     return cast(steps if start == 0 else add(steps, start), dtype)
 
 
-def _diagonals(x: Value) -> Value:
-    """For each place in the matrices of `x`, how far above the main diagonal it lies."""
-    require(x.ndim >= 2, f"shape {x.shape} holds no matrix.")
-    return subtract(arange(x.shape[-1]), along(arange(x.shape[-2]), 0, 2))
-
-
 @operator("Trilu")
 @runtime_operator("com.microsoft.Trilu", "x:* k:I?", upper=1)
 def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
-    sides = (scalar(k) if k else 0, _diagonals(x))
-    kept = apply("less_equal", *(sides if site.get("upper") else sides[::-1]))
-    return where(kept, x, full((), 0, x.dtype))
+    require(x.ndim >= 2, f"shape {x.shape} holds no matrix.")
+    return triangle(x, scalar(k) if k else 0, bool(site.get("upper")))
 
 
 @operator("EyeLike")
 def eye_like(site: Site, x: Value) -> Value:
     require(x.ndim == 2, f"shape {x.shape} is no matrix.")
     dtype = x.dtype if site.get("dtype") is None else dtype_of(site.get("dtype"))
-    return cast(apply("equal", _diagonals(x), site.get("k")), dtype)
+    return eye(site.get("k"), x.shape, dtype)
 
 
 @operator("OneHot")
