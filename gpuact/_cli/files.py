@@ -2,8 +2,6 @@
 
 import math
 import os
-import secrets
-import shutil
 import signal
 import sys
 import threading
@@ -18,14 +16,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from gpuact._core import files as core_files
+from gpuact._core.errors import FileError as FileError
 from gpuact._core.errors import GpuactError
 
 _PIECE_SIZE = 1 << 22
 _MOST_AXES = 32
-
-
-class FileError(GpuactError, ValueError):
-    """A file that does not hold what the command takes."""
 
 
 class Header(NamedTuple):
@@ -103,26 +99,9 @@ def write_header(file: IO[bytes], header: Header) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file to write, which takes the place of `path` only if the block ends without an error."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A pipe or a device, such as /dev/null, is written to and never replaced.
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(os.path.realpath(path))
-    if os.fspath(path).endswith(("/", os.sep)) or not os.fspath(path) or not target.parent.is_dir():
-        raise FileError(f"Cannot write '{path}'. Name a file in a folder that exists.")
-    partial = target.with_name(f".gpuact-{secrets.token_hex(8)}.partial")
-    try:
-        with _unwinding_if_terminated(), open(partial, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    """A file to write, which replaces `path` whole or not at all, even on SIGTERM."""
+    with _unwinding_if_terminated(), core_files.replacing(path) as file:
+        yield file
 
 
 @contextmanager

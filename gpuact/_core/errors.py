@@ -60,6 +60,10 @@ class GradientError(GpuactError, ValueError):
     """A gradient that cannot be had from what was given."""
 
 
+class FileError(GpuactError, ValueError):
+    """A file that cannot be written, or that does not hold what it should."""
+
+
 def out_of_range(index: int, size: int, context: str = "") -> IndexingError:
     advice = f"Use one from {-size} to {size - 1}." if size else "It is empty."
     return IndexingError(
