@@ -1,33 +1,45 @@
-"""The examples in docstrings and in the manual run, and the generated files are current."""
+"""The examples in docstrings and in the manual run, and the generated files are current.
+
+A page's `python`, `pycon`, `sh` and `yaml` blocks run in order, in one folder that starts with the
+files of `example_files`. Of `sh` and `yaml`, only the `gpuact` commands run. Sample output belongs
+in a `text` block, which is not run.
+"""
 
 import doctest
 import importlib
+import io
+import os
 import pkgutil
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import onnx.parser
 import pytest
 
 import gpuact as ga
+from gpuact.__main__ import main
 from gpuact._api.custom import definitions
-from tests.onnx import tiny_decoders
+from gpuact._runtime import device
+from tests import example_files
+from tests.conftest import shared_device
 from tools import activation_stub, api_docs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Code that holds one of these needs that marker, and so does the rest of its page.
 MARKERS = {"import torch": "torch", "hf_hub_download": "models", "LocalCluster": "slow"}
-STAND_IN_MODEL = """
-<ir_version: 9, opset_import: ["": 20]>
-mean_colour (float[n, 3, h, w] input) => (float[n, 3] logits) {
-    pooled = GlobalAveragePool(input)
-    logits = Flatten(pooled)
-}"""
+# These take minutes, so their arguments are only parsed. Each has tests of its own.
+SLOW_COMMANDS = ("bench", "check", "report", "tune")
+# A line of shell, or a step of a workflow, that calls gpuact. It may start by setting variables.
+COMMAND = re.compile(
+    r"^(?: *- run: )?((?:\w+=\S* +)*)(?:\S*/|python3? -m )?gpuact (.*)", re.MULTILINE
+)
 
 
 def docstrings():
@@ -46,8 +58,13 @@ def docstrings():
 
 def runs_of(page):
     """The page's blocks up to the first that needs a marker, then all of them under the markers."""
-    blocks = re.findall(r"^```py(?:thon|con)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-    needs = [{marker for text, marker in MARKERS.items() if text in block} for block in blocks]
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    blocks = [
+        (language, code)
+        for language, code in fenced
+        if language in ("python", "pycon") or (language in ("sh", "yaml") and COMMAND.search(code))
+    ]
+    needs = [{marker for text, marker in MARKERS.items() if text in code} for _, code in blocks]
     plain = next((index for index, needed in enumerate(needs) if needed), len(blocks))
     if plain:
         yield pytest.param(blocks[:plain], id=page.name)
@@ -60,6 +77,56 @@ def check_examples(test):
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(report)
+
+
+def run_python(code, names):
+    if code.startswith(">>>"):
+        test = doctest.DocTestParser().get_doctest(code, names, "block", None, 0)
+        check_examples(test)
+        names.update(test.globs)
+    elif "replace_onnxruntime" in code:
+        # The replacement would last for the rest of the tests.
+        subprocess.run([sys.executable, "-c", code], check=True)
+    else:
+        exec(compile(code, code.partition("\n")[0], "exec"), names)
+        for test in re.findall(r"^def (test_\w+)", code, re.M):
+            names[test]()
+
+
+def run_commands(script):
+    for assignments, line in COMMAND.findall(script.replace("\\\n", " ")):
+        variables = dict(word.split("=", 1) for word in shlex.split(assignments))
+        # The adapter that an example names may not be on this machine.
+        variables.pop("GPUACT_ADAPTER", None)
+        words = shlex.split(line, comments=True)
+        with ExitStack() as stack:
+            stack.enter_context(mock.patch.dict(os.environ, variables))
+            stack.enter_context(mock.patch.object(sys, "stdin", io.StringIO("Hello.\n")))
+            if family := variables.get("GPUACT_KERNELS"):
+                chosen = shared_device(family=family)
+                stack.enter_context(mock.patch.object(device, "_default", chosen))
+            if words[-2:-1] == [">"]:
+                *words, _, path = words
+                file = stack.enter_context(open(path, "w", encoding="utf-8"))
+                stack.enter_context(redirect_stdout(file))
+            if words[0] in SLOW_COMMANDS:
+                stack.enter_context(mock.patch(f"gpuact._cli.{words[0]}.run", return_value=0))
+            try:
+                status = main(words)
+            except SystemExit as stop:
+                status = stop.code
+        assert status == 0, f"gpuact {line}"
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    example_files.write_all(folder := tmp_path_factory.mktemp("stand_ins"))
+    return folder
+
+
+@pytest.fixture
+def in_folder_of_examples(stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "examples"))
 
 
 @pytest.fixture(autouse=True)
@@ -75,24 +142,32 @@ def test_a_docstring_example_gives_what_it_shows(test):
 
 
 @pytest.mark.parametrize("blocks", [run for page in PAGES for run in runs_of(page)])
-def test_the_code_of_a_page_runs_with_nothing_on_stderr(blocks, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(onnx.parser.parse_model(STAND_IN_MODEL), "model.onnx")
-    tiny_decoders.grouped(tmp_path / "export")
+def test_the_examples_of_a_page_run(blocks, in_folder_of_examples, capfd):
     names = {"__name__": "__main__"}
-    for block in blocks:
-        if block.startswith(">>>"):
-            test = doctest.DocTestParser().get_doctest(block, names, "block", None, 0)
-            check_examples(test)
-            names.update(test.globs)
-        elif "replace_onnxruntime" in block:
-            # The replacement would last for the rest of the tests.
-            subprocess.run([sys.executable, "-c", block], check=True)
-        else:
-            exec(compile(block, block.partition("\n")[0], "exec"), names)
     # The libraries behind the markers have their own progress bars and logs.
-    if not any(text in block for text in MARKERS for block in blocks):
-        assert capfd.readouterr().err == ""
+    is_quiet = not any(text in code for text in MARKERS for _, code in blocks)
+    for language, code in blocks:
+        if language in ("sh", "yaml"):
+            run_commands(code)
+            # A command's notices go to stderr.
+            capfd.readouterr()
+        else:
+            run_python(code, names)
+            assert capfd.readouterr().err == "" or not is_quiet
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "gpuact run missing.onnx",
+        "GPUACT_KERNELS=gpu gpuact run model.onnx \\\n    missing.npy",
+        "python -m gpuact check --no-such-flag > out.txt",
+        "      - run: gpuact no-such-command",
+    ],
+)
+def test_a_wrong_shell_example_is_caught(script, in_folder_of_examples):
+    with pytest.raises(AssertionError, match="gpuact "):
+        run_commands(script)
 
 
 @pytest.mark.no_adapter
