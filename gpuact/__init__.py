@@ -37,6 +37,7 @@ from gpuact._api.functions import (
     where,
 )
 from gpuact._api.interop import from_buffer
+from gpuact._api.profile import profile
 from gpuact._api.quantized import QuantizedTensor, quantize
 from gpuact._api.tensor import Tensor, tensor
 from gpuact._core.errors import GpuactError
@@ -76,6 +77,7 @@ __all__ = [
     "minimum",
     "pow",
     "prelu",
+    "profile",
     "quantize",
     "rms_norm",
     "scaled_dot_product_attention",

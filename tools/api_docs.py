@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import gpuact as ga
+from gpuact._api.profile import Profile
 from gpuact._ops.catalogue import CATALOGUE
 from tools.activation_docs import table
 
@@ -40,12 +41,14 @@ SECTIONS = {
     "Activations as values": ("descriptor",),
     "Transforms": ("compile", "autodiff"),
     "Devices and batching": ("device", "control"),
+    "Profiling": ("profile",),
 }
 CLASSES = {
     "Tensor": ga.Tensor,
     "QuantizedTensor": ga.QuantizedTensor,
     "Activation": ga.Activation,
     "Device": ga.Device,
+    "profile()": Profile,
     "random.Generator": ga.random.Generator,
     "onnx.InferenceSession": ga.onnx.InferenceSession,
     "onnx.SessionOptions": ga.onnx.SessionOptions,

@@ -1,7 +1,6 @@
 """Writes a file so that it is replaced whole or not at all."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     target = Path(os.path.realpath(path))
     if os.fspath(path).endswith(("/", os.sep)) or not os.fspath(path) or not target.parent.is_dir():
         raise FileError(f"Cannot write '{path}'. Name a file in a folder that exists.")
-    partial = target.with_name(f".gpuact-{secrets.token_hex(8)}.partial")
+    partial = target.with_name(f".gpuact-{os.urandom(8).hex()}.partial")
     try:
         with _opened(partial, "xb", path) as file:
             if target.exists():

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from gpuact._core.numbers import Variable
+from gpuact._core.sources import Sources
 
 Family: TypeAlias = Literal["gpu", "software"]
 
@@ -59,6 +60,8 @@ class Launch(NamedTuple):
     starts: tuple[tuple[int, int], ...]
     # For each workspace that it binds: the slot, and the bytes that it needs there.
     workspaces: tuple[tuple[int, int], ...] = ()
+    # The nodes of the user's model that it computes, for the profiler.
+    sources: Sources = ()
 
 
 def workspace_sizes(launches: Iterable[Launch]) -> list[int]:

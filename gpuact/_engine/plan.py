@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import LimitError
 from gpuact._core.launch import Capabilities, Launch
+from gpuact._core.sources import Sources
 from gpuact._graph.decode import decode_on_load
 from gpuact._graph.fuse import fuse
 from gpuact._graph.group import Group
 from gpuact._graph.legalize import legalize
 from gpuact._graph.memory import Memory, assign_memory
+from gpuact._graph.provenance import keep_absorbed_sources
 from gpuact._graph.simplify import simplify
 from gpuact._graph.split import split
 from gpuact._graph.writes import make_writes_safe
@@ -48,7 +50,9 @@ def make_plan(
 ) -> Plan:
     """How to compute `outputs`. Each of `updates` ends a chain of writes into one of `inputs`."""
     count = len(outputs)
-    wanted = simplify(decode_on_load(legalize([*outputs, *(node.value for node in updates)])))
+    given = [*outputs, *(node.value for node in updates)]
+    wanted = simplify(decode_on_load(legalize(given)))
+    keep_absorbed_sources(given, wanted)
     wanted = make_writes_safe(wanted, [x.node for x in wanted[count:]])
     groups = split(fuse(wanted), wanted, capabilities)
     for group in groups:
@@ -69,9 +73,20 @@ def lower_groups(
     from gpuact._kernels.families import lower, variants
 
     return tuple(
-        lower(group, choose(group, variants(group, capabilities)), memory, capabilities)
+        _with_sources(
+            lower(group, choose(group, variants(group, capabilities)), memory, capabilities),
+            group.sources,
+        )
         for group in groups
     )
+
+
+def _with_sources(launches: list[Launch], sources: Sources) -> list[Launch]:
+    if not sources:
+        return launches
+    # A recurrent layer repeats a few launches for each of its steps. The repeats share one object.
+    named = {launch: launch._replace(sources=sources) for launch in set(launches)}
+    return [named[launch] for launch in launches]
 
 
 def _check_fits_a_buffer(node: Node, capabilities: Capabilities) -> None:

@@ -7,6 +7,7 @@ computed afresh for each distinct chain: that is how views, and broadcasts, fuse
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from gpuact._core.sources import Sources
 from gpuact._core.view import View
 from gpuact._ops.movement import Store, Write
 from gpuact._ops.node import Kind, Node
@@ -77,6 +78,13 @@ class Group(NamedTuple):
     @property
     def label(self) -> str:
         return ", ".join(node.op.label for node in self.members)
+
+    @property
+    def sources(self) -> Sources:
+        """The model's nodes in this kernel. The anchor's is first, as it takes most of the time."""
+        leading = self.anchor.sources[:1] if self.anchor else ()
+        others = {source for node in self.members for source in node.sources}
+        return (*leading, *sorted(others.difference(leading)))
 
     def reads(self) -> list[Node]:
         return buffers_read(self.members)

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.provenance import attribute
 from gpuact._ops.node import Node, Value, as_node
 
 
@@ -24,6 +25,8 @@ def rebuild(
         remade = remake(node, current(node.inputs) if replaced else node.inputs)
         if remade is not node:
             replaced[node] = remade
+            if node.sources:
+                attribute([remade], node.sources)
     return list(current(outputs))
 
 

@@ -1,7 +1,9 @@
 """Merges common subexpressions, and drops the copies that nothing needs."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from gpuact._core.sources import Source
 from gpuact._graph.rewrite import rebuild, with_inputs
 from gpuact._ops.node import Copy, Kind, Node, Relayout, Value, copy
 
@@ -12,14 +14,20 @@ def simplify(outputs: Sequence[Value]) -> list[Value]:
     Of two that turn out to be equal, the earlier one becomes a copy of the later one.
     """
     known: dict[Hashable, Node] = {}
+    # For each node that stands for several equal ones: the sources of all of those.
+    shared_sources: defaultdict[Node, list[Source]] = defaultdict(list)
 
     def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
         inputs = tuple([_skip_copy(x, node, position) for position, x in enumerate(inputs)])
-        return known.setdefault(
-            (node.op, inputs, node.shape, node.dtype), with_inputs(node, inputs)
-        )
+        remade = with_inputs(node, inputs)
+        first = known.setdefault((node.op, inputs, node.shape, node.dtype), remade)
+        if first is not remade and node.sources:
+            shared_sources[first] += node.sources
+        return first
 
     merged = rebuild(outputs, remake)
+    for node, sources in shared_sources.items():
+        node.sources = tuple(dict.fromkeys([*node.sources, *sources]))
     own: dict[Node, Node] = {}
     taken: set[Node] = set()
     for old, new in zip(outputs[::-1], merged[::-1]):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from gpuact._core.dtypes import FLOAT32, is_half
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.provenance import attribute
 from gpuact._graph.rewrite import with_inputs
 from gpuact._ops.movement import Scatter, Take, Write
 from gpuact._ops.node import Copy, Empty, Node, Value
@@ -40,6 +41,7 @@ def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
             narrow[node] = Node(Copy(), (wide[node].value,), node.shape, node.dtype)
         else:
             narrow[node] = with_inputs(node, inputs)
+        attribute([narrow[node]], node.sources)
     return [Value(narrow[x.node], x.view) for x in outputs]
 
 

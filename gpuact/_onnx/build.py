@@ -1,6 +1,6 @@
 """Runs the steps of a model on symbolic values, which gives the graph for one input signature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from onnx import FunctionProto, NodeProto, helper
 
 from gpuact._core.dtypes import stored_bytes
 from gpuact._core.errors import GpuactError, UnsupportedError
+from gpuact._graph.provenance import attribute
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.errors import ModelError, require
@@ -17,7 +18,7 @@ from gpuact._onnx.operators.site import SECOND_HALF, TAKE_ANY_VALUE, Later, Site
 from gpuact._onnx.parse import Context, Parser
 from gpuact._onnx.pauses import Frame, Paused
 from gpuact._onnx.tensors import CODES, checked_shape
-from gpuact._onnx.values import ABSENT, SHAPE_SIZED, AnyValue, describe
+from gpuact._onnx.values import ABSENT, SHAPE_SIZED, AnyValue, SequenceValue, describe
 from gpuact._ops.constant import LARGE_BYTES, is_constant
 from gpuact._ops.node import Node, Value
 
@@ -54,7 +55,7 @@ def _build_steps(
             pause.frames.append(Frame(steps[position:], outputs, live))
             raise
     missing = [name for name in outputs if name and name not in scope]
-    require(not missing, f"nothing computes the output {missing}.")
+    require(not missing, f"nothing computes the output {missing[:3]}.")
     return [scope.get(name, ABSENT) for name in outputs]
 
 
@@ -65,20 +66,37 @@ def build_step(
     inputs = [scope.get(name) for name in step.inputs]
     tensors = [x for x in inputs if isinstance(x, Value)]
     knowledge.start_step()
+    earlier_flags = len(knowledge.flags)
     try:
         results = _named(step, _results(Site(step, knowledge, scope), inputs))
         for result in results.values():
             checked_shape(result.shape if isinstance(result, Value) else ())
+    except Paused as pause:
+        live = [x for frame in pause.frames for x in frame.scope.values()]
+        _attribute(step, [*pause.operands, *live], knowledge.flags[earlier_flags:])
+        raise
     except GpuactError as error:
         raise at_step(step, error) from None
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         shapes = ", ".join(str(x.shape) for x in tensors)
         raise ModelError(f"{step} does not fit its inputs of shape {shapes}: {error}") from error
+    _attribute(step, results.values(), knowledge.flags[earlier_flags:])
     constants = [x.node for x in tensors if is_constant(x.node)]
     return {
         name: knowledge.folded(x, _most_folded(constants, x)) if isinstance(x, Value) else x
         for name, x in results.items()
     }
+
+
+def _attribute(step: Step, made: Iterable[AnyValue], flags: Sequence[tuple[Value, Any]]) -> None:
+    """Marks the graph nodes that a step has made, its index checks too, as that step's work."""
+    tensors = [flag for flag, _ in flags]
+    for x in made:
+        if isinstance(x, SequenceValue):
+            tensors += x.tensors
+        elif isinstance(x, Value):
+            tensors.append(x)
+    attribute((x.node for x in tensors), step.sources)
 
 
 def at_step(step: Step, error: GpuactError) -> GpuactError:
@@ -162,4 +180,13 @@ def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
     parser = Parser()
     body = parser.function(function, given, Context({"": version}, {}))
     parser.refuse_if_unsupported()
+    _name_after(body, step)
     return body
+
+
+def _name_after(body: Graph, step: Step) -> None:
+    """The nodes of ONNX's definition are not in the user's model, so plans name `step` instead."""
+    for inner in body.steps:
+        inner.sources = step.sources
+        for branch in inner.bodies:
+            _name_after(branch, step)

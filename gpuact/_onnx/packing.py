@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuact._core.dtypes import is_float, stored_bytes
@@ -104,10 +105,15 @@ class _Packer:
             outputs.append(lookup.new_name() if reader.bias else step.outputs[0])
             if reader.bias:
                 terms = (outputs[-1], reader.bias)
-                biases.append(Step("Add", step.name, terms, step.outputs, opset=_ADD_OPSET))
+                bias = Step("Add", step.name, terms, step.outputs, opset=_ADD_OPSET)
+                biases.append(replace(bias, sources=step.sources))
         op = "PackedMatMul" if readers[0].is_product else "PackedGather"
         inputs = (readers[0].operand, *names)
-        return [Step(op, old[0].name, inputs, tuple(outputs), attributes), *biases]
+        sources = tuple(source for step in old for source in step.sources)
+        for step, reader in zip(old, readers):
+            # The packed step also replaces any Transpose or DequantizeLinear of its weight.
+            sources += lookup.sources_between("", step.inputs[1 if reader.is_product else 0])
+        return [Step(op, old[0].name, inputs, tuple(outputs), attributes, sources=sources), *biases]
 
 
 def _groups(readers: dict[int, _Reader]) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """From protobuf to steps. All that is unsupported is gathered, to be named in one message."""
 
 import graphlib
-from collections import defaultdict
+import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,12 +18,14 @@ from onnx import (
 )
 
 from gpuact._core.errors import GpuactError, LimitError, UnsupportedError
+from gpuact._core.sources import Source
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
 from gpuact._onnx.early_opsets import respell_attributes
 from gpuact._onnx.errors import ModelError, require
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS, check_supported
 from gpuact._onnx.ports import Body, port_of
+from gpuact._onnx.refusals import Refusals, shortened
 from gpuact._onnx.sparse import dense
 from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_constant
 from gpuact._ops.constant import constant
@@ -42,6 +44,8 @@ class Context(NamedTuple):
     # The attributes of the call, for nodes that refer to them.
     arguments: Mapping[str, AttributeProto]
     depth: int = 0
+    # Inside a local function: the names of the nodes that call it, each followed by a slash.
+    callers: str = ""
 
 
 def _domain(name: str) -> str:
@@ -56,8 +60,9 @@ class Parser:
     def __init__(self, path: Path | None = None, functions: Iterable[FunctionProto] = ()) -> None:
         self._path = path
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
-        self._unsupported: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._refusals = Refusals()
         self._nodes = 0
+        self._positions = itertools.count()
         self.has_float64 = False
         # A function's body is parsed once for each call, and all the calls share its constants.
         # Each entry keeps its message alive, so that no other can come to have its `id`.
@@ -69,15 +74,13 @@ class Parser:
         try:
             yield
         except UnsupportedError as error:
-            self._unsupported[f"{kind}: {error}"][repr(name)] = None
+            self._refusals.add(kind, name, str(error))
         except GpuactError as error:
             raise type(error)(f"{kind} {name!r}: {error}") from None
 
     def refuse_if_unsupported(self) -> None:
-        lines = [f"  {why} ({', '.join(names)})" for why, names in self._unsupported.items()]
-        if lines:
-            advice = "docs/onnx.md lists the operators and types. Export the model without these."
-            raise UnsupportedError("\n".join(["gpuact cannot run this model:", *lines, advice]))
+        if self._refusals:
+            raise UnsupportedError(str(self._refusals))
 
     def graph(self, proto: GraphProto, context: Context, inputs: Sequence[str] = ()) -> Graph:
         """An initializer among `inputs` gives way to the feed."""
@@ -107,9 +110,9 @@ class Parser:
     ) -> Graph:
         arguments = {default.name: default for default in proto.attribute_proto} | dict(given)
         opsets = {**context.opsets, **opsets_of(proto.opset_import)}
-        inner = Context(opsets, arguments, context.depth + 1)
+        inner = Context(opsets, arguments, context.depth + 1, context.callers)
         body = self._body(proto.node, proto.input, proto.output, {}, inner)
-        if body.captured and not self._unsupported:
+        if body.captured and not self._refusals:
             raise ModelError(f"its body reads {body.captured[0]!r}, which nothing defines.")
         return body
 
@@ -135,7 +138,9 @@ class Parser:
             name = node.name or next(iter(node.output), "")
             domain = _domain(node.domain)
             with self.reading(f"{domain}.{node.op_type}" if domain else node.op_type, name):
+                source = Source(next(self._positions), node.op_type, context.callers + name)
                 step = self._step(node, name, context)
+                step.sources = (source,)
                 if step.op == "Constant":
                     constants[step.outputs[0]] = step.attributes["value"]
                 else:
@@ -154,7 +159,8 @@ class Parser:
         }
         inputs, outputs = tuple(node.input), tuple(node.output)
         if function := self._functions.get((domain, op, node.overload)):
-            body = self.function(function, given, context)
+            inside = context._replace(callers=f"{context.callers}{name}/")
+            body = self.function(function, given, inside)
             require(
                 len(inputs) <= len(body.inputs) and len(outputs) <= len(body.outputs),
                 "it has more inputs or outputs than the function that it calls.",
@@ -257,5 +263,6 @@ def in_running_order(nodes: Sequence[tuple[str, Iterable[str], Iterable[str]]]) 
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
-        cycle = " -> ".join(repr(nodes[index][0]) for index in error.args[1])
+        names = [shortened(nodes[index][0]) for index in error.args[1]]
+        cycle = " -> ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
         raise ModelError(f"the model has a cycle: {cycle}. Export it again.") from None

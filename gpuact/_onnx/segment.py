@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpuact._core.dtypes import FLOAT32, INT64, Array, DType, is_float
+from gpuact._core.sources import Sources
 from gpuact._engine.program import Handle, Program, input_node
 from gpuact._engine.weights import Weights
 from gpuact._graph.absorb import absorb_operands
@@ -15,6 +17,7 @@ from gpuact._graph.channels_last import put_channels_last
 from gpuact._graph.evaluate import evaluate
 from gpuact._graph.order import nodes_behind
 from gpuact._graph.pack import pack_constant_weights
+from gpuact._graph.provenance import attribute, keep_absorbed_sources
 from gpuact._graph.steps.graph import Step
 from gpuact._graph.widen import widen_intermediates
 from gpuact._onnx.build import resume
@@ -158,13 +161,18 @@ class Segment:
             if stage.ports is None:
                 self._exports = [exports.of(x, exports.as_it_is) for x in results]
             else:
-                self._exports, updates = _final(stage.ports, results, request, inputs, exports)
+                sources = {name: x.sources for x in frames[-1].steps for name in x.outputs}
+                self._exports, updates = _final(
+                    stage.ports, results, sources, request, inputs, exports
+                )
         # Whether its outputs go straight back to the caller, as arrays.
         self.is_for_host = not (self.pause or stage.ports is None) and request.targets is None
         outputs = [*exports.outputs, *(flag for flag, _ in knowledge.flags)]
-        finals = absorb_operands(widen_intermediates([*outputs, *(x.value for x in updates)]))
+        built = [*outputs, *(x.value for x in updates)]
+        finals = absorb_operands(widen_intermediates(built))
         finals = put_channels_last(finals, weights.device._stream.capabilities.family)
         finals = pack_constant_weights(finals)
+        keep_absorbed_sources(built, finals)
         leaves = [node for node in nodes_behind(finals) if not node.inputs]
         hosted = [node for node in leaves if node in inputs.hosted]
         constants = [node for node in leaves if is_constant(node)]
@@ -222,6 +230,7 @@ def symbolic_results(stage: Stage, request: Request) -> list[AnyValue]:
 def _final(
     ports: Sequence[Port],
     results: Sequence[AnyValue],
+    sources: Mapping[str, Sources],
     request: Request,
     inputs: _Inputs,
     exports: _Exports,
@@ -230,14 +239,19 @@ def _final(
     for port, result in zip(ports, results):
         check_output(port, result, stays_on_device=request.targets is not None)
     named = [(port.name, result) for port, result in zip(ports, results)]
-    fresh, updates = outputs_and_updates(named, inputs.targets or [None] * len(named))
+    targets = inputs.targets or [None] * len(named)
+    fresh, updates = outputs_and_updates(named, targets)
     # A result must not be a feed or a weight itself: the caller may write to it.
     may_share = not inputs.resident and request.targets is None
 
-    def tensor(x: Value) -> _Export:
-        return exports.on_device(contiguous(x) if may_share or x.node.inputs else copy(x))
+    def tensor(name: str, x: Value) -> _Export:
+        result = contiguous(x) if may_share or x.node.inputs else copy(x)
+        # A Transpose or a Slice is only a view, so this copy may be all the work that it causes.
+        attribute([result.node], sources.get(name, ()))
+        return exports.on_device(result)
 
-    return [exports.of(x, tensor) for x in fresh], updates
+    names = [port.name for port, target in zip(ports, targets) if target is None]
+    return [exports.of(x, partial(tensor, name)) for name, x in zip(names, fresh)], updates
 
 
 def _pause(

@@ -18,6 +18,7 @@ from gpuact._core.dtypes import INT64, Array, DType
 from gpuact._core.errors import GradientError, LimitError, ShapeError, UnsupportedError
 from gpuact._core.limits import MAX_ELEMENTS
 from gpuact._core.numbers import Variable, number_bits
+from gpuact._core.sources import Sources
 from gpuact._core.view import Shape, View
 
 
@@ -78,7 +79,9 @@ class Op:
 
 
 class Node:
-    __slots__ = ("dtype", "inputs", "op", "shape", "size")
+    """One op, applied to its inputs. Its result is a row-major array of `shape` and `dtype`."""
+
+    __slots__ = ("dtype", "inputs", "op", "shape", "size", "sources")
 
     def __init__(self, op: Op, inputs: Sequence[Value], shape: Shape, dtype: DType) -> None:
         self.op = op
@@ -86,6 +89,8 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.size = math.prod(shape)
+        # The nodes of the user's model whose work this does. See `_graph/provenance.py`.
+        self.sources: Sources = ()
 
     @property
     def value(self) -> Value:

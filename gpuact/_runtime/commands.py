@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gpuact._core.launch import Launch, round_up, workspace_sizes
 from gpuact._core.limits import MAX_SUBMIT_COST, OFFSET_ALIGNMENT, PARAMS_BYTES
 from gpuact._core.numbers import Variable
+from gpuact._core.sources import Sources
 from gpuact._runtime import native
 from gpuact._runtime.pass_counter import PassCounter
 from gpuact._runtime.pipelines import Pipeline, PipelineCache
@@ -17,6 +18,7 @@ MAX_BIND_GROUPS = 4096
 
 class Dispatch(NamedTuple):
     label: str
+    sources: Sources
     pipeline: Pipeline
     # From a run's blocks, those to bind.
     pick: Callable[[Sequence[Block]], tuple[Block, ...]]
@@ -117,8 +119,10 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
         slots, offsets = zip(*launch.bindings)
         # An itemgetter of one index gives no tuple. The spare block is never bound.
         pick = itemgetter(*slots, slots[0])
-        dispatches.append(Dispatch(launch.label, pipeline, pick, offsets, first, launch.workgroups))
-        made[launch] = dispatches[-1]
+        made[launch] = Dispatch(
+            launch.label, launch.sources, pipeline, pick, offsets, first, launch.workgroups
+        )
+        dispatches.append(made[launch])
         variables += [(first + position, variable) for position, variable in launch.variables]
         starts += [(first + position, slot) for position, slot in launch.starts]
         params += launch.params.ljust(round_up(len(launch.params), OFFSET_ALIGNMENT), b"\0")
@@ -190,7 +194,7 @@ class Encoder:
             if compute is None:
                 compute, current, pass_cost = calls.begin_pass(encoder, stamps), None, 0
             pass_cost += cost
-            for _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
+            for _, _, pipeline, pick, offsets, params_offset, workgroups in dispatches:
                 key = (pick(blocks), offsets, pipeline.layout, params_start + params_offset)
                 bind_group = bind_groups.get(key) or self._bind(key)
                 if pipeline is not current:

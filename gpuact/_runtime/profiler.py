@@ -15,6 +15,7 @@ import numpy as np
 import wgpu
 
 from gpuact._core.errors import DeviceError
+from gpuact._core.sources import Sources
 from gpuact._runtime import native
 from gpuact._runtime.commands import Encoder, Run, Stretch, Transfer, Work
 from gpuact._runtime.device import Device
@@ -36,6 +37,7 @@ class Event(NamedTuple):
     kind: str
     start: float
     seconds: float
+    sources: Sources = ()
 
 
 class Profile:
@@ -86,7 +88,7 @@ class Profile:
         spans = [
             {"name": label, "cat": kind, "ph": "X", "pid": 1, "tid": tracks[kind]}
             | {"ts": start * 1e6, "dur": seconds * 1e6}
-            for label, kind, start, seconds in self.events
+            for label, kind, start, seconds, _ in self.events
         ]
         about = {"device": self._device} | ({"warning": self._warning} if self.untimed else {})
         return {"traceEvents": names + spans, "otherData": about}
@@ -100,8 +102,8 @@ class _TimingEncoder(Encoder):
         self._pool = stream.pool
         # The host's time when it first handed over work, which lines up the two clocks roughly.
         self.began: float | None = None
-        # For each query set: its steps' labels and kinds, and the buffer that their times go to.
-        self.sets: list[tuple[list[tuple[str, str]], Block]] = []
+        # For each query set: its events, as yet without times, and the buffer that the times go to.
+        self.sets: list[tuple[list[Event], Block]] = []
 
     def passes_in(self, work: Work) -> int:
         return work.dispatches + 2 * sum(isinstance(x, Transfer) for x in work.commands)
@@ -121,27 +123,27 @@ class _TimingEncoder(Encoder):
         for first in range(0, len(steps), _STEPS_IN_A_SET):
             some = steps[first : first + _STEPS_IN_A_SET]
             queries = self._device.create_query_set(type="timestamp", count=2 * len(some))
-            names = [self._time(encoder, step, queries, 2 * i) for i, step in enumerate(some)]
+            events = [self._time(encoder, step, queries, 2 * i) for i, step in enumerate(some)]
             times = self._pool.create(16 * len(some), _RESOLVED)
             encoder.resolve_query_set(queries, 0, 2 * len(some), times.buffer, 0)
-            self.sets.append((names, times))
+            self.sets.append((events, times))
         self.began = self.began or time.perf_counter()
 
     def _steps(self, commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
         return _steps(commands)
 
-    def _time(
-        self, encoder: Any, step: list[Run | Transfer], queries: Any, at: int
-    ) -> tuple[str, str]:
+    def _time(self, encoder: Any, step: list[Run | Transfer], queries: Any, at: int) -> Event:
+        """Records one step between two timestamps, which go to `queries` at `at` and `at + 1`."""
         begin = {"query_set": queries, "beginning_of_pass_write_index": at}
         end = {"query_set": queries, "end_of_pass_write_index": at + 1}
         if isinstance(step[0], Run):
             super().record(encoder, step, begin | end)
-            return step[0].dispatches[0].label, DISPATCH
+            first = step[0].dispatches[0]
+            return Event(first.label, DISPATCH, 0, 0, first.sources)
         encoder.begin_compute_pass(timestamp_writes=begin).end()
         super().record(encoder, step)
         encoder.begin_compute_pass(timestamp_writes=end).end()
-        return "readback" if _is_readback(step[0]) else "upload", TRANSFER
+        return Event("readback" if _is_readback(step[0]) else "upload", TRANSFER, 0, 0)
 
 
 class _StretchTimingEncoder(_TimingEncoder):
@@ -192,11 +194,11 @@ def _timestamps(stream: Stream, times: Block) -> list[int]:
 def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> Iterator[Event]:
     """With their starts on the host's clock."""
     tick, origin, latest = native.seconds_per_tick(stream.wgpu), 0, 0
-    for names, times in timing.sets:
+    for events, times in timing.sets:
         ticks = _timestamps(stream, times)
         # The device has worked for no longer than the host has waited, and no clock beats 10 GHz.
         longest = (time.perf_counter() - (timing.began or 0)) * 1e10
-        for (label, kind), begin, end in zip(names, ticks[::2], ticks[1::2]):
+        for event, begin, end in zip(events, ticks[::2], ticks[1::2]):
             # Metal gives zeros for an empty pass, and some versions of macOS for any pass.
             if begin and latest <= begin <= end <= (origin or begin) + longest:
                 origin, latest = origin or begin, begin
@@ -204,7 +206,7 @@ def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> 
                 profile.untimed += 1
                 begin = end = latest
             start = (timing.began or 0) + (begin - origin) * tick
-            yield Event(label, kind, start, (end - begin) * tick)
+            yield event._replace(start=start, seconds=(end - begin) * tick)
 
 
 @contextmanager

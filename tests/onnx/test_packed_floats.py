@@ -24,4 +24,5 @@ def test_a_large_weight_is_uploaded_in_panels_alone(node, rows, shape, dtype):
 def test_a_tied_embedding_is_not_uploaded_twice():
     feeds = {"x": np.array([3, 258])}
     session = check("e = Gather(w, x)  y = Gemm<transB=1>(e, w)", feeds, w=randoms(259, 256))
-    assert "input 2" not in str(session.explain(feeds))
+    assert "constant 1" in str(session.explain(feeds))
+    assert "constant 2" not in str(session.explain(feeds))

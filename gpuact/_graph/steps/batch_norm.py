@@ -32,4 +32,5 @@ def _frozen(lookup: Lookup, norm: Step) -> Step | None:
         factor = scale / np.sqrt(variance + attributes["epsilon"])
         rows = np.stack([mean, factor, shift]).astype(FLOAT32)
     inputs = (norm.inputs[0], lookup.add_constant(rows))
-    return Step("FrozenBatchNormalization", norm.name, inputs, norm.outputs[:1])
+    op = "FrozenBatchNormalization"
+    return Step(op, norm.name, inputs, norm.outputs[:1], sources=norm.sources)

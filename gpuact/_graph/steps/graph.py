@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuact._core.sources import Sources
 from gpuact._ops.node import Value
 
 
@@ -24,6 +25,8 @@ class Step:
     bodies: tuple[Graph, ...] = ()
     # For an operator that ONNX defines by a function: the serialized node.
     proto: bytes = b""
+    # The nodes of the model's file that this step stands for. A recognised pattern has several.
+    sources: Sources = ()
 
     @property
     def reads(self) -> list[str]:

@@ -4,7 +4,9 @@ from collections import Counter
 from typing import Any
 
 from gpuact._core.dtypes import Array
+from gpuact._core.sources import Sources
 from gpuact._graph.evaluate import evaluate
+from gpuact._graph.order import postorder
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._ops.constant import MAX_ON_HOST, constant
 from gpuact._ops.node import Value
@@ -21,6 +23,17 @@ class Lookup:
     def made_by(self, name: str, *ops: str) -> Step | None:
         step = self.makers.get(name) if name else None
         return step if step and step.op in ops else None
+
+    def sources_between(self, start: str, end: str) -> Sources:
+        """The sources of the steps that compute `end` from `start` and from constants, in order."""
+
+        def is_inside(name: str) -> bool:
+            return name not in (start, "") and name in self.makers
+
+        names = postorder(
+            filter(is_inside, [end]), lambda x: filter(is_inside, self.makers[x].inputs)
+        )
+        return tuple(source for name in names for source in self.makers[name].sources)
 
     def array(self, name: str) -> Array | None:
         value = self.constants.get(name)

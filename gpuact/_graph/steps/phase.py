@@ -41,7 +41,9 @@ def _guarded(ratio: Step) -> list[Step]:
     has_imaginary, has_real, has_either, quotient = (f"{result}\0{n}" for n in range(4))
 
     def step(op: str, inputs: tuple[str, ...], output: str, **attributes: int) -> Step:
-        return Step(op, ratio.name, inputs, (output,), attributes, ratio.opset)
+        return Step(
+            op, ratio.name, inputs, (output,), attributes, ratio.opset, sources=ratio.sources
+        )
 
     return [
         step("Cast", (imaginary,), has_imaginary, to=_BOOL),

@@ -35,7 +35,9 @@ class _Matcher(Lookup):
         if found is None:
             return None
         op, x, attributes = found
-        return Step(op, step.name, (x,), step.outputs, {**attributes, "rank": self._rank})
+        attributes = {**attributes, "rank": self._rank}
+        sources = self.sources_between(x, step.outputs[0])
+        return Step(op, step.name, (x,), step.outputs, attributes, sources=sources)
 
     def _softmax(self, step: Step) -> _Found:
         """With d = x − max(x): exp(d) / sum(exp(d)), or d − log(sum(exp(d)))."""
