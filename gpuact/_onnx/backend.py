@@ -1,4 +1,4 @@
-"""The interface through which ONNX's own test suite drives a runtime."""
+"""The `onnx.backend` interface, through which ONNX's own test suite runs models on gpuact."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, defs, helper
 from onnx.backend import base
 
-from gpuact._onnx.errors import FeedError
+from gpuact._onnx.errors import FeedError, short_list
 from gpuact._onnx.session import InferenceSession
 
 
@@ -17,18 +17,25 @@ class BackendRep(base.BackendRep):
         self._outputs = base.namedtupledict("Outputs", [x.name for x in session.get_outputs()])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a dict, a list in the order of the model's inputs, or one array."""
+        """Runs the model. `inputs` is a dict, a list in the model's input order, or one array."""
         if not isinstance(inputs, Mapping):
             names = [x.name for x in self._session.get_inputs()]
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(arrays) != len(names):
-                raise FeedError(f"the model takes {names}, but {len(arrays)} arrays were passed.")
+                raise FeedError(
+                    f"the model's inputs are {short_list(names)}, but {len(arrays)} arrays were "
+                    "passed. Pass one array for each input."
+                )
             inputs = dict(zip(names, arrays))
         return self._outputs(*self._session.run(None, inputs))
 
 
 class Backend(base.Backend):
-    """An `onnx.backend.base.Backend`. Its one device is "CPU", where the arrays come and go."""
+    """An `onnx.backend.base.Backend` that runs models on gpuact.
+
+    The only device name that it supports is "CPU", because inputs and outputs are NumPy arrays. The
+    model itself runs on gpuact's default device.
+    """
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:

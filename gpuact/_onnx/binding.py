@@ -1,4 +1,4 @@
-"""ONNX Runtime's `OrtValue` and `IOBinding`, by which values stay on the device between runs.
+"""ONNX Runtime's `OrtValue` and `IOBinding`, which keep tensors on the device between runs.
 
 Their `device_type` and `device_id` arguments are accepted, and have no effect.
 """
@@ -25,7 +25,7 @@ from gpuact._runtime.storage import fill, upload
 if TYPE_CHECKING:
     from gpuact._onnx.session import InferenceSession
 
-# A buffer on a GPU has no address, so `data_ptr` gives a number that stands for the value.
+# A GPU buffer has no address, so `data_ptr` returns an id instead. This maps ids back to values.
 _by_pointer: weakref.WeakValueDictionary[int, OrtValue] = weakref.WeakValueDictionary()
 
 
@@ -34,7 +34,10 @@ def _element_type(given: Any) -> DType:
 
 
 class OrtValue(Resident):
-    """An array on the device. `OrtValue(tensor)` shares its elements; `ga.tensor(value)` copies."""
+    """An array on the device, with the interface of ONNX Runtime's `OrtValue`.
+
+    `OrtValue(tensor)` shares a Tensor's memory. `ga.tensor(value)` copies an OrtValue to a Tensor.
+    """
 
     __slots__ = ()
 
@@ -55,7 +58,7 @@ class OrtValue(Resident):
         *,
         device: Device | None = None,
     ) -> OrtValue:
-        """A copy of the array, with its dtype."""
+        """Copies a NumPy array to the device, keeping its dtype."""
         array = np.asarray(numpy_obj)
         storage = upload(array, as_dtype(array.dtype), device or default_device())
         return cls(Resident(storage, View.row_major(array.shape)))
@@ -70,58 +73,61 @@ class OrtValue(Resident):
         *,
         device: Device | None = None,
     ) -> OrtValue:
-        """Zeros. The type is NumPy's, or ONNX's number for it."""
+        """Returns a value full of zeros. `element_type` is a NumPy dtype or an ONNX type code."""
         zeros = np.zeros(checked_shape(shape), _element_type(element_type))
         return cls.ortvalue_from_numpy(zeros, device=device)
 
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """Copies the value to the host, as a NumPy array."""
         return OnDevice(self._storage, self._view).numpy()
 
     def update_inplace(self, np_arr: Array) -> None:
-        """Replaces its elements by those of an array of the same shape and dtype."""
+        """Overwrites the value with a NumPy array of the same shape and dtype."""
         storage, view, array = self._storage, self._view, np.asarray(np_arr)
         if (array.shape, array.dtype) != (view.shape, storage.dtype):
             raise FeedError(
-                f"update_inplace: the value is {storage.dtype} {view.shape}, "
-                f"and the array {array.dtype} {array.shape}. They must be the same."
+                f"update_inplace: the value is {storage.dtype} {view.shape}, but the array is "
+                f"{array.dtype} {array.shape}. They must have the same dtype and shape."
             )
         if not view.is_contiguous or view.size != storage.layout[1]:
-            raise FeedError("update_inplace: this is a view of a Tensor. Use tensor[...] = array.")
+            raise FeedError(
+                "update_inplace: this value is a view of a Tensor, not a whole buffer. Write to "
+                "it with tensor[...] = array."
+            )
         fill(storage, array)
         storage.version += 1
 
     def shape(self) -> list[int]:
-        """The size of each axis."""
+        """Returns the size of each axis."""
         return list(self._view.shape)
 
     def data_type(self) -> str:
-        """Such as "tensor(float)"."""
+        """Returns ONNX's name for the type, such as "tensor(float)"."""
         return TYPE_NAMES[self._storage.dtype]
 
     def element_type(self) -> int:
-        """ONNX's number for the type."""
+        """Returns ONNX's code for the element type, such as `onnx.TensorProto.FLOAT`."""
         return CODES[self._storage.dtype]
 
     def tensor_size_in_bytes(self) -> int:
-        """The bytes of its elements."""
+        """Returns the number of elements times the size of one element."""
         return self._view.size * self._storage.dtype.itemsize
 
     def device_name(self) -> str:
-        """Always "webgpu"."""
+        """Always returns "webgpu"."""
         return "webgpu"
 
     def data_ptr(self) -> int:
-        """A number by which `bind_input` and `bind_output` know this value. It is no address."""
+        """Returns an id to pass as `buffer_ptr` to an `IOBinding`. It is not a memory address."""
         _by_pointer[id(self)] = self
         return id(self)
 
     def is_tensor(self) -> bool:
-        """Always true."""
+        """Always returns True."""
         return True
 
     def has_value(self) -> bool:
-        """Always true."""
+        """Always returns True."""
         return True
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -132,7 +138,10 @@ class OrtValue(Resident):
 
 
 class IOBinding:
-    """The feeds and the outputs of `run_with_iobinding`. A Tensor may stand for any OrtValue."""
+    """Holds the inputs and outputs for `InferenceSession.run_with_iobinding`.
+
+    Get one from `session.io_binding()`. Every method that takes an OrtValue also takes a Tensor.
+    """
 
     def __init__(self, session: InferenceSession) -> None:
         ports = (*session.get_inputs(), *session.get_overridable_initializers())
@@ -143,11 +152,11 @@ class IOBinding:
         self._outputs: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        """The array is read at each run."""
+        """Binds an input to a NumPy array, which is read again at each run."""
         self._feeds[_known("input", name, self._input_names)] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
-        """The value is read where it is."""
+        """Binds an input to a value on the device. Runs read it there, with no copy."""
         self._feeds[_known("input", name, self._input_names)] = OrtValue(ortvalue)
 
     def bind_input(
@@ -159,11 +168,11 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        """`buffer_ptr` must be an OrtValue's `data_ptr()`."""
+        """Binds an input to the OrtValue whose `data_ptr()` is `buffer_ptr`."""
         self.bind_ortvalue_input(name, _pointed_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
-        """Each run writes the output into this value."""
+        """Binds an output to a value on the device, which each run overwrites."""
         self._targets[_known("output", name, self._output_names)] = OrtValue(ortvalue)
 
     def bind_output(
@@ -175,33 +184,37 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Each run makes a new value, unless `buffer_ptr` is an OrtValue's `data_ptr()`."""
+        """Asks for an output.
+
+        Each run returns it in a new OrtValue or, if `buffer_ptr` is given, writes it into the
+        OrtValue that has that `data_ptr()`.
+        """
         target = None if buffer_ptr is None else _pointed_at(buffer_ptr, element_type, shape)
         self._targets[_known("output", name, self._output_names)] = target
 
     def get_outputs(self) -> list[OrtValue]:
-        """Those of the last run, in the order in which they were bound."""
+        """Returns the outputs of the last run, in the order in which they were bound."""
         if not self._outputs:
             raise FeedError("There are no outputs yet. Call run_with_iobinding first.")
         return list(self._outputs)
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        """The same, as NumPy arrays."""
+        """Returns the outputs of the last run as NumPy arrays."""
         return [value.numpy() for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
-        """Forgets the feeds."""
+        """Unbinds all inputs."""
         self._feeds = {}
 
     def clear_binding_outputs(self) -> None:
-        """Forgets the outputs."""
+        """Unbinds all outputs, and drops the results of the last run."""
         self._targets, self._outputs = {}, []
 
     def synchronize_inputs(self) -> None:
-        """Does nothing, as all work on a device runs in the order in which it was asked for."""
+        """Does nothing: a device runs its work in order, so uploads finish before a run starts."""
 
     def synchronize_outputs(self) -> None:
-        """Waits for the last run."""
+        """Waits until the last run has finished."""
         for device in {value._storage.device for value in self._outputs}:
             device._stream.synchronize()
 
@@ -213,15 +226,20 @@ def _known(kind: str, name: str, names: list[str]) -> str:
 
 
 def _pointed_at(pointer: int, element_type: Any, shape: Sequence[int] | None) -> OrtValue:
+    """Returns the OrtValue whose `data_ptr()` is `pointer`, viewed with the given shape."""
     value = _by_pointer.get(pointer)
     if value is None:
         raise FeedError(
-            "buffer_ptr is not the data_ptr() of a live OrtValue, and gpuact cannot use other "
-            "memory by its address. Use bind_cpu_input, or bind an OrtValue or a Tensor."
+            "buffer_ptr is not the data_ptr() of an OrtValue that still exists, and gpuact "
+            "cannot use a raw memory address. Use bind_cpu_input, or bind an OrtValue or a "
+            "Tensor."
         )
     storage, view = value._storage, value._view
     sizes = view.shape if shape is None else checked_shape(shape)
     has_type = element_type is None or _element_type(element_type) == storage.dtype
     if not (has_type and view.is_contiguous and math.prod(sizes) <= view.size):
-        raise FeedError(f"buffer_ptr stands for {value}, which does not hold that type and shape.")
+        raise FeedError(
+            f"buffer_ptr refers to {value}, but the binding needs a contiguous value of the given "
+            f"element_type with room for shape {sizes}."
+        )
     return OrtValue(Resident(storage, View.row_major(sizes, view.offset)))

@@ -1,4 +1,4 @@
-"""Finds the first node whose result leaves that of a CPU reference."""
+"""Finds the first node whose result differs from a CPU reference, for `gpuact run --compare`."""
 
 import importlib
 import importlib.util
@@ -16,13 +16,13 @@ from gpuact._onnx.ports import FLOAT64
 from gpuact._onnx.replacement.finder import is_replaced
 from gpuact._onnx.session import InferenceSession
 
-# Of the largest value of a result.
+# The error that is allowed, as a fraction of the largest magnitude in the expected tensor.
 TOLERANCE = 1e-4
 _FLOAT16_TOLERANCE = 1e-2
 
 
 class NoReferenceError(GpuactError, RuntimeError):
-    """A model that the CPU reference does not run."""
+    """The CPU reference cannot run the model, so there is nothing to compare with."""
 
 
 class Comparison(NamedTuple):
@@ -33,7 +33,11 @@ class Comparison(NamedTuple):
 def compare(
     path: Path, feeds: Mapping[str, Array], outputs: Sequence[Array], tolerance: float | None
 ) -> Comparison:
-    """`outputs` are those of an ordinary run, in which fusion leaves most results unseen."""
+    """Compares each node's results, and then the model's outputs, with a CPU reference.
+
+    To see every node's results, this runs the model again with all of them as outputs. That changes
+    which nodes are fused, so `outputs`, the results of an ordinary run, are checked too.
+    """
     has_runtime = importlib.util.find_spec("onnxruntime") is not None and not is_replaced()
     reference = "ONNX Runtime's CPU provider" if has_runtime else "onnx.reference"
     try:
@@ -46,15 +50,21 @@ def compare(
         raise NoReferenceError(f"{reference} cannot run this model: {error}") from error
     exposed = dict(zip(names, InferenceSession(model).run(None, feeds)))
     results = [(place, name, exposed[name]) for name, place in places.items()]
-    results += [(f"once fused, output {name!r}", name, x) for name, x in zip(final, outputs)]
+    results += [
+        (f"each node is right, but once fused, output {name!r}", name, x)
+        for name, x in zip(final, outputs)
+    ]
     for place, name, actual in results:
         if fault := difference(actual, expected[name], tolerance):
-            return Comparison(False, f"{place} is the first to leave {reference}: {fault}")
+            return Comparison(False, f"{place} is the first to differ from {reference}: {fault}")
     return Comparison(True, f"The results of all {len(places)} nodes agree with {reference}.")
 
 
 def _expose_every_result(model: onnx.ModelProto) -> dict[str, str]:
-    """For each result in turn, the node that it comes from."""
+    """Makes every node's results outputs of the model.
+
+    Returns a label for the node that computes each result, keyed by result name, in running order.
+    """
     graph, places = model.graph, {}
     links = [(node.name, node.input, node.output) for node in graph.node]
     for node in (graph.node[index] for index in in_running_order(links)):
@@ -80,15 +90,17 @@ def _run_on_cpu(model: onnx.ModelProto, feeds: dict[str, Array], has_runtime: bo
 
 
 def difference(actual: Any, expected: Any, tolerance: float | None = None) -> str:
-    """How two results differ, or nothing if they agree. Integers must be equal."""
+    """Describes how two results differ, or returns "" if they agree. Integers must be equal."""
     if _kind(actual) != _kind(expected):
-        return f"it is {_kind(actual)}, not {_kind(expected)}."
+        return f"it is {_kind(actual)}, but should be {_kind(expected)}."
     if actual is None or isinstance(actual, list):
         faults = (difference(*pair, tolerance) for pair in zip(actual or (), expected or ()))
         return next(filter(None, faults), "")
     expected = np.asarray(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return f"it is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}."
+        return (
+            f"it is {actual.dtype} {actual.shape}, but should be {expected.dtype} {expected.shape}."
+        )
     if expected.dtype == FLOAT64 or is_float(expected.dtype):
         if tolerance is None:
             tolerance = _FLOAT16_TOLERANCE if is_half(expected.dtype) else TOLERANCE
@@ -103,8 +115,8 @@ def difference(actual: Any, expected: Any, tolerance: float | None = None) -> st
         return ""
     at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
     return (
-        f"{wrong.sum():,} of {wrong.size:,} values differ. "
-        f"The one at {at} is {actual[at]}, not {expected[at]}."
+        f"{wrong.sum():,} of {wrong.size:,} values differ. The first, at index {at}, is "
+        f"{actual[at]} and should be {expected[at]}."
     )
 
 

@@ -1,4 +1,4 @@
-"""Gives the nodes of opsets 1 to 5 the attributes that later opsets have for the same thing."""
+"""Rewrites the attributes of nodes from opsets 1 to 5 into the form that later opsets use."""
 
 from onnx import TensorProto
 
@@ -15,7 +15,7 @@ def respell_attributes(step: Step) -> None:
     if step.op == "Cast":
         name = attributes["to"].upper()
         codes = dict(TensorProto.DataType.items())
-        require(name in codes, f"to is {name!r}, which is no type.")
+        require(name in codes, f"its attribute 'to' is {name!r}, which is not an ONNX type.")
         attributes["to"] = codes[name]
     elif step.op == "Concat":
         attributes.setdefault("axis", 1)
@@ -24,5 +24,5 @@ def respell_attributes(step: Step) -> None:
     elif step.op == "LpPool":
         require("kernel_shape" in attributes, "it lacks the attribute kernel_shape.")
     elif step.op == "GRU" and attributes["direction"] == "foward":
-        # The schema's default is misspelled.
+        # ONNX's schema really does misspell this default.
         attributes["direction"] = "forward"

@@ -1,27 +1,38 @@
-"""What can be wrong with a model, or with its feeds."""
+"""The errors that loading or running a model can raise."""
+
+from collections.abc import Sequence
 
 from gpuact._core.errors import GpuactError
 
-# The layers below raise this one too, so the core defines it.
+# Defined in `_core` because the lower layers raise it too.
 from gpuact._core.errors import UnsupportedError as UnsupportedError
+
+_MAX_LISTED = 8
 
 
 class ModelError(GpuactError, ValueError):
-    """A file that is no valid ONNX model."""
+    """The model is not valid ONNX, or one of its nodes does not fit its inputs."""
 
 
 class ModelNotFoundError(GpuactError, FileNotFoundError):
-    """A model, or a file of its weights, that cannot be read."""
+    """The model's file, or a file of its weights, cannot be read."""
 
 
 class FeedError(GpuactError, ValueError, TypeError):
-    """Inputs or output names that do not fit the model."""
+    """The inputs or output names that were passed do not fit the model."""
 
 
 class StoppedError(GpuactError, RuntimeError):
-    """A run that its caller has asked to end."""
+    """The run was stopped through `RunOptions.terminate`."""
 
 
 def require(condition: object, complaint: str) -> None:
+    """Raises `ModelError(complaint)` unless `condition` is true."""
     if not condition:
         raise ModelError(complaint)
+
+
+def short_list(items: Sequence[object]) -> str:
+    """Formats a list for an error message: its first few items, and a count of the others."""
+    shown, others = list(items[:_MAX_LISTED]), len(items) - _MAX_LISTED
+    return f"{shown} and {others:,} more" if others > 0 else str(shown)

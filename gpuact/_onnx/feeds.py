@@ -1,4 +1,4 @@
-"""Checks what a caller passes to `run` against what the model declares."""
+"""Checks feeds, the input values that a caller passes to `run`, against the model's inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ from gpuact._core.errors import LimitError, did_you_mean
 from gpuact._core.view import Shape, View
 from gpuact._engine.program import Program, input_node
 from gpuact._engine.resident import Resident
-from gpuact._onnx.errors import FeedError
+from gpuact._onnx.errors import FeedError, short_list
 from gpuact._onnx.ports import FLOAT64, Port, computed_in
 from gpuact._onnx.tensors import in_float32
 from gpuact._onnx.values import MAX_SEQUENCE
@@ -20,7 +20,7 @@ from gpuact._runtime.storage import Storage
 
 
 class OnDevice(NamedTuple):
-    """A feed, or the place for an output, that is on the device already."""
+    """A tensor that is already on the device: a feed, a result, or an output's destination."""
 
     storage: Storage
     view: View
@@ -34,7 +34,7 @@ class OnDevice(NamedTuple):
         return self.storage.dtype
 
     def copyable(self) -> "OnDevice":
-        """The same elements, where a readback can take them from."""
+        """Returns this tensor if it can be read back directly, or else a contiguous copy of it."""
         storage, view = self
         if view.is_contiguous and storage.is_copyable:
             return self
@@ -46,31 +46,39 @@ class OnDevice(NamedTuple):
 
 
 class Tensors(NamedTuple):
-    """A sequence, as the host holds it during a run."""
+    """An ONNX sequence during a run. The list is on the host; its tensors may be on the device."""
 
     dtype: DType
     tensors: tuple[Array | OnDevice, ...]
 
 
-# None is an optional with no element.
+# None stands for an ONNX optional with no element.
 Feed: TypeAlias = Array | OnDevice | Tensors | None
 
 
 def sequence_of(dtype: DType, tensors: Sequence[Array | OnDevice]) -> Tensors:
     if len(tensors) > MAX_SEQUENCE:
-        raise LimitError(f"a sequence may hold {MAX_SEQUENCE:,} tensors. Stack them instead.")
+        raise LimitError(
+            f"a sequence may hold {MAX_SEQUENCE:,} tensors at most, and this one has "
+            f"{len(tensors):,}. Stack them into one tensor instead."
+        )
     return Tensors(dtype, tuple(tensors))
 
 
 def in_port_order(ports: Sequence[Port], feeds: Mapping[str, Any]) -> list[Feed]:
+    """Returns one feed for each of the model's inputs. Raises if a name is unknown or missing."""
     names = [port.name for port in ports]
     for name in feeds:
         if name not in names:
             raise FeedError(
-                f"the model has no input {name!r}.{did_you_mean(name, names)} It takes {names}."
+                f"the model has no input {name!r}.{did_you_mean(name, names)} Its inputs are "
+                f"{short_list(names)}."
             )
     if missing := [port.name for port in ports if not (port.is_optional or port.name in feeds)]:
-        raise FeedError(f"no feed for {missing}. The model takes {names}.")
+        raise FeedError(
+            f"no feed for {short_list(missing)}: every required input needs a value. The model's "
+            f"inputs are {short_list(names)}."
+        )
     return [_as_feed(port, feeds.get(port.name)) for port in ports]
 
 
@@ -87,7 +95,7 @@ def _as_feed(port: Port, feed: Any) -> Feed:
 
 
 def rounded(port: Port, feed: Any) -> Any:
-    """float64 becomes float32."""
+    """Rounds a float64 array to float32. Any other feed is returned unchanged."""
     return in_float32(feed, f"input {port.name!r}") if isinstance(feed, np.ndarray) else feed
 
 
@@ -97,13 +105,16 @@ def _as_tensor(port: Port, feed: Any) -> Array | OnDevice:
     try:
         array = np.asarray(feed)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise FeedError(f"input {port.name!r} is no array: {error}") from None
-    # Python's numbers have no width, so they take the model's.
+        raise FeedError(f"input {port.name!r} cannot be converted to an array: {error}") from None
+    # Python numbers and lists have no dtype of their own, so they take the input's dtype.
     return array if hasattr(feed, "dtype") else converted(port, array)
 
 
 def converted(port: Port, array: Array) -> Array:
-    """In the type of `port`, unless that would change an integer or cut a fraction."""
+    """Casts `array` to the dtype of `port`.
+
+    If that dtype is not a float and the cast would change a value, `array` is returned unchanged.
+    """
     if port.dtype is None or array.dtype.kind not in "fiub":
         return array
     with np.errstate(over="ignore", invalid="ignore"):
@@ -112,12 +123,12 @@ def converted(port: Port, array: Array) -> Array:
 
 
 def _check_dtype(port: Port, array: Array | OnDevice) -> None:
-    # No device holds float64, so a value there is what a run has made of it.
+    # float64 is stored as float32 on the device, so a float64 input accepts float32 from there.
     is_rounded = isinstance(array, OnDevice) and port.dtype is FLOAT64
     if array.dtype.newbyteorder("=") != (computed_in(FLOAT64) if is_rounded else port.dtype):
         raise FeedError(
-            f"input {port.name!r} must be {port.dtype}, not {array.dtype}. "
-            f"Convert it with .astype('{port.dtype}')."
+            f"input {port.name!r} must be {port.dtype}, not {array.dtype}. Convert it to "
+            f"{port.dtype} first."
         )
 
 
@@ -143,11 +154,12 @@ def check_feed(port: Port, array: Feed) -> None:
 
 
 def output_positions(ports: Sequence[Port], wanted: Sequence[str]) -> list[int]:
+    """Returns the position of each wanted output, or of every output if `wanted` is empty."""
     positions = {port.name: position for position, port in enumerate(ports)}
     for name in wanted:
         if name not in positions:
             raise FeedError(
-                f"the model has no output {name!r}.{did_you_mean(name, positions)} "
-                f"It gives {list(positions)}."
+                f"the model has no output {name!r}.{did_you_mean(name, positions)} Its outputs "
+                f"are {short_list(list(positions))}."
             )
     return [positions[name] for name in wanted] or list(range(len(ports)))

@@ -1,6 +1,6 @@
-"""The element types that a model may hold and a Tensor may not, as more rows of `FORMATS`.
+"""Adds to `FORMATS` the element types that ONNX models may use but a Tensor may not.
 
-Those that NumPy lacks come from ml_dtypes, which only the `onnx` extra installs.
+The types that NumPy lacks come from ml_dtypes, which only the `onnx` extra installs.
 """
 
 import ml_dtypes
@@ -40,5 +40,5 @@ FLOAT8S = (
     _enter_float("float8_e5m2fnuz", 8, 57344.0),
 )
 FLOAT4 = _enter_float("float4_e2m1fn", 4, 6.0)
-# Powers of two, with no sign and no zero.
+# E8M0 is only an exponent: it holds powers of two, with no sign and no zero.
 E8M0 = _enter("float8_e8m0fnu", Format(8, "f32", "load_e8m0", "store_e8m0", 2.0**-127, 2.0**127))

@@ -1,4 +1,8 @@
-"""What the host knows while one plan is built, and what each run of that plan must check."""
+"""Tracks which values the host knows while a plan is built, and what each run must check.
+
+A plan is the list of kernels for one set of input shapes. Operators build it from symbolic tensors,
+but some need real numbers: Reshape, for example, must know its target shape. They ask `Knowledge`.
+"""
 
 from collections.abc import Container, Hashable, Mapping, Sequence
 from enum import IntEnum
@@ -18,26 +22,29 @@ from gpuact._ops.node import Copy, Node, Value, placeholder
 from gpuact._ops.pointwise import apply, cast, subtract
 from gpuact._ops.reduce import accumulate
 
-# The host works shapes out from feeds of up to this many integers, or floats. The bytes of such a
-# feed are then a part of each plan's key. What depends on a larger one is computed on the device.
+# The host computes shapes only from feeds (the model's input values) of at most this many integers,
+# or this many floats. The bytes of such a feed become part of the plan's cache key. Anything that
+# depends on a larger feed is computed on the device.
 _MAX_DECIDING_INTEGERS, _MAX_DECIDING_FLOATS = 2**16, 16
 
 
 class Origin(IntEnum):
     """What a value depends on, ordered by how late it is known."""
 
+    # Only input shapes, and constants other than weights.
     SHAPES = 0
+    # Also weights, which are the model's large constants.
     WEIGHTS = 1
-    # It is the same in every run, but only the device can compute it.
+    # Only constants, but through an op that has no NumPy version, so the device must compute it.
     KERNELS = 2
-    # Small feeds, in a way that the host can follow.
+    # Small feeds, through ops that the host can compute.
     FEEDS = 3
-    # Feeds, in any other way.
+    # Feeds in any other way: they are large or on the device, or only the device can run an op.
     DEVICE = 4
 
 
 class IndexCheck(NamedTuple):
-    """The indices of `place` must be from `least` to length − 1."""
+    """A bounds check: indices must be from `least` to `length` − 1. `place` names the node."""
 
     place: str
     length: int
@@ -50,23 +57,30 @@ class IndexCheck(NamedTuple):
 
     def failure(self, which: str = "an index") -> IndexingError:
         return IndexingError(
-            f"{self.place}: {which} is out of range for an axis of {self.length}. "
-            f"Indices must be from {self.least} to {self.length - 1}."
+            f"{self.place}: {which} is out of range for an axis of size {self.length}. Indices "
+            f"must be from {self.least} to {self.length - 1}."
         )
 
 
 def raise_if_flagged(checks: Sequence[IndexCheck], flags: Sequence[Array]) -> None:
+    """Raises for the first bounds check whose flag, read back from the device, is not 0."""
     for check, failed in zip(checks, flags):
         if failed:
             raise check.failure()
 
 
 class Knowledge:
-    """With no `feeds` the model is loading, and its weights are still on the host.
+    """Gives operators the values of tensors, and records what the plan then depends on.
 
-    A feed that is on the device has None for its array. A `shared` one is also where an output
-    goes, so an operator that updates a cache may leave the rest of it as it is. `answers` are for
-    the first step, which has paused before.
+    `feeds` maps each input's node to its array, or to None if the feed is on the device. If `feeds`
+    itself is None, the model is still loading. Its weights are then still on the host, so they can
+    be folded too.
+
+    `shared` holds the inputs whose buffer is also bound to an output. An operator that updates such
+    a KV cache can write the new tokens in place, and leave the rest alone.
+
+    `answers` holds what the host has already told the first step, when the build resumes after a
+    pause (see pauses.py). `is_iteration` is true while the body of a loop is built.
     """
 
     def __init__(
@@ -80,28 +94,31 @@ class Knowledge:
         self._feeds = feeds or {}
         self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
         self._origins = {node: _origin_of_feed(array) for node, array in self._feeds.items()}
-        # A leaf that is 0 at the first run that uses it, and counts up from there.
+        # The counter for random operators. It is 0 in the first run that uses it, then counts up.
         self.draw = placeholder((), INT64)
         self._origins[self.draw.node] = Origin.DEVICE
         self._first_answers = answers or {}
         self._answers: Answers = {}
+        # How many questions (`read` or `ask_host`) the current step has asked so far.
         self._turn = 0
         self._checked: set[tuple[Hashable, int, int]] = set()
-        # Equal nodes, such as those that each layer makes from one input, share a number.
+        # Nodes that compute the same thing share a number. So indices that every layer derives from
+        # the same input are checked only once.
         self._numbers: dict[Node, int] = {}
         self._structures: dict[Hashable, int] = {}
-        # The feeds whose values, and not only shapes, this plan depends on.
+        # The feeds whose values, and not only their shapes, this plan depends on.
         self.deciding: set[Node] = set()
-        # The plan holds only while each of these numbers, which feeds give, is within its ceiling.
+        # Scalars computed from feeds. The plan is valid only while each is at most its ceiling.
         self.ceilings: dict[Value, int] = {}
+        # Indices that come straight from a feed. The host checks them before each run.
         self.fed_indices: list[tuple[Value, IndexCheck]] = []
-        # Each is one number that the device computes, and is not 0 if the check fails.
+        # Bounds checks that run on the device. Each flag is a scalar, and is not 0 on failure.
         self.flags: list[tuple[Value, IndexCheck]] = []
 
     def origin(self, value: Value) -> Origin:
         origins = self._origins
         if value.node not in origins:
-            # Most questions are about constants, which need no walk.
+            # Most values that are asked about are constants, which need no walk of the graph.
             for node in nodes_behind([value], origins) if value.node.inputs else [value.node]:
                 origins[node] = _origin_from(node, {origins[x.node] for x in node.inputs})
         return origins[value.node]
@@ -110,16 +127,22 @@ class Knowledge:
         self._answers, self._first_answers, self._turn = self._first_answers, {}, 0
 
     def ask_host(self, work: Work | None, *operands: AnyValue) -> Sequence[Any]:
-        """What `work` gives at each run. It pauses the build, and the step is then built again."""
+        """Returns the results of `work`, which the host calls with `operands` at each run.
+
+        The first call raises `Paused`. The step is later built again, and the same call then
+        returns symbolic values for those results. With no `work`, the one operand is read back.
+        """
         turn, self._turn = self._turn, self._turn + 1
         if turn not in self._answers:
             raise Paused(work, operands, turn, self._answers)
         return self._answers[turn]
 
     def read(self, value: Value, from_device: bool = False) -> Array:
-        """The elements. Each different result gets a plan of its own for the rest of the model.
+        """Returns the elements of `value`, pausing the build if the device must compute them.
 
-        `from_device` is for what many different feeds have in common, such as a count.
+        Each different result gets its own plan for the rest of the model. `from_device` pauses even
+        if the host could compute the value from small feeds. The plan is then keyed by the result
+        instead of by those feeds, which suits a result that many feeds share, such as a count.
         """
         origin = self.origin(value)
         needs_device = origin in (Origin.KERNELS, Origin.DEVICE)
@@ -130,7 +153,7 @@ class Knowledge:
         return self._evaluate(value)
 
     def read_at_least(self, number: Value, floor: int) -> int:
-        """max(number, floor). While that is the floor, a new number needs no new plan."""
+        """Returns max(number, floor). One plan serves every `number` up to `floor`."""
         if self.origin(number) != Origin.FEEDS or self._turn in self._answers:
             return int(self.read(apply("maximum", number, floor)))
         deciding = self.deciding.copy()
@@ -141,9 +164,11 @@ class Knowledge:
         return max(found, floor)
 
     def sliding_length(self, start: Value, end: Value, size: int) -> int | None:
-        """The length of a span that moves with a loop, within an axis of that size.
+        """Returns `end − start` for a slice that moves at each iteration of a loop.
 
-        The plan then holds wherever the span lies. None for any other span.
+        One plan then serves every slice of that length that lies inside the axis, which has `size`
+        elements. Returns None outside a loop's body, if the bounds do not come from small feeds, or
+        if the slice is empty or out of range.
         """
         if not (self._is_iteration and self.origin(start) == self.origin(end) == Origin.FEEDS):
             return None
@@ -158,7 +183,7 @@ class Knowledge:
         return int(last - first)
 
     def peek(self, value: Value) -> Array | None:
-        """The elements, if they are the same in every run and the host can work them out."""
+        """Returns the elements of a constant that the host can compute, or None. Never pauses."""
         if self.origin(value) < Origin.KERNELS:
             try:
                 return self._evaluate(value)
@@ -167,7 +192,10 @@ class Knowledge:
         return None
 
     def folded(self, value: Value, largest: int) -> Value:
-        """As a constant, if it is known and has at most `largest` elements."""
+        """Folds `value` into a constant, if it is known and has at most `largest` elements.
+
+        Any other value is returned unchanged.
+        """
         node = value.node
         if not node.inputs or node.size > largest or self.origin(value) > self._foldable:
             return value
@@ -180,11 +208,15 @@ class Knowledge:
         return Value(stored.node, value.view) if is_broadcast else stored
 
     def _leaves_range(self, value: Value, rounded: Array) -> bool:
-        """Whether 16 bits made an infinity or a zero of a number that later steps may need."""
+        """Whether rounding to 16 bits overflowed to infinity or underflowed to zero.
+
+        Such a value is not folded, because later steps may need its float32 result.
+        """
         lost = np.isinf(rounded) | (rounded == 0)
         return bool(lost.any() and (self._evaluate(cast(value, FLOAT32)) != rounded)[lost].any())
 
     def check_indices(self, indices: Value, check: IndexCheck) -> None:
+        """Checks constant indices now, fed ones before each run, and all others on the device."""
         key = (self._number_of(indices.node), indices.view), check.length, check.least
         if indices.size == 0 or key in self._checked:
             return
@@ -196,12 +228,13 @@ class Knowledge:
         else:
             below = apply("less", indices, check.least)
             outside = apply("maximum", below, apply("less_equal", check.length, indices))
-            # One index needs no reduction, which would take a dispatch of its own.
+            # Skip the reduction for a single index, since it would cost an extra dispatch.
             if outside.size > 1:
                 outside = accumulate("max", outside, range(outside.ndim))
             self.flags.append((outside, check))
 
     def _number_of(self, wanted: Node) -> int:
+        """Returns a number that is equal for nodes that apply the same ops to the same inputs."""
         numbers = self._numbers
         for node in nodes_behind([wanted.value], known=numbers):
             inputs = tuple((numbers[x.node], x.view) for x in node.inputs)
@@ -210,7 +243,7 @@ class Knowledge:
         return numbers[wanted]
 
     def _feed_behind(self, indices: Value) -> Value | None:
-        """The part of a feed that has the same numbers, perhaps in a narrower type."""
+        """Returns the view of a host feed that `indices` is, or is widened from. Otherwise None."""
         node = indices.node
         if isinstance(node.op, Copy) and indices.view.covers(node.size):
             source = node.inputs[0]

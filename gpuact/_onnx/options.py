@@ -1,4 +1,7 @@
-"""ONNX Runtime's options. Most tune its threads, arenas and passes, and mean nothing here."""
+"""ONNX Runtime's option classes.
+
+Most options tune ONNX Runtime's threads, memory arenas and graph passes, and have no effect here.
+"""
 
 from __future__ import annotations
 
@@ -35,15 +38,16 @@ class ExecutionOrder(IntEnum):
 
 
 class NoEntryError(GpuactError, RuntimeError):
-    """A key that no configuration entry has."""
+    """No configuration entry has the key that was asked for."""
 
 
 @dataclass(eq=False, kw_only=True)
 class SessionOptions:
-    """ONNX Runtime's class. A session reads it once, as it loads.
+    """Options for an `InferenceSession`, with the interface of ONNX Runtime's class.
 
-    Initializers, free dimensions, `optimized_model_filepath` and profiling are honoured. Libraries
-    of custom operators are refused. All else is accepted, and has no effect.
+    A session reads its options once, when it loads. It honours added initializers, free dimension
+    overrides, `optimized_model_filepath` and profiling. Registering a library of custom operators
+    raises an error. All other options are accepted, and have no effect.
     """
 
     optimized_model_filepath: str = ""
@@ -68,19 +72,22 @@ class SessionOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Fixes the size of each axis that the model calls `name`."""
+        """Fixes the size of every axis that the model names `name`, such as "batch"."""
         self._edits.sizes_by_name[name] = _size(name, size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Fixes the size of each axis with a denotation, such as "DATA_BATCH"."""
+        """Fixes the size of every axis that has this denotation, such as "DATA_BATCH"."""
         self._edits.sizes_by_denotation[denotation.lower()] = _size(denotation, size)
 
     def add_initializer(self, name: str, value: Any) -> None:
-        """A copy of an OrtValue stands in for the model's initializer, if it has that one."""
+        """Replaces the initializer `name`, if the model has one, with a copy of an OrtValue."""
         self._replace(name, value, is_required=False)
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
-        """The same for several, all of which the model must have. Their files are not read."""
+        """Replaces several initializers with copies of OrtValues, without reading their files.
+
+        Loading fails if the model lacks any of these initializers.
+        """
         _require_pairs(names, values)
         for name, value in zip(names, values):
             self._replace(name, value, is_required=True)
@@ -88,24 +95,24 @@ class SessionOptions:
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
     ) -> None:
-        """Gives the contents of the files that the model's external data names."""
+        """Supplies the contents of the model's external data files, by file name, from memory."""
         _require_pairs(names, buffers, lengths)
         for name, buffer, length in zip(names, buffers, lengths):
             self._edits.files[os.path.normpath(name)] = bytes(buffer)[:length]
 
     def register_custom_ops_library(self, path: str) -> None:
-        """Refused."""
+        """Always raises, because gpuact cannot run operators that are native code."""
         raise UnsupportedError(
-            f"gpuact cannot load {path}: its operators are native code, and every node here runs "
-            "in WGSL. Export the model without custom operators."
+            f"gpuact cannot load {path}: its operators are native code, and gpuact runs every "
+            "node as a GPU shader. Export the model without custom operators."
         )
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Keeps the entry, which has no effect."""
+        """Stores a configuration entry. Entries can be read back, but have no effect."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        """An entry that has been added."""
+        """Returns the value of an entry that `add_session_config_entry` stored."""
         return _entry(self._entries, key)
 
     def add_provider(self, provider: str, options: Mapping[str, str]) -> None:
@@ -118,7 +125,7 @@ class SessionOptions:
         """Has no effect."""
 
     def has_providers(self) -> bool:
-        """Always false."""
+        """Always returns False."""
         return False
 
     def _replace(self, name: str, value: Any, is_required: bool) -> None:
@@ -132,9 +139,10 @@ class SessionOptions:
 
 @dataclass(eq=False, kw_only=True)
 class RunOptions:
-    """ONNX Runtime's class. Only `terminate` has an effect.
+    """Options for one run, with the interface of ONNX Runtime's class.
 
-    While that is set no run starts, and one that is under way ends at a loop's next iteration.
+    Only `terminate` has an effect. While it is true, no run with these options starts, and a run in
+    progress stops at the next iteration of a Loop, Scan or SequenceMap node.
     """
 
     terminate: bool = False
@@ -147,28 +155,32 @@ class RunOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """Keeps the entry, which has no effect."""
+        """Stores a configuration entry. Entries can be read back, but have no effect."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
-        """An entry that has been added."""
+        """Returns the value of an entry that `add_run_config_entry` stored."""
         return _entry(self._entries, key)
 
     def add_active_adapter(self, adapter: Any) -> None:
-        """Refused."""
+        """Always raises, because LoRA adapters are not supported."""
         raise UnsupportedError("LoRA adapters are not supported. Feed their weights as inputs.")
 
 
 def _size(name: str, size: Any) -> int:
     if not isinstance(size, int | np.integer) or not 0 <= size < 2**63:
-        raise ParameterError(f"the size of {name!r} must be a whole number, not {size!r}.")
+        raise ParameterError(
+            f"the size of {name!r} must be a non-negative whole number, not {size!r}."
+        )
     return int(size)
 
 
 def _require_pairs(names: Sequence[str], *others: Sequence[Any]) -> None:
     if any(len(other) != len(names) for other in others):
         counts = " and ".join(str(len(other)) for other in others)
-        raise ParameterError(f"{len(names)} names need as many values, not {counts}.")
+        raise ParameterError(
+            f"the lists must be equally long, but there are {len(names)} names and {counts} values."
+        )
 
 
 def _entry(entries: Mapping[str, str], key: str) -> str:

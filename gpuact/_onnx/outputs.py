@@ -1,4 +1,4 @@
-"""Checks a model's results against its outputs, and against the values that they are bound to."""
+"""Checks results against the model's declared outputs, and writes them to bound buffers."""
 
 from collections.abc import Sequence
 
@@ -15,20 +15,25 @@ def check_output(port: Port, result: AnyValue, stays_on_device: bool) -> None:
     if stays_on_device and not isinstance(result, Value):
         raise UnsupportedError(
             f"output {port.name!r} is {describe(result)}, and only a tensor can stay on the "
-            "device. Use run."
+            "device. Get this output with session.run instead."
         )
     if port.dtype is not None and result is not ABSENT:
         is_sequence = isinstance(result, SequenceValue)
         require(
             (computed_in(port.dtype), port.is_sequence) == (result.dtype, is_sequence),
-            f"output {port.name!r} is declared {port.dtype}, but is {describe(result)}.",
+            f"output {port.name!r} is declared as "
+            f"{'a sequence' if port.is_sequence else 'a tensor'} of {port.dtype}, but the model "
+            f"computes {describe(result)}.",
         )
 
 
 def outputs_and_updates(
     results: Sequence[tuple[str, AnyValue]], targets: Sequence[Value | None]
 ) -> tuple[list[AnyValue], list[Node]]:
-    """The results that need new buffers, and what the targets hold once the others are in them."""
+    """Separates the results that need new buffers from the results that are bound to a target.
+
+    Returns the unbound results, and a node for each target's buffer with its results written in.
+    """
     outputs = []
     updates: dict[Node, Node] = {}
     for (name, result), target in zip(results, targets):
@@ -39,7 +44,8 @@ def outputs_and_updates(
         if (target.shape, target.dtype) != (result.shape, result.dtype):
             raise FeedError(
                 f"output {name!r} is {result.dtype} {result.shape}, but is bound to a value of "
-                f"{target.dtype} {target.shape}. Bind one that fits, or use bind_output(name)."
+                f"{target.dtype} {target.shape}. Bind a value that matches, or call "
+                "bind_output(name) to get a new value at each run."
             )
         require_writable(target.view)
         before = updates.get(target.node, target.node)

@@ -1,4 +1,8 @@
-"""Lays a model's weight matrices out in panels, as `_ops/packed.py` describes, a part at a time."""
+"""Converts a model's weight matrices to the packed layout that `_ops/packed.py` describes.
+
+That layout interleaves rows in panels of 32. A matrix is converted a few panels at a time, to limit
+the memory that the host needs.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,20 @@ from gpuact._ops.packed import PANEL, PackedWeight, Packing, rows_in_a_piece
 
 
 class _Source(NamedTuple):
-    """One of a matrix's arrays as the model has it, with a row for each output."""
+    """One array of a matrix (its floats, codes, scales or zero points) as the model stores it.
+
+    It has one row for each output feature.
+    """
 
     value: Value
-    # What a row is once it is packed.
+    # The element type and the length of a row once it is packed.
     dtype: DType
     length: int
-    # From rows as the model has them to rows of packed elements, or of their bytes.
+    # Converts rows from the model's format to packed elements, or to the bytes of those elements.
     convert: Callable[[Array], Array] = np.asarray
 
     def rows(self, first: int, count: int) -> Array:
-        """Padded with zeros, on the right and below."""
+        """Returns `count` converted rows from row `first` on, with zeros past the array's edges."""
         count_there = min(count, self.value.shape[0] - first)
         found = self.convert(evaluate(self.value.narrow(0, first, count_there)))
         rows = np.zeros((count, self.length), self.dtype)
@@ -38,7 +45,10 @@ class _Source(NamedTuple):
         return rows
 
     def unpacked_once(self) -> _Source:
-        """Reading any part of a 4-bit tensor from its file spreads all of it out to bytes."""
+        """Returns this source with a 4-bit tensor already unpacked to one byte per element.
+
+        Otherwise, every read of a few rows would unpack the whole tensor from its file again.
+        """
         node, view = self.value
         if not shares_bytes(node.dtype):
             return self
@@ -46,12 +56,12 @@ class _Source(NamedTuple):
 
 
 def _halves(pairs: Array) -> Array:
-    """A byte for each of the two codes in a byte."""
+    """Splits each byte into its two 4-bit codes, low half first."""
     return np.stack([pairs & 15, pairs >> 4], 2).reshape(len(pairs), -1)
 
 
 def _unsigned(codes: Array) -> Array:
-    """As bytes, counted from the lowest code of their type."""
+    """Converts codes to uint8, shifted so that the lowest value of their type becomes 0."""
     return (codes.astype(np.int16) - int(FORMATS[codes.dtype].least)).astype(UINT8)
 
 
@@ -62,6 +72,8 @@ def _unsigned_pairs(codes: Array) -> Array:
 
 
 class Matrix(NamedTuple):
+    """A weight matrix that is yet to be packed: `rows` outputs, each a sum over `depth` inputs."""
+
     rows: int
     depth: int
     dtype: DType
@@ -76,7 +88,7 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of_blocks(blocks: Blocks) -> Matrix | None:
-        """None for a form that the kernels do not read."""
+        """Wraps a MatMulNBits or GatherBlockQuantized weight. None if no kernel reads its form."""
         codes, bits, depth, block_size, axis, scales, zero = blocks
         if codes.ndim != 2 or axis != 1 or bits not in (4, 8) or not is_float(scales.dtype):
             return None
@@ -96,7 +108,10 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of_codes(weight: Quantized, block_size: int, dtype: DType) -> Matrix | None:
-        """For ONNX's own blocks, along the rows. None for a form that the kernels do not read."""
+        """Wraps a DequantizeLinear weight whose rows are cut into blocks.
+
+        Returns None if no kernel reads its form.
+        """
         codes, scales, zero = weight
         (rows, depth), form = codes.shape, FORMATS[codes.dtype]
         fills_steps = block_size == 16 or block_size % 32 == 0
@@ -118,12 +133,12 @@ class Matrix(NamedTuple):
 
     @property
     def form(self) -> Hashable:
-        """Equal for matrices that can be stacked."""
+        """A key that is equal for matrices that can be stacked into one packed weight."""
         return self.depth, self.dtype, self.packing, *(source.dtype for source in self.sources)
 
 
 def spans_of(matrices: Sequence[Matrix]) -> list[tuple[int, int]]:
-    """The first row and the rows of each, once they are stacked. Each starts a panel."""
+    """Returns (first row, row count) for each matrix in a stack. Each starts on a new panel."""
     spans, first = [], 0
     for matrix in matrices:
         spans.append((first, matrix.rows))
@@ -132,7 +147,7 @@ def spans_of(matrices: Sequence[Matrix]) -> list[tuple[int, int]]:
 
 
 def pack(matrices: Sequence[Matrix]) -> PackedWeight:
-    """One weight of all their rows. Nothing is read until its arrays are."""
+    """Stacks the matrices into one packed weight. Their data is not read until it is needed."""
     _, depth, _, packing, sources = matrices[0]
     rows = sum(spans_of(matrices)[-1])
     step = rows_in_a_piece(max(source.length * source.dtype.itemsize for source in sources))
@@ -152,7 +167,7 @@ def pack(matrices: Sequence[Matrix]) -> PackedWeight:
 
 
 def _parts(matrices: Sequence[Matrix], which: int, first: int, end: int) -> Iterator[Array]:
-    """The panels of one array, for the rows of the stack from `first` to `end`."""
+    """Yields the panels of source array `which`, for rows `first` to `end` of the stack."""
     for matrix, (start, count) in zip(matrices, spans_of(matrices)):
         source = matrix.sources[which].unpacked_once()
         step = round_up(ceil_div(PART_BYTES, source.length * source.dtype.itemsize), PANEL)

@@ -1,7 +1,9 @@
-"""How the building of a graph stops where it needs something that only a run can give.
+"""Pauses: how building a model's graph stops when it needs a value that only a run can give.
 
-The graph so far becomes a *segment*. At each run the host then does the pause's work, and its
-results are feeds of the next segment, which is built from the paused step on.
+For example, the output shape of NonZero depends on the data. The operator raises `Paused`, and the
+graph built so far becomes a *segment*. At each run the host executes that segment, and then does
+the pause's work, such as reading a count back or running a loop. The results are inputs of the next
+segment, which is built starting from the step that paused.
 """
 
 from __future__ import annotations
@@ -15,14 +17,15 @@ from gpuact._onnx.values import AnyValue
 if TYPE_CHECKING:
     from gpuact._onnx.feeds import Feed
 
-# Takes the `Run`, and then a feed for each operand.
+# What the host does at a pause. It is called with the `Run`, and then each operand's value.
 Work: TypeAlias = Callable[..., "Sequence[Feed]"]
-# What a step got from its earlier pauses, by how many questions it had asked before each.
+# The results of a step's earlier pauses. The key is the question's turn: how many questions the
+# step had put to `Knowledge` before it.
 Answers: TypeAlias = Mapping[int, Sequence[Any]]
 
 
 class Frame(NamedTuple):
-    """What is left of one graph, function or branch. The first step is the one under way."""
+    """The steps of a graph, function or branch that remain to be built, current step first."""
 
     steps: Sequence[Step]
     outputs: Sequence[str]
@@ -30,11 +33,14 @@ class Frame(NamedTuple):
 
 
 class Paused(Exception):
-    """With no `work`, the one operand is to be read back."""
+    """Raised to end the current segment. At each run, the host then calls `work` on `operands`.
+
+    If `work` is None, the host reads the single operand back from the device instead.
+    """
 
     def __init__(
         self, work: Work | None, operands: Sequence[AnyValue], turn: int, answers: Answers
     ) -> None:
         self.work, self.operands, self.turn, self.answers = work, operands, turn, answers
-        # Each graph that the exception leaves adds its own, so the innermost is first.
+        # Each graph that the exception passes through appends its frame, innermost first.
         self.frames: list[Frame] = []

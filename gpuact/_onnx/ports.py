@@ -1,4 +1,4 @@
-"""The inputs and outputs of a model or of a loop's body, as it declares them."""
+"""Ports: the declared inputs and outputs of a model, or of a loop's body."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ FLOAT64: DType = np.dtype("float64")
 
 
 class Port(NamedTuple):
-    """None stands for what it leaves open. The type and shape of a sequence are its tensors'."""
+    """One declared input or output. None stands for a dtype, shape or size that is not declared.
+
+    For a sequence, `dtype` and `shape` describe the tensors in it.
+    """
 
     name: str
     dtype: DType | None
@@ -25,20 +28,21 @@ class Port(NamedTuple):
 
 
 class Body(NamedTuple):
-    """The ports of a loop's body. The graph itself is in its step's `bodies`."""
+    """The inputs and outputs of a loop's body. The body's graph is in `Step.bodies`."""
 
     inputs: list[Port]
     outputs: list[Port]
 
 
 def computed_in(dtype: DType) -> DType:
+    """Returns the dtype that holds `dtype` on the device: float64 becomes float32."""
     native = dtype.newbyteorder("=")
     return FLOAT32 if native == FLOAT64 else native
 
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or an output, as ONNX Runtime describes one."""
+    """The name, type and shape of a model's input or output, as ONNX Runtime reports them."""
 
     name: str
     type: str
@@ -54,7 +58,7 @@ class NodeArg:
 
 
 def port_of(info: ValueInfoProto) -> Port:
-    # Protobuf gives bytes for a string that is not UTF-8.
+    # Protobuf returns bytes for a string that is not valid UTF-8.
     require(isinstance(info.name, str), "its name is not UTF-8. Is the file damaged?")
     kind = info.type
     if is_optional := kind.HasField("optional_type"):
@@ -72,6 +76,6 @@ def port_of(info: ValueInfoProto) -> Port:
 
 
 def _size(dim: Any) -> int | str | None:
-    # Paddle writes −1 for a size that is free.
+    # Paddle's exporter writes −1 for a dynamic size.
     is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
     return int(dim.dim_value) if is_fixed else dim.dim_param or None

@@ -1,4 +1,4 @@
-"""Execution providers. There is one, and it runs a model whichever the caller asks for."""
+"""Execution providers. gpuact has one, and uses it whichever provider the caller asks for."""
 
 from collections.abc import Mapping
 
@@ -6,24 +6,27 @@ PROVIDER = "GpuactExecutionProvider"
 
 
 def get_available_providers() -> list[str]:
-    """Ours, and the CPU's name for it: libraries ask for that one, and check that it is there."""
+    """Returns the names of gpuact's provider and of "CPUExecutionProvider".
+
+    Both names mean gpuact. The second is listed because many libraries check that it is available.
+    """
     return [PROVIDER, "CPUExecutionProvider"]
 
 
 def get_device() -> str:
-    """Always "GPU". `gpuact.default_device()` says which."""
+    """Always returns "GPU". `gpuact.default_device()` tells you which adapter is in use."""
     return "GPU"
 
 
 class OneProvider:
-    """The methods by which a session of ONNX Runtime's picks among its providers."""
+    """The methods of ONNX Runtime's sessions for choosing a provider. gpuact has only one."""
 
     def get_providers(self) -> list[str]:
-        """One name, as no node ever falls back to another provider."""
+        """Returns `["GpuactExecutionProvider"]`. No node ever falls back to another provider."""
         return [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """That provider has none."""
+        """Returns an empty dict of options for gpuact's provider."""
         return {PROVIDER: {}}
 
     def set_providers(self, providers: object = None, provider_options: object = None) -> None:

@@ -1,4 +1,4 @@
-"""One call of a session: its feeds, where its outputs go, and the key of its plan."""
+"""One call of a session: its input values, where its outputs go, and its plan's cache key."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import cast
@@ -11,10 +11,14 @@ from gpuact._runtime.storage import Storage
 
 
 class Request:
-    """With no `targets` the outputs go to the host.
+    """The arguments of one run, and the `key` under which the plan for them is cached.
 
-    Otherwise they stay on the device: each is written to its target, or is new where that is None.
-    `stop` is asked between the iterations of a loop, and ends the run if it gives True.
+    `wanted` names the outputs to compute; empty means all. `feeds` has a value for each input.
+
+    If `targets` is None, the outputs are copied to the host. Otherwise they stay on the device:
+    each is written into its target, or into a new buffer where its target is None.
+
+    `stop` is called before each iteration of a loop, and ends the run by returning True.
     """
 
     def __init__(
@@ -25,7 +29,8 @@ class Request:
         stop: Callable[[], bool] | None = None,
     ) -> None:
         self.wanted, self.feeds, self.targets, self.stop = wanted, feeds, targets, stop
-        # Where each storage is taken to begin, so that a slice may move and keep its plan.
+        # The first element that this run uses in each buffer. Plans count offsets from there, so a
+        # slice can move within its buffer and still use the same plan.
         self.starts: dict[Storage, int] = {}
         for x in (*feeds, *(targets or ())):
             if type(x) is OnDevice:
@@ -37,12 +42,12 @@ class Request:
         self.key: Hashable = (wanted, tuple(fed), places)
 
     def placed(self, x: OnDevice) -> tuple[int, Layout, View]:
-        """The position of its storage among `starts`, and how a plan sees the two."""
+        """Returns how a plan sees `x`: its buffer's index in `starts`, its layout and its view."""
         start = self.starts[x.storage]
         return self._places[x.storage], layout_from(x.storage, start), x.view.shifted(-start)
 
     def array(self, position: int) -> Array:
-        """A feed that is known to be on the host."""
+        """Returns the feed at `position`, which the caller knows to be a NumPy array."""
         return cast(Array, self.feeds[position])
 
     def with_feeds(self, feeds: Sequence[Feed]) -> "Request":

@@ -1,4 +1,4 @@
-"""What ONNX's own schemas say of a node: its attributes, its arity and its types."""
+"""Checks a node's attributes, input count and types against its operator's schema."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,9 +13,10 @@ from gpuact._onnx.formats import BFLOAT16
 from gpuact._onnx.tensors import TYPE_NAMES
 from gpuact._ops.node import Value
 
-# The last whose operators we have read. A later opset is fine for operators that it left alone.
+# The newest opset whose operator definitions gpuact follows. A model may import a later opset, as
+# long as the operators that it uses have not changed since this one.
 NEWEST_OPSET = 29
-# Runtimes disagree on whether any other number is true.
+# Boolean attributes. They must be 0 or 1, because runtimes disagree on what other numbers mean.
 _FLAGS = frozenset(
     """allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod keepdims
     largest noop_with_empty_axes reverse select_last_index sorted training_mode
@@ -26,16 +27,19 @@ _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 class _Parameter(NamedTuple):
     name: str
-    # Inputs with one type variable have one type. Those of a list of mixed types have none.
+    # Inputs with the same type variable must have the same type. It is "" for a variadic input
+    # whose tensors may have different types.
     variable: str
     dtypes: frozenset[DType]
     optional: bool
 
 
 class Signature(NamedTuple):
-    # None for an operator that is ONNX Runtime's own.
+    """The inputs, outputs and attributes that a node of one operator may have in one opset."""
+
+    # None for an operator that ONNX Runtime defines, rather than ONNX.
     schema: defs.OpSchema | None
-    # How many a node may have.
+    # How many inputs and outputs a node may have.
     inputs: range
     outputs: range
     parameters: tuple[_Parameter, ...]
@@ -45,6 +49,7 @@ class Signature(NamedTuple):
 
 
 def plain(attribute: AttributeProto) -> Any:
+    """Returns an attribute's value as a Python object, with a single string decoded to `str`."""
     value = helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
@@ -80,11 +85,11 @@ _declared: dict[str, Signature] = {}
 
 
 def declare(op: str, inputs: str, outputs: int, attributes: Mapping[str, Any]) -> None:
-    """The signature of one of ONNX Runtime's operators, for which onnx has no schema.
+    """Registers the signature of an ONNX Runtime operator, for which onnx has no schema.
 
-    Each input is `name:type`, with a `?` after it if it is optional. The type is T for the node's
-    one float type, F for any float, I for int32 or int64, or * for anything. Each attribute has its
-    default or, if it is required, its Python type.
+    `inputs` lists each input as `name:type`, followed by `?` if it is optional. The type is T for a
+    float type that all T inputs share, F for any float, I for int32 or int64, or * for any type.
+    `attributes` maps each name to its default value or, for a required attribute, to its type.
     """
     parameters = []
     for text in inputs.split():
@@ -115,15 +120,19 @@ def signature(op: str, opset: int) -> Signature:
         return _declared[op]
     if not 1 <= opset <= defs.onnx_opset_version():
         raise UnsupportedError(
-            f"opset {opset} is outside 1 to {defs.onnx_opset_version()}; "
-            "use onnx.version_converter, or a newer onnx package"
+            f"the model uses opset {opset}, but the installed onnx package knows only opsets 1 to "
+            f"{defs.onnx_opset_version()}; upgrade that package, or export the model with one of "
+            "those opsets"
         )
     try:
         schema = defs.get_schema(op, opset)
     except defs.SchemaError:
         raise UnsupportedError(f"opset {opset} has no such operator") from None
     if schema.since_version > NEWEST_OPSET:
-        raise UnsupportedError(f"its form in opset {schema.since_version} is newer than gpuact")
+        raise UnsupportedError(
+            f"the operator changed in opset {schema.since_version}, and gpuact supports its "
+            f"definitions only up to opset {NEWEST_OPSET}"
+        )
     parameters = tuple(
         _Parameter(
             formal.name,
@@ -148,18 +157,28 @@ def signature(op: str, opset: int) -> Signature:
 def check_node(node: NodeProto, attributes: Mapping[str, AttributeProto], known: Signature) -> None:
     require(
         len(node.input) in known.inputs and len(node.output) in known.outputs,
-        f"it cannot have {len(node.input)} inputs and {len(node.output)} outputs.",
+        f"it has {len(node.input)} inputs and {len(node.output)} outputs, which this operator "
+        "does not allow.",
     )
     for position, name in enumerate(node.input):
         parameter = known.parameters[min(position, len(known.parameters) - 1)]
         require(name or parameter.optional, f"its input {parameter.name} is missing.")
     for name, attribute in attributes.items():
         if known.schema is None and name not in known.attribute_types:
-            # ONNX Runtime adds attributes to its operators with no new version.
+            # ONNX Runtime adds attributes without a new operator version, so this one may be valid.
             raise UnsupportedError(f"the attribute {name!r} is not supported")
-        require(name in known.attribute_types, f"it has no attribute {name!r} in this opset.")
-        require(attribute.type == known.attribute_types[name], f"{name!r} has the wrong type.")
-        require(name not in _FLAGS or attribute.i in (0, 1), f"{name!r} must be 0 or 1.")
+        require(
+            name in known.attribute_types,
+            f"this operator has no attribute {name!r} in the model's opset.",
+        )
+        require(
+            attribute.type == known.attribute_types[name],
+            f"its attribute {name!r} has the wrong type.",
+        )
+        require(
+            name not in _FLAGS or attribute.i in (0, 1),
+            f"its attribute {name!r} must be 0 or 1, not {attribute.i}.",
+        )
     missing = known.required - attributes.keys()
     require(not missing, f"it lacks the attribute {', '.join(sorted(missing))}.")
 
@@ -172,6 +191,12 @@ def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
             require(parameter.optional, f"its input {parameter.name} is missing.")
             continue
         if value.dtype not in parameter.dtypes:
-            raise ModelError(f"its input {parameter.name} cannot be {value.dtype} in this opset.")
+            raise ModelError(
+                f"its input {parameter.name} is {value.dtype}, which this operator does not "
+                "accept in the model's opset."
+            )
         if parameter.variable and bound.setdefault(parameter.variable, value.dtype) != value.dtype:
-            raise ModelError(f"it mixes {bound[parameter.variable]} and {value.dtype}. Add a Cast.")
+            raise ModelError(
+                f"it mixes {bound[parameter.variable]} and {value.dtype} in inputs that must have "
+                "the same type. Add a Cast node before it."
+            )

@@ -1,7 +1,8 @@
-"""Parses a model's file, but leaves its large weights where they lie.
+"""Parses a model file without reading its large weights into memory.
 
-Protobuf's own parser needs the whole file in memory, and then copies it. This walks the few outer
-levels of the wire format, and describes each large initializer as external data in the same file.
+Protobuf's own parser needs the whole file in memory, and then copies it. This module walks the
+outer levels of the wire format itself. It marks each large initializer as external data that is
+stored in the model's own file, to be read later.
 """
 
 from collections.abc import Iterator
@@ -10,19 +11,20 @@ from typing import BinaryIO, NamedTuple
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
-# A tensor of this size or more stays in its file until it is needed.
+# A tensor of at least this many bytes stays in its file until it is needed.
 DEFERRED_BYTES = 2**13
-# A key of external data, in place of a location: protobuf cannot hold every file name.
+# An external data key that means "in the model's own file". It is used instead of `location`,
+# because a protobuf string must be UTF-8 and a file name need not be.
 IN_MODEL_FILE = "in_model_file"
-# The numbers of three fields in onnx.proto: of a model, of a graph, and of a tensor.
+# Field numbers in onnx.proto: ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
-# The wire types, and the sizes of those that have a fixed one.
+# Protobuf's wire types. `_FIXED_BYTES` maps the two fixed-width types to their sizes.
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
 class _Field(NamedTuple):
     number: int
-    # Offsets in the file: of its tag, of its contents, and of its end.
+    # The file offsets of the field's tag, its contents and its end.
     start: int
     contents: int
     end: int
@@ -47,7 +49,7 @@ def skim(file: BinaryIO, size: int) -> ModelProto:
 def _large_fields(
     file: BinaryIO, start: int, end: int, message: Message, number: int
 ) -> Iterator[_Field]:
-    """Gives the large fields that have this number, and parses all the others into `message`."""
+    """Yields the large fields with this field number, and parses all others into `message`."""
     unparsed = start
     while start < end:
         field = _field_at(file, start)
@@ -70,7 +72,7 @@ def _field_at(file: BinaryIO, start: int) -> _Field:
     file.seek(start)
     number, wire_type = divmod(_varint(file), 8)
     if number == 0 or wire_type not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
-        raise DecodeError("These bytes are no field.")
+        raise DecodeError("These bytes are not a protobuf field.")
     length = _FIXED_BYTES.get(wire_type) or _varint(file)
     contents = file.tell()
     return _Field(number, start, contents, contents + (0 if wire_type == _VARINT else length))

@@ -1,4 +1,4 @@
-"""ONNX's sparse tensors, which only constants can be. They are made dense as the model loads."""
+"""Converts ONNX's sparse tensors, which are always constants, to dense arrays at load time."""
 
 import math
 from pathlib import Path
@@ -12,7 +12,7 @@ from gpuact._onnx.tensors import checked_shape, to_array
 
 
 def dense(tensor: SparseTensorProto, model_path: Path | None) -> Array:
-    """Each index is a row of coordinates, or one number that counts in row-major order."""
+    """Returns the dense array. Each index is a row of coordinates, or a flat row-major offset."""
     shape = checked_shape(tensor.dims)
     values, indices = to_array(tensor.values, model_path), to_array(tensor.indices, model_path)
     if indices.ndim == 1:
@@ -21,7 +21,8 @@ def dense(tensor: SparseTensorProto, model_path: Path | None) -> Array:
         values.ndim == 1
         and (indices.dtype, indices.shape) == (INT64, (values.size, len(shape)))
         and ((indices >= 0) & (indices < shape)).all(),
-        "its sparse indices do not fit its values and its shape.",
+        f"its sparse indices, {indices.dtype} {indices.shape}, must be one int64 position inside "
+        f"shape {tuple(tensor.dims)} for each of its {values.size} values.",
     )
     array = np.zeros(shape, values.dtype)
     array[tuple(indices.T)] = values

@@ -1,4 +1,4 @@
-"""ONNX's element types, and its tensors as arrays."""
+"""Maps ONNX's element types to dtypes, and reads ONNX tensors into arrays and constants."""
 
 import math
 import os
@@ -23,7 +23,8 @@ from gpuact._ops.node import Value
 
 MAX_RANK = 32
 _CODE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
-# ONNX's name for a type is NumPy's, but for these differences. An older onnx lacks a few types.
+# ONNX names a type as NumPy does, without underscores, except for the three below. Older versions
+# of the onnx package lack a few of the types.
 _NAMED = {dtype.name.replace("_", ""): dtype for dtype in FORMATS} | {
     "float": FLOAT32,
     "float8e8m0": E8M0,
@@ -37,7 +38,7 @@ TYPE_NAMES = {dtype: f"tensor({_CODE_NAMES[code]})" for dtype, code in CODES.ite
 
 
 def dtype_of(code: int) -> DType:
-    """The type that we compute in. That of float64 is float32."""
+    """Returns the dtype for an ONNX type code. float64 maps to float32, in which it is computed."""
     if code == TensorProto.DOUBLE:
         return FLOAT32
     if code not in DTYPES:
@@ -46,7 +47,7 @@ def dtype_of(code: int) -> DType:
 
 
 def in_float32(array: Array, label: str) -> Array:
-    """Rounds float64, and leaves any other type as it is."""
+    """Rounds a float64 array to float32, and raises if it overflows. Other dtypes are unchanged."""
     if array.dtype.newbyteorder("=") != np.float64:
         return array
     with np.errstate(over="ignore"):
@@ -63,7 +64,7 @@ def in_float32(array: Array, label: str) -> Array:
 def checked_shape(sizes: Any) -> Shape:
     shape = tuple(sizes)
     if len(shape) > MAX_RANK:
-        raise LimitError(f"a tensor may have {MAX_RANK} axes, not {len(shape)}.")
+        raise LimitError(f"a tensor may have at most {MAX_RANK} axes, not {len(shape)}.")
     if shape and min(shape) < 0:
         raise ModelError(f"shape {shape} has a negative size.")
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
@@ -72,7 +73,7 @@ def checked_shape(sizes: Any) -> Shape:
 
 
 def to_array(tensor: TensorProto, model_path: Path | None) -> Array:
-    """`model_path` is None for a model that came as bytes."""
+    """Reads a tensor into an array. `model_path` is None for a model that was passed as bytes."""
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     with _reading(tensor):
         if tensor.data_location != TensorProto.EXTERNAL:
@@ -87,11 +88,14 @@ def to_array(tensor: TensorProto, model_path: Path | None) -> Array:
 
 
 def _inline_array(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
-    """onnx before 1.19 gives the types that NumPy lacks as other types, so we read those."""
+    """Reads a tensor whose data is inside the protobuf message.
+
+    Types that NumPy lacks are decoded here, because onnx before 1.19 returns them as other types.
+    """
     if dtype.isbuiltin == 1:
         return numpy_helper.to_array(tensor)
     count = math.prod(shape)
-    # Each number in int32_data is one element, or one byte of them.
+    # Each number in int32_data holds one element, or one byte of packed 2-bit or 4-bit elements.
     stored = tensor.raw_data or np.array(tensor.int32_data).astype(f"u{dtype.itemsize}").tobytes()
     if len(stored) != stored_bytes(dtype, count):
         raise ValueError(f"{len(stored):,} bytes do not hold {count:,} elements of {dtype}.")
@@ -99,7 +103,7 @@ def _inline_array(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
 
 
 def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
-    """A large tensor with external data stays in its file for now."""
+    """Returns a tensor as a constant. Large external data is not read until it is needed."""
     dtype, shape = dtype_of(tensor.data_type), checked_shape(tensor.dims)
     count = math.prod(shape)
     is_in_a_file = tensor.data_location == TensorProto.EXTERNAL
@@ -111,7 +115,7 @@ def to_constant(tensor: TensorProto, model_path: Path | None) -> Value:
         path, offset = _locate(tensor, length, model_path)
 
     def mapped(first: int, size: int) -> Array:
-        """A new mapping each time, whose pages leave the process when the caller drops it."""
+        """Maps the file again for each read, so the pages are freed when the array is dropped."""
         return from_stored(np.memmap(path, np.uint8, "r", offset, (length,)), dtype, size, first)
 
     def parts() -> Iterator[Array]:
@@ -126,7 +130,10 @@ def is_four_bit(tensor: TensorProto) -> bool:
 
 
 def four_bit_codes(tensor: TensorProto, model_path: Path | None) -> Value:
-    """Two to a byte along the last axis, low half first. Signed ones have 8 added."""
+    """Returns a 4-bit tensor as bytes, with two codes in each byte along the last axis.
+
+    The first code is in the low half of the byte. Signed codes have 8 added to make them unsigned.
+    """
     shape = checked_shape(tensor.dims) or (1,)
     count = math.prod(shape)
     as_bytes = TensorProto()
@@ -152,7 +159,7 @@ def _reading(tensor: TensorProto) -> Iterator[None]:
 
 
 def _locate(tensor: TensorProto, length: int, model_path: Path | None) -> tuple[Path, int]:
-    """The file and the offset of a tensor's external data."""
+    """Returns the file and the byte offset of a tensor's external data, after checking both."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if model_path and IN_MODEL_FILE in entries:
@@ -161,7 +168,8 @@ def _locate(tensor: TensorProto, length: int, model_path: Path | None) -> tuple[
     if model_path is None:
         raise ModelNotFoundError(f"{about}. Open the model by its path, not from bytes.")
     path = Path(os.path.realpath(model_path.parent / location))
-    # A download cache links both the model and its data into another folder.
+    # In a download cache such as Hugging Face's, the model and its data are both symbolic links
+    # into another folder. So the data may also be in the folder that the model's link points to.
     folders = (model_path.parent.resolve(), model_path.resolve().parent)
     require(
         not Path(location).anchor and any(path.is_relative_to(folder) for folder in folders),
@@ -173,6 +181,7 @@ def _locate(tensor: TensorProto, length: int, model_path: Path | None) -> tuple[
     require(
         int(entries.get("length", length)) == length
         and 0 <= offset <= path.stat().st_size - length,
-        f"{about}, which lacks its {length:,} bytes at offset {offset:,}. Download it again.",
+        f"{about}, which does not hold the expected {length:,} bytes at offset {offset:,}. The "
+        "file may be incomplete: download it again.",
     )
     return path, offset

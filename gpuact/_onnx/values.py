@@ -1,6 +1,7 @@
-"""What a name in a model stands for while a graph is built: a tensor, a sequence, or nothing.
+"""The values that a name in a model can have while its graph is built.
 
-An optional that has an element is just that element.
+A value is a tensor, a sequence, or `ABSENT`, which is an optional with no element. An optional that
+has an element is represented by that element.
 """
 
 from collections.abc import Callable
@@ -11,18 +12,20 @@ from typing import Final, TypeAlias
 from gpuact._core.dtypes import DType
 from gpuact._ops.node import Value
 
-# Tensors in a sequence.
+# The most tensors that a sequence may hold.
 MAX_SEQUENCE = 2**16
-# Up to this many numbers may well be a shape or a counter, so the host folds them and keeps them.
+# A tensor with at most this many elements is likely to be a shape or a counter. So when the host
+# can compute it, it is folded and kept on the host.
 SHAPE_SIZED = 8
 
 
 @dataclass(frozen=True)
 class SequenceValue:
-    """The tensors that the graph knows of, after those of `earlier`.
+    """A sequence while a graph is built: the tensors of `earlier`, followed by `tensors`.
 
-    `earlier` stands for a sequence that only the host knows, as a feed or a Loop gave it. Its
-    length is then no part of a plan, so one plan serves a Loop that appends at each iteration.
+    `earlier` is a placeholder for a sequence whose contents are known only at run time, because it
+    is a model input or the result of a Loop. Its length is not part of the plan, so one plan serves
+    a Loop that appends a tensor at each iteration.
     """
 
     dtype: DType

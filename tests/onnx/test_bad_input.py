@@ -112,7 +112,7 @@ def test_a_file_that_is_no_model_is_told_apart(tmp_path):
         (None, {"image": X.astype(np.float64)}, "must be float32, not float64"),
         (None, {"image": X[0]}, "must have rank 2"),
         (None, {"image": X.T}, "Axis 1 is fixed at 16"),
-        (None, {"image": [[1], [2, 3]]}, "is no array"),
+        (None, {"image": [[1], [2, 3]]}, "cannot be converted to an array"),
         (None, {"image": None}, "must be float32"),
         (None, [X], "must be a dict"),
         (["z"], {"image": X}, "no output 'z'"),
@@ -125,6 +125,25 @@ def test_a_wrong_feed_is_named(names, feeds, cause):
     session.run(None, {"image": X})
     with refusal(cause):
         session.run(names, feeds)
+
+
+@pytest.mark.parametrize(
+    ("names", "changes", "cause"),
+    [
+        (None, None, r"no feed for \['x0', .* and 292 more.*inputs are \['x0', .* and 292 more"),
+        (None, {"z": X}, r"no input 'z'.*inputs are \['x0', .*'x7'\] and 292 more"),
+        (["z"], {}, r"no output 'z'.*outputs are \['y0', .*'y7'\] and 292 more"),
+    ],
+)
+def test_an_error_stays_short_for_a_model_with_hundreds_of_names(names, changes, cause):
+    inputs, outputs = (", ".join(f"float[3, 16] {x}{n}" for n in range(300)) for x in "xy")
+    nodes = " ".join(f"y{n} = Relu(x{n})" for n in range(300))
+    text = f'<ir_version: 8, opset_import: ["" : 17]> g ({inputs}) => ({outputs}) {{ {nodes} }}'
+    session = ga.onnx.InferenceSession(onnx.parser.parse_model(text))
+    feeds = {} if changes is None else {f"x{n}": X for n in range(300)} | changes
+    with refusal(cause) as raised:
+        session.run(names, feeds)
+    assert len(str(raised.value)) < 300
 
 
 @pytest.fixture
@@ -154,7 +173,7 @@ def test_a_download_cache_may_link_both_the_model_and_its_data(split_model, tmp_
 @pytest.mark.no_adapter
 def test_short_or_missing_external_data_is_named(split_model):
     split_model.with_name("w.bin").write_bytes(W.tobytes()[:-1])
-    with refusal(r"'w\.bin', which lacks"):
+    with refusal(r"'w\.bin', which does not hold the expected 512 bytes"):
         ga.onnx.InferenceSession(split_model)
     split_model.with_name("w.bin").unlink()
     with refusal(r"'w\.bin', which is missing"):

@@ -71,7 +71,7 @@ def test_a_cast_to_double_by_name_warns():
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
-        ('y = Cast<to="REAL">(x)', "'REAL', which is no type"),
+        ('y = Cast<to="REAL">(x)', "'REAL', which is not an ONNX type"),
         ("y = Tile(x, half, last)", "whole numbers"),
         ("y = Tile(x, last, two)", "negative"),
         ("y = LpPool(x)", "kernel_shape"),

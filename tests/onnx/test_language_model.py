@@ -191,7 +191,7 @@ def test_what_is_no_decoder_is_named(tmp_path):
     onnx.save(make_model("y = Relu(x)", {"x": randoms(3)}), tmp_path / "relu.onnx")
     with pytest.raises(FileNotFoundError, match=r"relu\.onnx"):
         ga.onnx.LanguageModel(tmp_path)
-    with pytest.raises(ga.GpuactError, match=r"no decoder.*\['x'\].*Use InferenceSession"):
+    with pytest.raises(ga.GpuactError, match=r"not a text decoder.*\['x'\].*docs/onnx\.md"):
         ga.onnx.LanguageModel(tmp_path / "relu.onnx")
 
 

@@ -71,9 +71,9 @@ def test_a_grouped_product_copies_no_matrix(rows):
         (5, "q, k, v, s, g, b", "does not hold 5 heads"),
         (0, "q, k, v, s, g, b", "does not hold 0 heads"),
         (3, "q, k, v, s, g, b", "cannot be paired"),
-        (2, "q, k, v, s", "decay goes with the gated rules"),
+        (2, "q, k, v, s", "decay must be given for the gated rules"),
         (2, "q, k, v, q, g, b", "past_state has shape"),
-        (2, "q, k, v, s, v, b", "neither each head nor each row"),
+        (2, "q, k, v, s, v, b", "decay has shape .* must hold either 1 or"),
     ],
 )
 def test_bad_input_names_the_node_and_the_cause(heads, inputs, message):

@@ -111,7 +111,7 @@ def test_attention_turns_queries_and_keys_as_gpt_neox(turned):
     [
         ({"mask": np.int32([1, 2, 3])}, "", "mask's length"),
         ({"mask": HOLES}, "", r"mask has shape \(2, 7\)"),
-        ({}, "qkv_hidden_sizes=[8, 8, 4]", "do not make the weights' 24 columns"),
+        ({}, "qkv_hidden_sizes=[8, 8, 4]", "add up to the weights' 24 columns"),
         ({"past": randoms(2, 2, 3, 4, 4)}, "", "its past has shape"),
         (CACHE | {"past_length": np.int32([2])}, "past_present_share_buffer=1", "from 0 to 1"),
     ],

@@ -142,7 +142,7 @@ def test_external_data_may_come_from_memory(tmp_path, way):
         ("add_initializer", ("w", np.int32(OTHER)), "the options give int32"),
         ("add_initializer", ("w", [1.0]), "must be an OrtValue, not list"),
         ("add_external_initializers", (["v"], [OTHER]), "'v', which is no initializer"),
-        ("add_external_initializers", (["w"], []), "1 names need as many values"),
+        ("add_external_initializers", (["w"], []), "equally long, but there are 1 names"),
         ("add_free_dimension_override_by_name", ("batch", -1), "whole number, not -1"),
     ],
 )

@@ -113,10 +113,13 @@ def test_ggml_blocks(name):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("y = DequantizeLinear <axis=0> (x, three)", r"scale has shape \(3,\).*takes \(18,\)"),
-        ("y = DequantizeLinear <axis=0, block_size=4> (x, three)", r"takes \(5,\)"),
+        (
+            "y = DequantizeLinear <axis=0> (x, three)",
+            r"scale has shape \(3,\), but must have \(18,\)",
+        ),
+        ("y = DequantizeLinear <axis=0, block_size=4> (x, three)", r"must have \(5,\)"),
         ("y = DequantizeLinear <axis=0, block_size=-1> (x, three)", "may not be negative"),
-        ('y = DequantizePacked <format="gguf:q4_0", shape=[64]> (x)', "takes 36 bytes"),
+        ('y = DequantizePacked <format="gguf:q4_0", shape=[64]> (x)', "input of 36 bytes"),
         ('y = DequantizePacked <format="gguf:q4_0", shape=[33]> (x)', "multiple of 32"),
         ('y = DequantizePacked <format="gguf:iq1_s", shape=[256]> (x)', "iq1_s' is not supported"),
     ],

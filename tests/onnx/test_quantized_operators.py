@@ -93,7 +93,11 @@ def test_the_device_holds_little_more_than_the_file_does(counted):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("N=7", "N=8", "codes have shape"), ("bits=4", "bits=3", "bits"), ("e=32", "e=24", "power")],
+    [
+        ("N=7", "N=8", "quantised weights have shape"),
+        ("bits=4", "bits=3", "bits"),
+        ("e=32", "e=24", "power"),
+    ],
 )
 def test_a_node_that_does_not_fit_its_weights_is_named(old, new, message):
     (nodes, weights), feeds = matmul(7, 96), {"x": randoms(1, 96)}

@@ -97,7 +97,7 @@ def test_mel_weight_matrix(settings):
     ("node", "shape", "n", "message"),
     [
         ("DFT(x)", (1, 8, 3), 0, "must end in an axis of 1"),
-        ("DFT<axis=2>(x)", (1, 8, 2), 0, "the last axis holds the parts"),
+        ("DFT<axis=2>(x)", (1, 8, 2), 0, "the last axis holds the real and imaginary parts"),
         ("DFT<onesided=1>(x)", (1, 8, 2), 0, "takes a real signal"),
         ("DFT(x, n)", (1, 8, 2), 0, "must be positive"),
         ("DFT(x, n)", (1, 8, 2), 2**61 - 1, "the limit is 16,777,216"),

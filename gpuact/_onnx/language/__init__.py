@@ -1,1 +1,1 @@
-"""Generates text with a decoder's export, whose cache stays on the device."""
+"""Generates text with an ONNX export of a decoder, keeping its KV cache on the device."""

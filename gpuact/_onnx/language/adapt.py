@@ -1,4 +1,4 @@
-"""Changes to a decoder's steps that let it run on a cache which is ours, and has room to spare."""
+"""Rewrites a decoder's nodes so that it can run on gpuact's KV cache, which has spare capacity."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,9 +17,10 @@ _TURNS = ("Sin", "Cos")
 
 
 def adapt(model: Model, head_size: int | None) -> None:
+    """Edits the model in place. `head_size` fills in a cache's last axis if that is dynamic."""
     for step in model.graph.steps:
         if step.op == GROUP_QUERY:
-            # Our cache keeps every token, so that a prefix can be used again.
+            # Keep every token in the cache, so that a later prompt can reuse a shared prefix.
             step.attributes["sliding_window_cache"] = 0
     for name, _, shape, *_ in model.inputs:
         if head_size and name.startswith("past") and shape and not isinstance(shape[-1], int):
@@ -28,9 +29,9 @@ def adapt(model: Model, head_size: int | None) -> None:
 
 
 def length_thresholds(graph: Graph) -> list[int]:
-    """The lengths of text past which the model takes another branch, in order.
+    """Returns the text lengths above which the model switches to another If branch, in order.
 
-    LongRoPE, as in Phi-3, picks its rotary tables so.
+    Models with LongRoPE, such as Phi-3, switch their rotary tables this way.
     """
     makers, found = _makers(graph), set()
     for test in (makers.get(step.inputs[0]) for step in graph.steps if step.op == "If"):
@@ -41,7 +42,11 @@ def length_thresholds(graph: Graph) -> list[int]:
 
 
 def _take_positions_as_an_input(model: Model) -> None:
-    """Some exports count their rotary positions on from the length of the past. Ours is padded."""
+    """Makes the rotary embedding read its positions from a new `position_ids` input.
+
+    Some exports compute the positions from the length of the past cache. gpuact pads that cache, so
+    its length would give the wrong positions.
+    """
     graph, makers = model.graph, _makers(model.graph)
     if _POSITIONS in (*graph.inputs, *makers):
         return
@@ -54,7 +59,7 @@ def _take_positions_as_an_input(model: Model) -> None:
     for step in graph.steps:
         if step.op not in (*_TURNS, "Shape") and not derived.isdisjoint(step.inputs):
             derived.update(step.outputs)
-    # What lies between the counts and the sines and cosines.
+    # Find the tensors on the paths from those Range nodes to the Sin and Cos nodes.
     angles = {step.inputs[0] for step in graph.steps if step.op in _TURNS} & derived
     for step in reversed(graph.steps):
         if not (angles - counts).isdisjoint(step.outputs):
@@ -65,7 +70,8 @@ def _take_positions_as_an_input(model: Model) -> None:
     def true(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(_POSITIONS if x in counts else f"\0{x}" if x in angles else x for x in names)
 
-    # Those steps are copied, as the causal mask shares some, and must go on seeing padded counts.
+    # Copy the steps on those paths instead of editing them. The causal mask shares some of them,
+    # and it still needs the positions that include the padding.
     steps = []
     for step in graph.steps:
         steps.append(replace(step, inputs=true(step.inputs)) if step.op in _TURNS else step)
@@ -81,7 +87,7 @@ def _makers(graph: Graph) -> dict[str, Step]:
 
 
 def _sized(name: str, makers: Mapping[str, Step]) -> str:
-    """The tensor that has this number as the size of an axis, or "" if it is no such number."""
+    """If `name` is the size of an axis of some tensor, returns that tensor's name. Otherwise ""."""
     step = makers.get(name)
     if step and step.op == "Cast" and step.attributes["to"] == TensorProto.INT64:
         return _sized(step.inputs[0], makers)

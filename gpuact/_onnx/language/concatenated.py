@@ -1,11 +1,12 @@
-"""Rewrites a graph that concatenates its past, so that it writes into a cache of fixed capacity.
+"""Rewrites a decoder that concatenates onto its KV cache, so that it writes into a fixed buffer.
 
-Such an export takes its lengths from the shape of its past. So its graph is built once, for a past
-that fills the capacity, as if the text were padded on the left: the attention mask hides the
-padding, and `position_ids` gives the true positions. Exports support that for batches.
+Such an export computes present = Concat(past, new tokens), and takes its sequence lengths from the
+shape of `past`. To avoid a new plan for each length, its graph is built once, for a past that fills
+the cache's capacity, as if the text were padded on the left. The attention mask hides the padding,
+and `position_ids` gives the true positions. Exports already support this, for batches.
 
-The cache itself is never padded or moved. Its tokens start at 0, and each attention is shifted back
-by the padding, so that it reads just those.
+The cache itself is never padded or moved: its tokens start at index 0. Instead, each attention's
+key range is shifted back by the amount of padding, so that it reads only the real tokens.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,10 @@ from gpuact._ops.pointwise import add, apply, cast, subtract, where
 
 @dataclass(frozen=True)
 class LeftPadded(Op):
-    """The cache as the graph expects it. It is computed only for an attention that is not fused."""
+    """The cache with padding on the left, as the exported graph expects it.
+
+    A fused attention reads the cache directly, so this is computed only for an unfused attention.
+    """
 
     kind = Kind.COMPOSITE
 
@@ -35,7 +39,10 @@ class LeftPadded(Op):
 def with_fixed_cache(
     outputs: Sequence[Value], caches: Mapping[Node, Value], start: Value, padding: Value
 ) -> list[Value]:
-    """`caches` has the cache for each past. Each present becomes a `LeftPadded` of its update."""
+    """Replaces each Concat(past, new) by a write into the cache, wrapped in `LeftPadded`.
+
+    `caches` maps each past input to its cache. `start` is the position of the first new token.
+    """
 
     def rule(node: Node) -> Value | None:
         parts = _concatenated(node)
@@ -52,7 +59,7 @@ def with_fixed_cache(
 
 
 def _concatenated(node: Node) -> tuple[Value, Value] | None:
-    """The two parts, if the node is a concatenation of two."""
+    """Returns the two inputs of `node` if it concatenates exactly two tensors. Otherwise None."""
     if not isinstance(node.op, Store):
         return None
     first = node.inputs[0].node
@@ -67,7 +74,10 @@ def _concatenated(node: Node) -> tuple[Value, Value] | None:
 
 
 def _as_choice(node: Node, first: Value, second: Value) -> Value | None:
-    """Rotary embedding joins two halves of a head. As a choice between them, that fuses."""
+    """Rewrites a concatenation of two equal-sized halves as a `where`, which can be fused.
+
+    Rotary embedding joins the two halves of each head in this way.
+    """
     if first.shape != second.shape or first.shape[:-1] != node.shape[:-1]:
         return None
     first, second = (reshape(x, (*x.shape[:-1], 1, x.shape[-1])) for x in (first, second))
@@ -75,6 +85,7 @@ def _as_choice(node: Node, first: Value, second: Value) -> Value | None:
 
 
 def _on_the_cache_itself(node: Node) -> Value | None:
+    """Makes an attention over `LeftPadded` keys and values read the unpadded cache instead."""
     if not isinstance(node.op, Attention):
         return None
     operands = node.op.operands(node)
@@ -92,6 +103,7 @@ def _on_the_cache_itself(node: Node) -> Value | None:
 
 
 def _reads_every_token(x: Value) -> bool:
+    """Whether `x` is a view of a `LeftPadded` cache that keeps the last two axes whole."""
     if not isinstance(x.node.op, LeftPadded):
         return False
     tokens = x.node.value.view.axes(-2, None)

@@ -1,7 +1,7 @@
-"""Two ways to run a decoder over more tokens. Both keep its cache on the device.
+"""Two ways to run a decoder on new tokens. Both keep the KV cache on the device.
 
-Each has `read(ids, start)`, which puts tokens in the cache from position `start` on, and
-`logits(id, start)`, which does the same for one token and gives the scores of the next.
+Both classes have the same two methods. `read(ids, start)` adds tokens to the cache from position
+`start` on. `logits(token, start)` adds one token, and returns the scores for the next token.
 """
 
 import itertools
@@ -34,24 +34,28 @@ from gpuact._ops.node import Input, Kind, Value, arange, as_node, full, placehol
 from gpuact._ops.pointwise import add, apply, cast, subtract
 from gpuact._runtime.storage import Storage, allocate, upload
 
-# How many tokens one run takes. A prompt is cut into these, and its last run may be padded.
+# The numbers of tokens that one run can process. A prompt is cut into chunks of these sizes, and
+# its last chunk may be padded.
 BUCKETS = (128, 16, 1)
 FIRST_CAPACITY = 256
 
 
 class Scores(NamedTuple):
     logits: Handle
-    # Numbers that the device has computed. Each is not 0 if its check has failed.
+    # The results of bounds checks on the device, one for each of `checks`. Not 0 means failure.
     flags: Sequence[Handle] = ()
     checks: Sequence[IndexCheck] = ()
 
 
 class NoFixedCache(Exception):
-    """The graph cannot be made to write into a cache of fixed capacity."""
+    """The model cannot be rewritten to use a cache of fixed capacity."""
 
 
 class _Pass(NamedTuple):
-    """Its inputs are the start and the ids as one array, then the caches, then `constants`."""
+    """One forward pass for a fixed number of tokens.
+
+    The program's inputs are the array [start, *ids], then the caches, then `constants`.
+    """
 
     program: Program
     constants: list[Storage]
@@ -59,8 +63,10 @@ class _Pass(NamedTuple):
 
 
 class FixedCacheDecoder:
-    """The cache has room to spare, and its length is a number on the device. So one plan serves
-    every position until the capacity doubles."""
+    """Runs a decoder on a cache with spare capacity, whose length is a number on the device.
+
+    One plan therefore serves every position, until the cache fills and its capacity is doubled.
+    """
 
     def __init__(
         self, model: Model, interface: Interface, weights: Weights, max_length: int
@@ -76,11 +82,11 @@ class FixedCacheDecoder:
         capacity = min(FIRST_CAPACITY, max_length)
         self._pass(1, capacity, self._mask_length(1, capacity))
         caches = [allocate(x.shape(capacity), x.dtype, weights.device) for x in interface.caches]
-        # One attribute, so that an interrupt cannot change the capacity without the caches.
+        # Stored as one attribute, so that Ctrl-C cannot leave the two out of step.
         self._cache = capacity, caches
 
     def read(self, ids: Sequence[int], start: int) -> None:
-        """Keeps room for one more token, as that is what always follows."""
+        """Adds `ids` to the cache, and reserves room for the token that `logits` adds next."""
         total = start + len(ids) + 1
         self._reserve(total)
         room = self._mask_length(total, self._cache[0])
@@ -96,7 +102,11 @@ class FixedCacheDecoder:
         return Scores(logits, flags, checks)
 
     def _mask_length(self, total: int, capacity: int) -> int:
-        """The capacity, unless that would make the model take the branch for a longer text."""
+        """Returns the length of the attention mask for a text of `total` tokens.
+
+        This is the capacity, unless a mask that long would cross one of the model's length
+        thresholds, and so select the branch that is meant for longer texts.
+        """
         return min([capacity, *(x for x in self._interface.thresholds if x >= total)])
 
     def _run(self, ids: list[int], start: int, room: int) -> tuple[list[Handle], list[IndexCheck]]:
@@ -106,6 +116,7 @@ class FixedCacheDecoder:
         return program.run(device, [numbers, *caches, *constants]), checks
 
     def _reserve(self, length: int) -> None:
+        """Doubles the capacity, up to `max_length`, until the caches can hold `length` tokens."""
         device, (old, caches) = self._weights.device, self._cache
         capacity = old
         while capacity < min(length, self._max_length):
@@ -124,7 +135,7 @@ class FixedCacheDecoder:
         return self._passes.get_or_make(sizes, lambda: self._plan(*sizes))
 
     def _plan(self, count: int, capacity: int, mask_length: int) -> _Pass:
-        """Only a run of one token gives logits, so longer runs skip the output layer."""
+        """Plans a pass over `count` tokens. Passes of more than one token skip the logits."""
         numbers = placeholder((1 + count,), INT32)
         caches = [placeholder(x.shape(capacity), x.dtype) for x in self._interface.caches]
         logits, updates, flags = self._graph(numbers, caches, mask_length)
@@ -147,7 +158,7 @@ class FixedCacheDecoder:
     def _graph(
         self, numbers: Value, caches: list[Value], mask_length: int
     ) -> tuple[Value, list[Value], list[tuple[Value, IndexCheck]]]:
-        """The logits, what each cache becomes, and the checks that the device makes."""
+        """Returns the logits, the updated caches, and the bounds checks that run on the device."""
         interface, count, capacity = self._interface, numbers.size - 1, caches[0].shape[-2]
         start, ids = cast(numbers.select(0, 0), INT64), numbers.narrow(0, 1, count)
         padding = subtract(capacity - count, start)
@@ -180,7 +191,10 @@ class FixedCacheDecoder:
 
 
 def _bucket(count: int, start: int, room: int) -> int:
-    """The largest that fits the room, unless the tokens would fill a small part of it."""
+    """Returns the chunk size for the next run, when `count` tokens of the prompt remain.
+
+    This is the largest bucket that fits in `room` from `start` on and is not mostly padding.
+    """
     fitting = [size for size in BUCKETS if start + size <= room and size < room]
     for size, smaller in itertools.pairwise(fitting):
         if count > min(size // 2, 4 * smaller):
@@ -194,7 +208,10 @@ def _last_row(logits: Value) -> Value:
 
 
 class GrowingCacheDecoder:
-    """Feeds a past of the true length. That suits any export, but takes a plan for each token."""
+    """Runs a decoder on a cache of exactly the text's length.
+
+    This works for any export, but it builds a new plan for every token.
+    """
 
     def __init__(self, model: Model, interface: Interface, weights: Weights) -> None:
         self._model, self._interface = model, interface
@@ -202,7 +219,8 @@ class GrowingCacheDecoder:
         self._caches: list[Handle] = []
 
     def read(self, ids: Sequence[int], start: int) -> None:
-        # A model with thresholds must see the length of the whole prompt.
+        # A model with length thresholds picks its branch by the length of the whole prompt, so its
+        # prompt must not be cut into chunks.
         step = len(ids) if self._interface.thresholds else BUCKETS[0]
         for first in range(0, len(ids), step):
             self._run(list(ids[first : first + step]), start + first, ())

@@ -1,4 +1,4 @@
-"""Works out what a decoder's inputs and outputs are for, and how large they are."""
+"""Works out the role and the size of each of a decoder's inputs and outputs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from gpuact._core.view import Shape
 from gpuact._engine.weights import Weights
 from gpuact._graph.evaluate import evaluate
 from gpuact._onnx.build import build_graph
-from gpuact._onnx.errors import ModelError
+from gpuact._onnx.errors import ModelError, short_list
 from gpuact._onnx.executable import Executables
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.language.adapt import length_thresholds
@@ -24,18 +24,18 @@ from gpuact._ops.node import Value, arange, full, placeholder, reshape
 from gpuact._ops.pointwise import add, apply, cast, subtract
 
 _ADVICE = (
-    "Export it with its cache: optimum's task text-generation-with-past does, and so does "
-    "onnxruntime-genai's builder. Use InferenceSession for other models."
+    "Export a language model with its KV cache: use Optimum's task text-generation-with-past, or "
+    "onnxruntime-genai's model builder. To run any other kind of model, see docs/onnx.md."
 )
 
 
 class Cache(NamedTuple):
-    """One tensor of keys or values."""
+    """One layer's cached keys or values: the input named `past` and the output named `present`."""
 
     past: str
     present: str
     dtype: DType
-    # Its shape for one token. The last axis but one is that of the tokens.
+    # The shape when the cache holds one token. The token axis is the second to last.
     one_token: Shape
 
     def shape(self, length: int) -> Shape:
@@ -43,14 +43,16 @@ class Cache(NamedTuple):
 
 
 class Interface(NamedTuple):
-    # The inputs but for the caches.
+    """What gpuact needs to know about a decoder in order to feed it and read its results."""
+
+    # All inputs except the caches.
     inputs: list[Port]
     caches: list[Cache]
     logits: str
     vocabulary: int
-    # How many positions its tables have rows for, if it looks any up.
+    # The number of rows in the model's position tables, or None if it has no such table.
     max_length: int | None
-    # As `length_thresholds` gives them.
+    # The text lengths at which the model switches branch. See `length_thresholds`.
     thresholds: list[int]
 
     def has(self, name: str) -> bool:
@@ -58,7 +60,10 @@ class Interface(NamedTuple):
 
 
 def token_feeds(ports: list[Port], ids: Value, start: Value, mask: Value) -> dict[str, Value]:
-    """The feeds but for the caches. `ids` follow `start` tokens; `mask` marks the real keys."""
+    """Returns a symbolic value for each input except the caches.
+
+    `ids` are the new tokens, which follow `start` cached tokens. `mask` is the attention mask.
+    """
     total = add(start, ids.size)
     known = {
         "input_ids": ids,
@@ -74,7 +79,8 @@ def token_feeds(ports: list[Port], ids: Value, start: Value, mask: Value) -> dic
     for name, dtype, declared, *_ in ports:
         if name not in known:
             raise ModelError(
-                f"the model is no decoder that gpuact can drive: it takes {name!r}. {_ADVICE}"
+                "gpuact cannot generate text with this model, because it does not know what to "
+                f"pass as the input {name!r}. {_ADVICE}"
             )
         assert dtype is not None
         x, rank = known[name], 2 if declared is None else len(declared)
@@ -89,19 +95,20 @@ def host_feeds(ports: list[Port], ids: list[int], start: int) -> dict[str, Array
 
 
 def find_interface(model: Model, weights: Callable[[], Weights]) -> Interface:
-    """Builds the graph for a first token, which shows the sizes that the model leaves unsaid.
+    """Builds the graph for one token, to find the sizes that the model does not declare.
 
-    If those depend on data, as in some mixtures of experts, it runs that token with `weights()`.
+    If those sizes depend on the data, as in some mixture-of-experts models, the token is really
+    run. Only then is `weights()` called, to upload the weights.
     """
     pasts = [port for port in model.inputs if port.name.startswith("past")]
     inputs = [port for port in model.inputs if port not in pasts]
     outputs = [port.name for port in model.outputs]
     presents = [_present_for(port, outputs) for port in pasts]
     if "input_ids" not in model.graph.inputs or not pasts:
-        names = [port.name for port in model.inputs[:5]]
+        names = [port.name for port in model.inputs]
         raise ModelError(
-            "the model is no decoder: one takes input_ids and past_key_values, and this one takes "
-            f"{names}. {_ADVICE}"
+            "the model is not a text decoder: it needs the inputs input_ids and past_key_values, "
+            f"but its inputs are {short_list(names)}. {_ADVICE}"
         )
     arrays = host_feeds(inputs, [0], 0) | {port.name: _empty_past(port) for port in pasts}
     given = {name: placeholder(x.shape, x.dtype) for name, x in arrays.items()}
@@ -114,7 +121,7 @@ def find_interface(model: Model, weights: Callable[[], Weights]) -> Interface:
     results = dict(zip(outputs, built))
     logits = "logits" if "logits" in results else outputs[0]
     if logits in presents or not (is_float(results[logits].dtype) and results[logits].size):
-        raise ModelError(f"the model is no decoder: it gives no logits. {_ADVICE}")
+        raise ModelError(f"the model is not a text decoder: it has no logits output. {_ADVICE}")
     caches = [
         Cache(port.name, name, results[name].dtype, results[name].shape)
         for port, name in zip(pasts, presents)
@@ -134,7 +141,10 @@ def _present_for(past: Port, outputs: list[str]) -> str:
     for prefix in ("past_key_values", "past"):
         if (name := past.name.replace(prefix, "present", 1)) in outputs:
             return name
-    raise ModelError(f"the model is no decoder: no output continues {past.name!r}. {_ADVICE}")
+    raise ModelError(
+        f"the model is not a text decoder: its cache input {past.name!r} has no matching "
+        f"'present' output. {_ADVICE}"
+    )
 
 
 def _empty_past(port: Port) -> Array:
@@ -142,8 +152,8 @@ def _empty_past(port: Port) -> Array:
     sizes = [size if isinstance(size, int) else 1 for size in declared]
     if len(sizes) < 2 or isinstance(declared[-2], int):
         raise ModelError(
-            f"the input {port.name!r} has shape {port.shape}, but a cache must have a free size "
-            f"for its tokens, in its last axis but one. {_ADVICE}"
+            f"the cache input {port.name!r} has shape {port.shape}, but its second-to-last axis, "
+            f"which counts the tokens, must have a dynamic size. {_ADVICE}"
         )
     return np.zeros((*sizes[:-2], 0, sizes[-1]), port.dtype)
 

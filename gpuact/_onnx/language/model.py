@@ -1,4 +1,4 @@
-"""`LanguageModel`: tokens in, tokens out, and the account of what its cache holds."""
+"""`LanguageModel`, which generates tokens and tracks which tokens its KV cache holds."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -32,11 +32,12 @@ from gpuact._runtime.storage import download
 
 
 class LanguageModel:
-    """Generates tokens with a decoder's ONNX export, 4-bit or plain.
+    """Generates tokens with the ONNX export of a decoder, with 4-bit or float weights.
 
-    `path` is the `.onnx` file, or a folder with a `model.onnx`. `max_length` limits the prompt and
-    the reply together. The cache starts small, and grows as far as that only when it must.
-    Threads may share a model, and take turns.
+    `path` is the `.onnx` file, or a folder that holds `model.onnx` or `onnx/model.onnx`.
+    `max_length` limits the number of tokens in the prompt and the reply together. The KV cache
+    starts small, and grows towards that limit as needed. Threads may share a model: they take
+    turns, one token at a time.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class LanguageModel:
         model = open_model(self._path, packs_floats=True)
         settings = read_settings(self._path)
         adapt(model, settings.head_size)
-        # Not yet, so that a file that is no decoder is refused before it is uploaded.
+        # Upload lazily, so that a model that is not a decoder is refused before any upload.
         uploaded = cache(lambda: _uploaded(model, device or default_device()))
         interface = find_interface(model, uploaded)
         self._thresholds = interface.thresholds
@@ -74,7 +75,7 @@ class LanguageModel:
 
     @property
     def max_length(self) -> int:
-        """The one that was asked for, or the model's own limit if that is lower."""
+        """The limit on prompt plus reply: the `max_length` argument, or the model's if lower."""
         return self._max_length
 
     def generate(
@@ -86,11 +87,15 @@ class LanguageModel:
         top_p: float | None = None,
         seed: int | None = None,
     ) -> Iterator[int]:
-        """Yields the tokens that follow `ids`, until the model's end token or `max_length`.
+        """Yields the token ids that follow the prompt `ids`.
 
-        A temperature of 0 picks the likeliest token. Any other samples. `top_k` first keeps that
-        many of the likeliest tokens, and `top_p` then the fewest whose chances add up to it.
-        If `ids` start as the last call's tokens did, that part is not computed again.
+        It stops after `max_new_tokens`, at the model's end token, or at `max_length`.
+
+        A `temperature` of 0 always picks the likeliest token. A higher one samples: `top_k` first
+        keeps that many of the likeliest tokens, and `top_p` then keeps the fewest of them whose
+        probabilities add up to `top_p`. The same `seed` gives the same samples.
+
+        If `ids` begins with tokens from the previous call, that prefix is not computed again.
         """
         tokens = self._checked_prompt(ids)
         if as_int("generate", "max_new_tokens", max_new_tokens) < 0:
@@ -115,13 +120,18 @@ class LanguageModel:
             yield token
 
     def _next_token(self, tokens: list[int], sampling: Sampling) -> int:
-        """Starts from whatever the cache holds, as another generator may have run in between."""
+        """Returns the token that follows `tokens`, reusing the prefix that the cache holds.
+
+        The prefix is found again at every call, because another generator may have used the cache.
+        """
         last = len(tokens) - 1
         shared = min(_shared_length(self._cached, tokens), last)
-        # Keys from before a threshold do not fit queries from after it, nor the other way round.
+        # Rotary tables change at a length threshold, so keys that were cached on the other side of
+        # a threshold cannot be reused.
         if any((len(self._cached) > length) != (last >= length) for length in self._thresholds):
             shared = 0
-        # Forgotten first, and noted again only at the end, in case the work is interrupted.
+        # Drop the entries that are about to be overwritten, and record the new tokens only at the
+        # end. `_cached` then stays correct if the work is interrupted.
         del self._cached[shared:]
         try:
             if shared < last:
@@ -155,13 +165,13 @@ class LanguageModel:
             raise LimitError(
                 f"generate: the prompt has {array.size:,} tokens, and max_length is "
                 f"{self._max_length:,}. Shorten it, "
-                + ("or raise max_length." if can_raise else "as that is the model's own limit.")
+                + ("or raise max_length." if can_raise else "since the model allows no more.")
             )
         for token in (array.min(), array.max()):
             if not 0 <= token < self._vocabulary:
                 raise IndexingError(
-                    f"generate: id {token} is outside the vocabulary, 0 to {self._vocabulary - 1}. "
-                    "Use the model's own tokenizer."
+                    f"token id {token} is outside the vocabulary, 0 to {self._vocabulary - 1}. "
+                    "Use the tokenizer that belongs to this model."
                 )
         return list(array.reshape(-1).tolist())
 
@@ -173,7 +183,7 @@ def _shared_length(cached: list[int], tokens: list[int]) -> int:
 
 
 def _uploaded(model: Model, device: Device) -> Weights:
-    """Sends each weight from its file to the device in parts. No file is needed afterwards."""
+    """Streams each weight from its file to the device. The files are not needed afterwards."""
     weights, nodes = Weights(device), list(dict.fromkeys(constant_nodes(model.graph)))
     try:
         for node in nodes:

@@ -1,4 +1,4 @@
-"""The settings by which a token is picked, and the small program that picks it on the device."""
+"""The sampling settings, and the small program that picks the next token on the device."""
 
 import numbers
 import secrets
@@ -15,7 +15,8 @@ from gpuact._ops.sampling import most_likely, sample
 from gpuact._runtime.device import Device
 
 _MAX_PROGRAMS = 16
-# float32 holds a smaller number inexactly or not at all, and it would pick the likeliest anyway.
+# Much smaller numbers underflow in float32. So a lower temperature is treated as 0, and a lower
+# top_p is raised to this. Either way the likeliest token is picked, as it would have been.
 _TINY = 1e-30
 
 
@@ -48,7 +49,11 @@ class Sampler:
         self._programs: BoundedCache[Program] = BoundedCache(_MAX_PROGRAMS)
 
     def pick(self, logits: Handle, sampling: Sampling, position: int) -> Handle:
-        """The draw depends on the seed and the position alone, and not on what the cache held."""
+        """Picks the next token from `logits`, and leaves its id on the device.
+
+        The random number depends only on the seed and `position`. So a reply is the same whether or
+        not its prefix was already cached.
+        """
         storage, view = logits
         temperature, top_k, top_p, seed = sampling
         form = (top_k, top_p is not None) if temperature else None
@@ -62,7 +67,7 @@ class Sampler:
 
 
 def _sampled(logits: Value, top_k: int | None, has_top_p: bool) -> Value:
-    """The variables are numbered as `pick` passes them."""
+    """Builds the sampling graph. Variables 0 to 3 are the four numbers that `pick` passes."""
     temperature, top_p = Variable(0, float), Variable(1, float)
     seed, position = (full((), Variable(n, int), INT64) for n in (2, 3))
     return sample(logits, temperature, top_k, top_p if has_top_p else None, seed, position)

@@ -1,19 +1,19 @@
-"""What an export's folder says of its model, beside the graph."""
+"""Finds a language model's `.onnx` file, and reads the JSON settings that come with it."""
 
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuact._onnx.errors import ModelError, ModelNotFoundError
+from gpuact._onnx.errors import ModelError, ModelNotFoundError, short_list
 
-# In the order in which they are believed.
+# In order of precedence: the first file that has a setting wins.
 SETTINGS_FILES = ("generation_config.json", "genai_config.json", "config.json")
 _LENGTH_KEYS = ("context_length", "max_position_embeddings", "n_positions")
 
 
 class Settings(NamedTuple):
     end_tokens: frozenset[int]
-    # The most positions that the model was made for.
+    # The longest context, in tokens, that the model was made for.
     max_length: int | None
     head_size: int | None
 
@@ -27,12 +27,20 @@ def model_file(path: Path) -> Path:
     others = sorted(
         str(x.relative_to(path)) for x in (*path.glob("*.onnx"), *path.glob("onnx/*.onnx"))
     )
-    advice = f"Pass the path of one of {others}." if others else "Export the model to ONNX first."
+    advice = (
+        f"Give the path of one of its models: {short_list(others)}."
+        if others
+        else "Export the model to ONNX first."
+    )
     raise ModelNotFoundError(f"the folder {path} has no model.onnx. {advice}")
 
 
 def read_settings(model: Path) -> Settings:
-    """Hub repositories keep their exports in a folder `onnx`, and these files beside it."""
+    """Reads the settings files in the model's folder.
+
+    If that folder is named `onnx`, its parent is searched too, because Hugging Face repositories
+    keep the settings there.
+    """
     folders = [model.parent, *([model.parent.parent] if model.parent.name == "onnx" else [])]
     tables = [
         (x, _read(x))
@@ -55,8 +63,8 @@ def _read(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         raise ModelError(f"cannot read {path}: {error}. Download it again, or remove it.") from None
     if not isinstance(table, dict):
-        raise ModelError(f"{path} holds no JSON object. Download it again, or remove it.")
-    # onnxruntime-genai keeps these settings further down.
+        raise ModelError(f"{path} does not hold a JSON object. Download it again, or remove it.")
+    # onnxruntime-genai nests these settings under "model" and "model.decoder".
     settings = table["model"] if isinstance(table.get("model"), dict) else table
     decoder = settings.get("decoder")
     return decoder | settings if isinstance(decoder, dict) else settings

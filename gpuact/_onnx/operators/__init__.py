@@ -1,4 +1,4 @@
-"""ONNX's operators, as compositions of our ops. Importing a module enters its own in the table."""
+"""ONNX's operators, each written with gpuact's ops. Importing a module registers its operators."""
 
 from gpuact._graph.steps.graph import Step
 from gpuact._onnx.operators import (  # noqa: F401
@@ -36,7 +36,8 @@ from gpuact._onnx.tensors import dtype_of
 
 __all__ = ["BY_FUNCTION_BODY", "OPERATORS", "Site", "check_supported"]
 
-# These run as the functions by which ONNX defines them: Attention only where it cannot be fused.
+# These operators run as the function bodies by which ONNX defines them. Attention has its own
+# implementation too, and uses the function body only for nodes that its kernel cannot run.
 BY_FUNCTION_BODY = frozenset(
     {
         "Attention",
@@ -54,7 +55,7 @@ BY_FUNCTION_BODY = frozenset(
 
 
 def check_supported(step: Step) -> None:
-    """Refuses at load the forms of a known operator that we do not run."""
+    """Raises at load time if gpuact knows the node's operator, but not its types or attributes."""
     for key in ("to", "dtype", "softmax_precision"):
         if key in step.attributes:
             dtype_of(step.attributes[key])

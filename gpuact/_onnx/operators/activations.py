@@ -1,4 +1,4 @@
-"""The activations whose ONNX form is not exactly a row of the catalogue."""
+"""Activations that need more than a direct mapping to one function of `_ops/catalogue.py`."""
 
 import math
 
@@ -21,6 +21,7 @@ _SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
 
 @operator("SpelledActivation")
 def spelled_activation(site: Site, x: Value) -> Value:
+    """Runs an activation that the loader recognised in a pattern of simpler nodes."""
     return with_rank(apply(site.get("name"), x, **site.get("params")), site.get("rank"))
 
 
@@ -53,15 +54,15 @@ def shrink(site: Site, x: Value) -> Value:
     if is_float(x.dtype):
         if lambd >= 0 and bias in (0, lambd):
             return apply("softshrink" if bias else "hardshrink", x, lambd=lambd)
-        # NaN is on neither side, and stays.
+        # NaN is neither above nor below the bounds, and must stay NaN.
         middle: Value | int = where(apply("equal", x, x), 0, x)
     else:
-        # Whole bounds and biases keep integers out of float32, which would round them.
+        # Use integer bounds and biases, because float ones would round `x` to float32.
         lambd, bias, middle = math.floor(lambd), int(bias) if bias.is_integer() else bias, 0
     wide = cast(x, register_dtype(x.dtype))
     above = where(apply("less", lambd, wide), subtract(wide, bias), middle)
     if x.dtype == UINT64 and lambd >= 0:
-        # No element is below −lambd, which the type cannot even hold.
+        # No uint64 is below −lambd, and the type cannot hold that bound, so skip the comparison.
         return cast(above, x.dtype)
     return cast(where(apply("less", wide, -lambd), add(wide, bias), above), x.dtype)
 
@@ -98,7 +99,10 @@ def clip(site: Site, x: Value, low: Value | None = None, high: Value | None = No
 
 
 def as_rows(site: Site, x: Value) -> tuple[Value, int]:
-    """Before opset 13, the softmax family works on all axes from `axis` on, as if on one."""
+    """Returns the tensor and the axis that Softmax, LogSoftmax or Hardmax works along.
+
+    Before opset 13, these operators flatten all the axes from `axis` on into one.
+    """
     axis = site.axis(x)
     if site.opset < 13:
         x = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
@@ -112,6 +116,7 @@ def softmax_(site: Site, x: Value) -> Value:
 
 @operator("SpelledSoftmax")
 def spelled_softmax(site: Site, x: Value) -> Value:
+    """Runs a softmax that the loader recognised in a pattern of simpler nodes."""
     return softmax(x, site.axis(x), site.get("log"))
 
 

@@ -1,4 +1,4 @@
-"""The catalogue's functions, and the arithmetic and logic that are made from them."""
+"""Elementwise operators: the functions of `_ops/catalogue.py`, and operators built from them."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from gpuact._ops.pointwise import (
 def _power(base: Value, exponent: Value) -> Value:
     if is_float(base.dtype):
         return cast(power(base, exponent), base.dtype)
-    # float32 would round a large whole power.
+    # Compute integer powers in int64, because float32 would round large results.
     exact = cast(power(cast(base, INT64), cast(exponent, INT64)), base.dtype)
     if not is_float(exponent.dtype):
         return exact

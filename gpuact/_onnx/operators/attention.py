@@ -1,4 +1,7 @@
-"""Attention and its cache: ONNX's own operators, and the two of ONNX Runtime's that exports use."""
+"""Attention and KV caches: ONNX's operators, GroupQueryAttention and MultiHeadAttention.
+
+In shapes, B is the batch size, S the number of queries, T the number of keys and D the head size.
+"""
 
 import math
 
@@ -35,9 +38,14 @@ def standard_attention(
     if is_flat:
         query = split_heads(query, site.get("q_num_heads", 0))
         key, value = (split_heads(x, site.get("kv_num_heads", 0)) for x in (key, value))
-    require(query.ndim == key.ndim == value.ndim == 4, "its inputs must all have 3 axes, or 4.")
+    require(
+        query.ndim == key.ndim == value.ndim == 4,
+        f"its query, key and value must be all 3-D or all 4-D, but have shapes {query.shape}, "
+        f"{key.shape} and {value.shape}.",
+    )
     is_integer_mask = mask and not (mask.dtype == BOOL or is_float(mask.dtype))
     if site.wants(3) or is_integer_mask or max(key.shape[3], value.shape[3]) > MAX_HEAD_SIZE:
+        # The attention kernel cannot run this node, so ONNX's function body runs instead.
         return None
     queries = query.shape[2]
     offset: Operand = past_key.shape[2] if past_key else subtract(length, queries) if length else 0
@@ -48,7 +56,7 @@ def standard_attention(
         and mask.shape[-1] < key.shape[2]
         and (site.opset > 23 or mask.shape[-1] > 1)
     ):
-        # A short mask hides the keys that it does not reach.
+        # If the mask is shorter than the keys, the keys past its end are masked out.
         key, value = (x.narrow(2, 0, mask.shape[-1]) for x in present)
     behind, ahead = (site.get(f"{side}_window_size", -1) for side in ("left", "right"))
     ahead = 0 if site.get("is_causal") else ahead
@@ -67,10 +75,15 @@ def tensor_scatter(site: Site, cache: Value, update: Value, starts: Value | None
     capacity, count = cache.shape[axis], update.shape[axis]
     require(
         axis and count <= capacity and cache.narrow(axis, 0, count).shape == update.shape,
-        f"an update of shape {update.shape} does not fit {cache.shape} along axis {axis}.",
+        f"an update of shape {update.shape} does not fit a cache of shape {cache.shape} along "
+        f"axis {axis}.",
     )
     starts = starts or full(cache.shape[:1], 0, INT64)
-    require(starts.shape == cache.shape[:1], "it needs a write index for each item of the batch.")
+    require(
+        starts.shape == cache.shape[:1],
+        f"write_indices has shape {starts.shape}, but must have one index for each item of the "
+        f"batch: shape {cache.shape[:1]}.",
+    )
     positions = add(along(starts, 0, cache.ndim), along(arange(count), axis, cache.ndim))
     if site.choice("mode", "linear", "circular") == "circular":
         positions = apply("remainder", positions, max(capacity, 1))
@@ -117,12 +130,16 @@ def group_query_attention(
     cos, sin, position_ids, bias, sinks, _, _, query_gain, key_gain = (*optional, *[None] * 9)[:9]
     query, key, value = _grouped_heads(site, query, key, value)
     items, heads, count, _ = query.shape
-    require(last_positions.size == items, "seqlens_k must have a number for each item.")
+    require(
+        last_positions.size == items,
+        f"seqlens_k has {last_positions.size} elements, but must have one for each item of the "
+        f"batch, which has {items}.",
+    )
     slides = site.get("sliding_window_cache")
     capacity = MAX_ELEMENTS if slides else _capacity(site, past_key, total, count)
     site.check_positions(last_positions, capacity, "seqlens_k")
     length = add(cast(reshape(last_positions, (items, 1)), INT64), 1)
-    # In a first prompt, an item that is shorter than the others is padded on the right.
+    # In the first prompt of a batch, shorter items are padded on the right, and start at 0.
     start = apply("maximum", subtract(length, count), 0)
     positions = add(start, arange(count))
     query, key = _normalized(site, "q", query, query_gain), _normalized(site, "k", key, key_gain)
@@ -136,7 +153,7 @@ def group_query_attention(
         )
     pairs = (past_key, key), (past_value, value)
     if slides:
-        require(not bias, "a sliding cache takes no attention_bias.")
+        require(not bias, "attention_bias cannot be combined with sliding_window_cache.")
         before, after = (_evicted(site, past_key, tokens) for tokens in (start, length))
         start, length, positions = (subtract(x, before) for x in (start, length, positions))
         assert past_key
@@ -165,7 +182,9 @@ def _grouped_heads(site: Site, query: Value, key: Value | None, value: Value | N
     if key and value:
         return [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
     require(
-        not (key or value) and min(heads, shared) > 0, "it takes both key and value, or neither."
+        not (key or value) and min(heads, shared) > 0,
+        "it needs both key and value, or neither if they are packed into query. num_heads "
+        f"({heads}) and kv_num_heads ({shared}) must be positive.",
     )
     packed = split_heads(query, heads + 2 * shared)
     return [
@@ -174,8 +193,15 @@ def _grouped_heads(site: Site, query: Value, key: Value | None, value: Value | N
 
 
 def _given_positions(position_ids: Value, total: Value) -> Value:
-    """In a first prompt only the first one is read, and the others count up from it."""
-    require(position_ids.ndim == 2 and position_ids.size, "position_ids must be (batch, sequence).")
+    """Returns the rotary position of each token, from the input position_ids.
+
+    For a first prompt, which has no past, only the first id is read and the rest count up from it.
+    """
+    require(
+        position_ids.ndim == 2 and position_ids.size,
+        f"position_ids has shape {position_ids.shape}, but must be (batch, sequence) and not "
+        "empty.",
+    )
     count = position_ids.shape[1]
     counted = add(position_ids.narrow(0, 0, 1).narrow(1, 0, 1), arange(count))
     return where(apply("equal", scalar(total), count), counted, position_ids)
@@ -189,26 +215,45 @@ def _normalized(site: Site, side: str, x: Value, gain: Value | None) -> Value:
 
 
 def _capacity(site: Site, past: Value | None, total: Value, count: int) -> int:
-    """The length of the present: that of the past if all the tokens fit it, else the total."""
-    require(not past or past.ndim == 4, "its past must be (batch, heads, sequence, size).")
+    """Returns the output cache's length: the larger of the past's length and `total`.
+
+    A cache that is updated in place always keeps its length.
+    """
+    require(
+        not past or past.ndim == 4, "past_key must be 4-D: (batch, heads, sequence, head size)."
+    )
     capacity = past.shape[2] if past else 0
     if not (past and past.node in site.knowledge.shared):
         capacity = site.knowledge.read_at_least(scalar(total), capacity)
-    require(count <= capacity, f"its {count} new tokens do not fit a cache of {capacity}.")
+    require(
+        count <= capacity,
+        f"its {count} new tokens do not fit a cache of {capacity} tokens. Check "
+        "total_sequence_length and the shape of past_key.",
+    )
     return capacity
 
 
 def _evicted(site: Site, past: Value | None, tokens: Value) -> Value:
-    """How many tokens a sliding cache has dropped. When full, it keeps only the window."""
+    """Returns how many tokens a sliding cache has dropped once it has seen `tokens` of them.
+
+    Each time that the cache fills up, it drops all but the attention window.
+    """
     window, capacity = site.get("local_window_size"), past.shape[2] if past else 0
-    require(0 < window <= capacity, f"its sliding cache must hold a window of {window} tokens.")
+    require(
+        0 < window <= capacity,
+        "sliding_window_cache needs a local_window_size from 1 to the length of past_key, "
+        f"{capacity}, but it is {window}.",
+    )
     step = capacity - window + 1
     excess = apply("maximum", subtract(tokens, capacity), 0)
     return multiply(apply("divide", add(excess, step - 1), step), step)
 
 
 def _rows_from(staged: Value, first: Value, end: Value, count: int) -> Value:
-    """A sliding cache once more, from the copy of it that has room for `count` new tokens."""
+    """Cuts the new sliding cache out of `staged`, a copy with room for `count` more tokens.
+
+    The result starts at row `first` of `staged`. Rows from `end` on are zeros.
+    """
     items, heads, length, size = staged.shape
     first, end = (reshape(x, (items, 1, 1, 1)) for x in (first, end))
     rows = add(first, along(arange(length - count), 2, 4))
@@ -217,13 +262,13 @@ def _rows_from(staged: Value, first: Value, end: Value, count: int) -> Value:
 
 
 def _room(site: Site, past: Value | None, new: Value, capacity: int, start: Value) -> Value:
-    """The cache before the new tokens are written to it."""
+    """Returns a cache of `capacity` tokens that holds the past, ready for the new tokens."""
     shape = (*new.shape[:2], capacity, new.shape[3])
     if past is None or past.size == 0:
         return full(shape, 0, new.dtype)
     require(
         past.shape[2] <= capacity and past.narrow(2, 0, capacity).shape == shape,
-        f"a past of shape {past.shape} does not fit new keys of {new.shape}.",
+        f"a past cache of shape {past.shape} does not fit new keys or values of shape {new.shape}.",
     )
     if past.node in site.knowledge.shared and past.shape == shape:
         return past
@@ -258,17 +303,21 @@ def multi_head_attention(site: Site, query: Value, *optional: Value | None) -> l
 def _biased_heads(
     heads: int, query: Value, key: Value | None, value: Value | None, bias: Value | None
 ) -> list[Value]:
-    """Each as (B, heads, S, D), from any of the operator's layouts."""
-    # Keys that come split into heads are a cache of an encoder's, and have had their bias.
+    """Returns query, key and value as (B, heads, S or T, D) with their bias, from any layout."""
+    # Keys and values that are already split into heads are a cross-attention cache. Their bias has
+    # been added before, so only the query gets one.
     biased = 1 if key and key.ndim == 4 else 3
     given = [x for x in (query, key, value) if x]
     if given[-1].ndim == 5:
         packed = given.pop()
         given += [packed.select(3, n).permute((0, 2, 1, 3)) for n in range(packed.shape[3])]
-    require(len(given) == 3, "it takes a query, a key and a value, apart or packed.")
+    require(len(given) == 3, "it needs a query, a key and a value, as separate inputs or packed.")
     split = [x if x.ndim == 4 else split_heads(x, heads) for x in given]
     sizes = [heads * x.shape[3] for x in split]
-    require(not bias or bias.shape == (sum(sizes),), f"its bias must have {sum(sizes)} elements.")
+    require(
+        not bias or bias.shape == (sum(sizes),),
+        f"its bias must be 1-D with {sum(sizes)} elements, to cover query, key and value.",
+    )
     for n, x in enumerate(split[:biased] if bias else ()):
         assert bias
         split[n] = add(x, reshape(bias.narrow(0, sum(sizes[:n]), sizes[n]), (heads, 1, x.shape[3])))
@@ -276,20 +325,26 @@ def _biased_heads(
 
 
 def padding_scores(site: Site, padding: Value, items: int, keys: int) -> Value:
-    """What is added to the scores, as (B, 1, S or 1, T).
+    """Converts a key padding mask to a bias for the attention scores, of shape (B, 1, S or 1, T).
 
-    `padding` is a mask of (B, T) or (B, S, T), or a list that begins with where each item's keys
-    end. A list of 2 B numbers goes on with where they start. One of 3 B + 2 goes on with offsets
-    that only a kernel for packed sequences needs.
+    `padding` is a mask of shape (B, T) or (B, S, T), or a 1-D list of B, 2B or 3B + 2 numbers. The
+    first B numbers of a list say where each item's keys end. In a list of 2B, the rest say where
+    they start. In a list of 3B + 2, the rest are offsets for packed sequences, and are ignored.
     """
     if padding.ndim > 1:
         fits = (padding.shape[0], padding.shape[-1]) == (items, keys)
-        require(fits, f"its mask has shape {padding.shape}, for {items} items of {keys} keys.")
+        require(
+            fits,
+            f"its mask has shape {padding.shape}, but its first axis must be the batch size, "
+            f"{items}, and its last axis the number of keys, {keys}.",
+        )
         kept = reshape(apply("less", 0, padding), (items, 1, math.prod(padding.shape[1:-1]), keys))
     else:
         lengths = (items, 2 * items, 3 * items + 2)
         require(
-            padding.ndim and padding.size in lengths, f"its mask's length is none of {lengths}."
+            padding.ndim and padding.size in lengths,
+            f"its mask has shape {padding.shape}, but a 1-D mask's length must be one of "
+            f"{lengths} for a batch of {items}.",
         )
         kept = apply("less", arange(keys), along(padding.narrow(0, 0, items), 0, 4))
         if padding.size == 2 * items:
@@ -298,6 +353,6 @@ def padding_scores(site: Site, padding: Value, items: int, keys: int) -> Value:
     return where(kept, 0.0, site.get("mask_filter_value"))
 
 
-_SCORES = {3: "the output of scores"}
+_SCORES = {3: "the optional output of attention scores"}
 plain_form(GROUP_QUERY, ("k_quant_type", "v_quant_type"), (12, 13, 16), _SCORES)
 plain_form("com.microsoft.MultiHeadAttention", inputs=(8, 9), outputs=_SCORES)

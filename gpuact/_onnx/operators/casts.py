@@ -1,4 +1,4 @@
-"""From one element type to another."""
+"""Cast, CastLike and BitCast, which convert between element types."""
 
 from onnx import TensorProto
 
@@ -31,15 +31,18 @@ from gpuact._ops.pointwise import (
     where,
 )
 
-_NO_FLOAT64_BITS = "float64 is computed in float32, so its 64 bits are not kept"
-# Added to a float32's bits, each carries into the exponent just where its mode rounds up.
+_NO_FLOAT64_BITS = "gpuact computes float64 in float32, so a float64's 64 bits are not kept"
+# For each rounding mode, the number to add to a float32's bits. The sum carries into the exponent
+# exactly when that mode rounds up.
 _E8M0_CARRIES = {"up": 2**23 - 1, "nearest": 2**22, "down": 0}
 
 
 def _as_asked(site: Site, x: Value, dtype: DType) -> Value:
-    """As in ONNX Runtime, a cast to float16 is sure to round only if another cast follows it.
+    """Casts `x` to `dtype` with ONNX's rules for rounding and saturation.
 
-    A cast to bfloat16 always rounds, and one from it gets a result that has been rounded.
+    16-bit float intermediates are normally kept in float32. As in ONNX Runtime, a cast to float16
+    is only guaranteed to round if another cast follows it. A cast to bfloat16 always rounds, and a
+    cast from bfloat16 rounds its input first.
     """
     if x.dtype == dtype:
         return x
@@ -62,18 +65,25 @@ def _as_asked(site: Site, x: Value, dtype: DType) -> Value:
 
 
 def _zero_if_outside(x: Value, dtype: DType) -> Value:
-    """ONNX leaves the result for such a float undefined, and its reference gives 0."""
+    """Replaces floats outside the range of the integer `dtype` with 0.
+
+    ONNX leaves this case undefined, and its reference implementation returns 0.
+    """
     form = FORMATS[dtype]
     above = where(apply("less", form.least - 1, x), x, 0)
     return where(apply("less", x, form.greatest + 1), above, 0)
 
 
 def _to_power_of_two(x: Value, mode: str, saturate: bool) -> Value:
-    """E8M0's bits are a float32's exponent. The sign is dropped, as ONNX leaves that open."""
+    """Casts float32 to E8M0, whose 8 bits are a float32's exponent.
+
+    ONNX does not define the result for negative numbers, so the sign is dropped.
+    """
     least, greatest, infinity = 2**22, 254 << 23, 255 << 23
     size = apply("bitwise_and", bit_cast(x, UINT32), 2**31 - 1)
     inside = apply("minimum", apply("maximum", size, least), greatest)
-    # 2⁻¹²⁷ is subnormal, so the numbers up to 2⁻¹²⁶ take half the bit patterns that others do.
+    # E8M0's smallest value, 2⁻¹²⁷, is subnormal in float32. The range from there to 2⁻¹²⁶ has half
+    # as many bit patterns as other powers of two, so stretch it before rounding.
     stretched = apply("multiply", apply("subtract", inside, least), 2)
     evened = where(apply("less", inside, 2 * least), stretched, inside)
     exponent = apply("shift_right", add(evened, _E8M0_CARRIES[mode]), 23)
@@ -100,7 +110,7 @@ def check_bit_cast(step: Step) -> None:
 @operator("BitCast")
 def bit_cast_(site: Site, x: Value) -> Value:
     dtype = dtype_of(site.get("to"))
-    # In a valid model, only a float64 can be a float32 here and go to 64 bits.
+    # BitCast keeps the width, so a float32 that is cast to 64 bits was a float64 in the model.
     if x.dtype == FLOAT32 and FORMATS[dtype].bits == 64:
         raise UnsupportedError(f"{_NO_FLOAT64_BITS}.")
     return bit_cast(x, dtype)

@@ -1,4 +1,4 @@
-"""The operators that end a detector: top-k, suppression, and pooling over regions."""
+"""The last operators of an object detector: TopK, NonMaxSuppression and ROI pooling."""
 
 import numpy as np
 
@@ -21,11 +21,13 @@ from gpuact._ops.suppress import (
     suppress,
 )
 
-# With more scores than this, it pays to ask how many pass the threshold before they are sorted.
+# With more scores than this, it is faster to read back how many pass the score threshold, and then
+# to sort only those.
 _FEW_SCORES = 2**14
-# Lists are packed to one of these widths, so that few plans serve every count.
+# Lists of candidates are shortened to one of these lengths, so that a few plans serve every count.
 _WIDTHS = 128 * 4 ** np.arange(13, dtype=INT64)
-# The candidates examined at first for each box that may stay, and the growth of each further try.
+# The first attempt examines this many candidates for each box that may be kept. Each retry examines
+# this many times more.
 _DEPTH_FACTOR = 8
 _MAX_SAMPLING_RATIO = 1024
 
@@ -41,7 +43,8 @@ def non_max_suppression(
 ) -> Value | Later:
     require(
         scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4),
-        f"boxes {boxes.shape} and scores {scores.shape} must be (N, B, 4) and (N, classes, B).",
+        f"boxes {boxes.shape} and scores {scores.shape} must have the shapes (batch, boxes, 4) "
+        "and (batch, classes, boxes).",
     )
     most, overlap, threshold = (x if x and x.size else None for x in (*given, None, None, None)[:3])
     op = Suppress(site.number(overlap, 0.0), min(site.number(most, 0), scores.shape[2]))
@@ -66,7 +69,11 @@ def non_max_suppression(
 
 
 def _survivors(op: Suppress, depth: int, corners: Value, candidates: Candidates) -> Later:
-    """A list is usually full long before its end, so only its best are sorted and examined."""
+    """Runs suppression on the `depth` best candidates of each class, and retries with more.
+
+    A class usually reaches its limit of boxes long before its last candidate, so sorting all of
+    them would be wasted work. A retry happens only if `depth` candidates were not enough.
+    """
     depth = min(max(depth, int(_WIDTHS[0])), candidates.keys.shape[1])
     found = suppress(corners, candidates, op, depth)
 
@@ -84,8 +91,12 @@ def _survivors(op: Suppress, depth: int, corners: Value, candidates: Candidates)
 def _pooled(
     site: Site, op: PoolRegions, x: Value, starts: Value, sizes: Value, images: Value
 ) -> Value | Later:
+    """Pools the regions of `x`, in several parts if one shader loop would otherwise be too long.
+
+    If the number of parts depends on the regions' sizes, it is read back from the device.
+    """
     require(x.ndim == 4, f"its input has shape {x.shape}, and must be (N, C, H, W).")
-    require(min(op.bins) > 0, f"the size of its result is {op.bins}, and must be positive.")
+    require(min(op.bins) > 0, f"its output size is {op.bins}, and must be positive.")
     site.check_positions(images, x.shape[0], "batch index")
     parts = regions.parts_for_any_region(op, x)
     if parts <= 1 or op.samples or not images.size:

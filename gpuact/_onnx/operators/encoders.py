@@ -1,4 +1,4 @@
-"""The parts of a BERT or a GPT-2 that ONNX Runtime's optimiser makes into one node each."""
+"""Attention and embedding nodes that ONNX Runtime's optimiser creates in BERT and GPT-2 models."""
 
 from functools import reduce
 from typing import Any
@@ -31,7 +31,7 @@ _ATTENTION: dict[str, Any] = {
     "scale": 0.0,
     "unidirectional": 0,
 }
-# No attribute sets it.
+# The base of the rotary frequencies. The operator has no attribute for it.
 _ROTARY_BASE = 10000.0
 
 
@@ -46,7 +46,7 @@ _ROTARY_BASE = 10000.0
 def self_attention(
     site: Site, x: Value, weight: Value, bias: Value | None = None, *optional: Value | None
 ) -> list[Value]:
-    require(weight.ndim == 2, f"its weights of shape {weight.shape} are no matrix.")
+    require(weight.ndim == 2, f"its weights have shape {weight.shape}, but must be 2-D.")
     projected = product_of_any_rank("matmul", x, weight)
     projected = add(projected, spread(bias, projected)) if bias else projected
     return _attend(site, cast(projected, x.dtype), *optional)
@@ -71,8 +71,8 @@ def quantized_attention(
     weight_zero: Value | None = None,
     past: Value | None = None,
 ) -> list[Value]:
-    """Only the projection is of integers."""
-    require(weight.ndim == 2, f"its weights of shape {weight.shape} are no matrix.")
+    """Projects the input with an integer product. The attention itself runs in floats."""
+    require(weight.ndim == 2, f"its weights have shape {weight.shape}, but must be 2-D.")
     operands = (x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _attend(site, matmul_integer_to_float(site, *operands), padding, past)
 
@@ -85,7 +85,7 @@ def _attend(
     mask: Value | None = None,
     past_length: Value | None = None,
 ) -> list[Value]:
-    """`projected` has each token's queries, keys and values side by side."""
+    """Runs attention on `projected`, whose last axis holds a token's query, key and value."""
     query, key, value = _heads(site, projected)
     items, _, count, _ = query.shape
     start = _past_length(site, past, past_length, key)
@@ -94,15 +94,23 @@ def _attend(
         query, key = (rotate_heads(x, *angles, interleaved=False) for x in (query, key))
     present = []
     if past or site.wants(1):
-        require(key.shape == value.shape, "with a past, keys and values must have one size.")
+        require(
+            key.shape == value.shape,
+            "a past or present cache needs keys and values of the same shape, but they are "
+            f"{key.shape} and {value.shape}.",
+        )
         present = [_present(site, past, start, key, value)]
     if past:
         key, value = (present[0].select(0, n).narrow(2, 0, start + count) for n in (0, 1))
     if padding and padding.ndim == 4:
-        # Megatron's mask is for the longest sequence, and has a row for each position.
-        require(min(padding.shape[2:]) >= start + count, "its mask is shorter than the sequence.")
+        # Megatron's 4-D mask covers the longest possible sequence, so cut out the part in use.
+        require(
+            min(padding.shape[2:]) >= start + count,
+            f"its mask has shape {padding.shape}, which is too short for a sequence of "
+            f"{start + count} tokens.",
+        )
         padding = padding.narrow(2, start, count).narrow(3, 0, start + count)
-    # A mask with one number for all the keys moves all the scores alike.
+    # Skip a mask of shape (B, 1). It shifts all scores equally, which does not change the softmax.
     if padding and padding.shape[1:] != (1,):
         hidden = padding_scores(site, padding, items, start + count)
         mask = add(hidden, mask) if mask else hidden
@@ -113,12 +121,13 @@ def _attend(
 
 
 def _heads(site: Site, projected: Value) -> list[Value]:
-    require(projected.ndim == 3, "its input must be (batch, sequence, size).")
+    require(projected.ndim == 3, "its input must be 3-D: (batch, sequence, hidden size).")
     columns = projected.shape[2]
     sizes = site.get("qkv_hidden_sizes") or [columns // 3] * 3
     require(
         len(sizes) == 3 and min(sizes) > 0 and sum(sizes) == columns,
-        f"queries, keys and values of {list(sizes)} do not make the weights' {columns} columns.",
+        f"the query, key and value sizes {list(sizes)} must be three positive numbers that add up "
+        f"to the weights' {columns} columns.",
     )
     parts = (projected.narrow(2, sum(sizes[:n]), size) for n, size in enumerate(sizes))
     return [split_heads(part, site.get("num_heads")) for part in parts]
@@ -136,7 +145,10 @@ def _past_length(site: Site, past: Value | None, given: Value | None, key: Value
         return past.shape[3]
     length: int = site.number(given, -1)
     most = past.shape[3] - count
-    require(0 <= length <= most, f"it needs a past_sequence_length from 0 to {most}.")
+    require(
+        0 <= length <= most,
+        f"past_present_share_buffer needs an input past_sequence_length from 0 to {most}.",
+    )
     return length
 
 
@@ -148,8 +160,11 @@ def _present(site: Site, past: Value | None, start: int, key: Value, value: Valu
 
 
 def _angles(start: int, count: int, size: int) -> tuple[Value, Value]:
-    """The cosines and the sines of GPT-NeoX, as (1, count, size / 2)."""
-    require(0 < size <= MAX_HEAD_SIZE, f"it cannot turn {size} elements of a head.")
+    """Returns the cosines and sines of GPT-NeoX's rotary embedding, as (1, count, size / 2)."""
+    require(
+        0 < size <= MAX_HEAD_SIZE,
+        f"its rotary dimension is {size}, but must be from 1 to {MAX_HEAD_SIZE}.",
+    )
     frequencies = _ROTARY_BASE ** (-2 * np.arange(size // 2) / size)
     angles = np.outer(np.arange(start, start + count), frequencies)[None]
     return constant(np.cos(angles).astype(FLOAT32)), constant(np.sin(angles).astype(FLOAT32))
@@ -192,7 +207,7 @@ def embed_layer_normalization(
 def quantized_embed_layer_normalization(
     site: Site, ids: Value, segment_ids: Value | None, *inputs: Any
 ) -> list[Value]:
-    """The rows are gathered first, so that no table is ever widened."""
+    """Gathers rows before dequantising them, so that no whole table is converted to floats."""
     words, positions, segments, gamma, beta, mask = inputs[:6]
     rows = _embeddings(site, ids, segment_ids, None, words, positions, segments)
     codes: list[Any] = [*rows, gamma, beta] if segments else [*rows, None, gamma, beta]
@@ -202,7 +217,9 @@ def quantized_embed_layer_normalization(
 
 def _dequantized(codes: Value, scale: Value | None, zero_point: Value | None) -> Value:
     if not (scale and zero_point and zero_point.dtype == codes.dtype):
-        raise ModelError("each table needs a scale, and a zero point of its own type.")
+        raise ModelError(
+            "each table needs a scale, and a zero point of the same type as the table."
+        )
     require(not is_float(codes.dtype), f"its tables must hold integers, not {codes.dtype}.")
     return Quantized(codes, scalar(scale), scalar(zero_point)).dequantized()
 
@@ -216,9 +233,12 @@ def _embeddings(
     positions: Value,
     segments: Value | None,
 ) -> list[Value]:
-    """Each token's rows of the two or three tables."""
+    """Looks up each token in the word and position tables, and in the segment table if any."""
     require(ids.ndim == 2, f"its input_ids have shape {ids.shape}, not (batch, sequence).")
-    require(bool(segment_ids) == bool(segments), "segment_ids and their table go together.")
+    require(
+        bool(segment_ids) == bool(segments),
+        "it needs both segment_ids and segment_embedding, or neither.",
+    )
     lookups = {
         "input_ids": (words, ids),
         "position_ids": (positions, position_ids or arange(ids.shape[1])),
@@ -229,7 +249,8 @@ def _embeddings(
         if table and indices:
             require(
                 table.ndim == 2 and table.shape[1:] == words.shape[1:],
-                "its tables must be matrices of one width.",
+                f"its embedding tables must be 2-D and equally wide, but the table for {name} has "
+                f"shape {table.shape} and word_embedding has {words.shape}.",
             )
             site.check_positions(spread(indices, ids), table.shape[0], name)
             rows.append(take(table, indices, 0))

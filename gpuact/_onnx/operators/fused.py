@@ -1,4 +1,7 @@
-"""The layers that ONNX Runtime's optimiser fuses. We take them apart, and fuse them our own way."""
+"""Fused layers that ONNX Runtime's optimiser creates, such as FusedConv and FusedGemm.
+
+Each is expanded into standard operators, which gpuact's planner then fuses by its own rules.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -18,7 +21,8 @@ from gpuact._ops.matmul import product_of_any_rank, transposed
 from gpuact._ops.node import Value
 from gpuact._ops.pointwise import add, apply, cast, multiply
 
-# The activations that a layer may name, each with the attributes that its parameters stand for.
+# The activations that a fused node may name. Each maps to the attributes of the standard operator
+# that receive the node's activation parameters, in order.
 _ACTIVATIONS = {
     "": (),
     "Clip": ("min", "max"),
@@ -34,7 +38,8 @@ _ACTIVATIONS = {
     "Tanh": (),
     "ThresholdedRelu": ("alpha",),
 }
-# The last in which Clip's bounds are attributes, and the first that has HardSwish.
+# The opset in which each standard operator is run; `_OPSET` is the default. Opset 10 is the last in
+# which Clip's bounds are attributes, and 14 is the first that has HardSwish.
 _OPSETS = {"Clip": 10, "HardSwish": 14}
 _OPSET = 13
 _WINDOW: dict[str, Any] = {
@@ -50,7 +55,7 @@ _PRODUCT: dict[str, Any] = {"alpha": 1.0, "transA": 0, "transB": 0}
 
 
 def _standard(site: Site, op: str, attributes: dict[str, Any], *inputs: Value | None) -> Value:
-    """What the operator of the default domain gives. It ignores attributes that are not its own."""
+    """Runs the standard ONNX operator `op`, which ignores any attributes that it does not know."""
     opset = _OPSETS.get(op, _OPSET)
     given = {name: list(x) if isinstance(x, Ints) else x for name, x in attributes.items()}
     given = signature(op, opset).defaults | {name: x for name, x in given.items() if x != []}
@@ -66,7 +71,10 @@ def _activated(site: Site, x: Value) -> Value:
         return x
     keys = _ACTIVATIONS[name]
     numbers = site.get("activation_params", [site.get(f"activation_{key}") for key in keys])
-    require(len(numbers) >= len(keys), f"{name} takes {len(keys)} activation_params.")
+    require(
+        len(numbers) >= len(keys),
+        f"its activation {name} needs {len(keys)} activation_params, not {len(numbers)}.",
+    )
     return _standard(site, name, dict(zip(keys, numbers)), x)
 
 
@@ -109,7 +117,7 @@ def nhwc_fused_conv(
 
 @runtime_operator("com.microsoft.NhwcConv", "X:T W:T B:T?", **_WINDOW)
 def nhwc_conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """Whatever its description says, the optimiser puts the weight's channels last too."""
+    """Moves the weight's channels too: the optimiser puts them last, despite the documentation."""
     return nhwc_fused_conv(site, x, channels_first(weight), bias)
 
 
@@ -140,7 +148,11 @@ def fused_gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
 def fused_matmul(site: Site, a: Value, b: Value) -> Value:
     def arranged(x: Value, side: str) -> Value:
         if site.get(f"transBatch{side}"):
-            require(a.ndim == b.ndim > 2, f"transBatch{side} needs inputs of one rank, 3 or more.")
+            require(
+                a.ndim == b.ndim > 2,
+                f"transBatch{side} needs two inputs of the same rank, 3 or more, but their shapes "
+                f"are {a.shape} and {b.shape}.",
+            )
             x = x.permute((*range(1, x.ndim - 1), 0, x.ndim - 1))
         return transposed(x) if site.get(f"trans{side}") and x.ndim > 1 else x
 
@@ -161,8 +173,11 @@ def bias_add(site: Site, x: Value, bias: Value, skip: Value) -> Value:
 
 @runtime_operator("com.microsoft.BiasSplitGelu", "X:T bias:T")
 def bias_split_gelu(site: Site, x: Value, bias: Value) -> Value:
-    """The first half of the last axis, times the GELU of the second."""
-    require(x.ndim and x.shape[-1] % 2 == 0, f"the last axis of {x.shape} has no two halves.")
+    """Adds the bias, then multiplies the last axis's first half by the GELU of its second half."""
+    require(
+        x.ndim and x.shape[-1] % 2 == 0,
+        f"its input has shape {x.shape}, but its last axis must have an even size.",
+    )
     last, half, bias = x.ndim - 1, x.shape[-1] // 2, spread(bias, x).expand(x.shape)
     linear, gate = (add(x.narrow(last, n, half), bias.narrow(last, n, half)) for n in (0, half))
     return multiply(linear, apply("gelu", gate))

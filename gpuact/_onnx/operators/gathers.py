@@ -28,14 +28,22 @@ def gather_elements(site: Site, x: Value, indices: Value) -> Value:
     site.check_indices(indices, x.shape[axis])
     for other, (size, wanted) in enumerate(zip(x.shape, indices.shape, strict=True)):
         if other != axis:
-            require(wanted <= size, f"indices {indices.shape} reach past shape {x.shape}.")
+            require(
+                wanted <= size,
+                f"indices of shape {indices.shape} are larger than the data, of shape {x.shape}, "
+                f"along axis {other}.",
+            )
             x = x.narrow(other, 0, wanted)
     return take_along(x, indices, axis)
 
 
 def flat_indices(site: Site, indices: Value, sizes: Sequence[int]) -> Value:
-    """The last axis of `indices` holds coordinates among `sizes`. Gives their row-major places."""
-    require(indices.shape[-1] == len(sizes), f"indices {indices.shape} have too many axes.")
+    """Converts coordinates, along the last axis of `indices`, to row-major offsets in `sizes`."""
+    require(
+        indices.shape[-1] == len(sizes),
+        f"indices of shape {indices.shape} hold {indices.shape[-1]} coordinates each, but the "
+        f"data has only {len(sizes)} axes to index.",
+    )
     flat = full(indices.shape[:-1], 0, INT64)
     for position, size in enumerate(sizes):
         index = cast(indices.select(indices.ndim - 1, position), INT64)
@@ -49,7 +57,8 @@ def gather_nd(site: Site, x: Value, indices: Value) -> Value:
     shared = site.get("batch_dims", 0)
     require(
         0 <= shared < indices.ndim and x.shape[:shared] == indices.shape[:shared],
-        f"shapes {x.shape} and {indices.shape} do not share {shared} batch axes.",
+        f"batch_dims is {shared}, but must count leading axes that are the same in the data, "
+        f"{x.shape}, and the indices, {indices.shape}.",
     )
     end = shared + indices.shape[-1]
     flat = flat_indices(site, indices, x.shape[shared:end])
@@ -71,7 +80,10 @@ def pad_(
     mode = site.choice("mode", "constant", "reflect", "edge", "wrap")
     padded = site.axes(axes, x.shape) if axes else range(x.ndim)
     sizes = site.numbers(pads, "pads")
-    require(len(sizes) == 2 * len(padded), f"it has {len(sizes)} pads for {len(padded)} axes.")
+    require(
+        len(sizes) == 2 * len(padded),
+        f"it has {len(sizes)} pads for {len(padded)} axes, but needs two for each axis.",
+    )
     margins = dict(zip(padded, zip(sizes, sizes[len(padded) :])))
     if mode != "constant":
         return pad_from_edges(x, margins, mode)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Operators that read no elements: they make their result from shapes and scalars."""
+"""Operators that build a tensor from shapes and scalars, such as Range, and also Trilu."""
 
 import math
 
@@ -28,7 +28,7 @@ def size(site: Site, x: Value) -> Value:
 @operator("ConstantOfShape")
 def constant_of_shape(site: Site, sizes: Value) -> Value:
     value = site.get("value", np.zeros(1, FLOAT32))
-    require(value.size == 1, "its value must be one number.")
+    require(value.size == 1, f"its attribute value must hold one number, not {value.size}.")
     return full(checked_shape(site.numbers(sizes)), value.item(), value.dtype)
 
 
@@ -36,7 +36,7 @@ def constant_of_shape(site: Site, sizes: Value) -> Value:
 @runtime_operator("com.microsoft.Range", "start:* limit:* delta:*?")
 def range_(site: Site, *bounds: Value) -> Value:
     start, limit, delta = (site.number(x, 1) for x in (*bounds, None)[:3])
-    require(delta, "its step is 0.")
+    require(delta, "its step, delta, must not be 0.")
     dtype = bounds[0].dtype
     count = math.ceil((limit - start) / delta) if is_float(dtype) else -((start - limit) // delta)
     steps = arange(*checked_shape([max(count, 0)]))
@@ -47,24 +47,28 @@ def range_(site: Site, *bounds: Value) -> Value:
 @operator("Trilu")
 @runtime_operator("com.microsoft.Trilu", "x:* k:I?", upper=1)
 def trilu(site: Site, x: Value, k: Value | None = None) -> Value:
-    require(x.ndim >= 2, f"shape {x.shape} holds no matrix.")
+    require(x.ndim >= 2, f"its input has shape {x.shape}, but must have at least 2 axes.")
     return triangle(x, scalar(k) if k else 0, bool(site.get("upper")))
 
 
 @operator("EyeLike")
 def eye_like(site: Site, x: Value) -> Value:
-    require(x.ndim == 2, f"shape {x.shape} is no matrix.")
+    require(x.ndim == 2, f"its input has shape {x.shape}, but must be 2-D.")
     dtype = x.dtype if site.get("dtype") is None else dtype_of(site.get("dtype"))
     return eye(site.get("k"), x.shape, dtype)
 
 
 @operator("OneHot")
 def one_hot(site: Site, indices: Value, depth: Value, values: Value) -> Value:
-    require(values.shape == (2,), "its values must be [off, on].")
+    require(
+        values.shape == (2,),
+        f"its input values has shape {values.shape}, but must hold two numbers: [off_value, "
+        "on_value].",
+    )
     (count,) = checked_shape([int(site.number(depth))])
     axis = resolve_axis("axis", site.get("axis"), (*indices.shape, count))
     hot = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    # Only opset 11 says that indices may count from the end, but the runtimes always let them.
+    # ONNX allows negative indices only from opset 11 on, but runtimes accept them in every opset.
     if FORMATS[indices.dtype].least < 0:
         hot = where(apply("less", hot, 0), add(hot, count), hot)
     is_hot = apply("equal", hot, along(arange(count), axis, hot.ndim))

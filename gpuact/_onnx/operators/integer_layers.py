@@ -1,4 +1,4 @@
-"""Products and convolutions of 8-bit codes. Their sums are exact."""
+"""Matrix products and convolutions of 8-bit quantised integers (codes). Their sums are exact."""
 
 from dataclasses import replace
 
@@ -16,17 +16,24 @@ from gpuact._ops.pointwise import add, cast, multiply
 
 
 def check_codes(codes: Value, zero_point: Value | None) -> None:
-    """The signatures of ONNX Runtime's operators admit any type."""
+    """Checks that `codes` is int8 or uint8, and that its zero point has the same type.
+
+    The signatures that are declared for ONNX Runtime's operators accept any type for both.
+    """
     is_byte = FORMATS[codes.dtype].bits == 8 and codes.dtype.kind in "iu"
-    require(is_byte, f"its codes are {codes.dtype}, and must be int8 or uint8.")
+    require(is_byte, f"one of its quantised inputs is {codes.dtype}, but must be int8 or uint8.")
     if zero_point:
-        require(zero_point.dtype == codes.dtype, f"it mixes {codes.dtype} and {zero_point.dtype}.")
+        require(
+            zero_point.dtype == codes.dtype,
+            f"a quantised input is {codes.dtype}, but its zero point is {zero_point.dtype}. They "
+            "must have the same type.",
+        )
 
 
 def channels_first(site: Site, x: Value) -> Value:
     if not site.get("channels_last"):
         return x
-    require(x.ndim >= 2, f"shape {x.shape} has no channels.")
+    require(x.ndim >= 2, f"its input has shape {x.shape}, but channels_last needs at least 2 axes.")
     return x.permute((0, x.ndim - 1, *range(1, x.ndim - 1)))
 
 
@@ -35,7 +42,7 @@ def channels_as_given(site: Site, y: Value) -> Value:
 
 
 def _by_row(given: Value, a: Value) -> Value:
-    """A scale or a zero point of the left side."""
+    """Shapes a scale or zero point of the left matrix `a`: one number, or one for each row."""
     if given.size == 1:
         return scalar(given)
     return spread(along(given, 0, 2) if given.ndim == 1 else given, a.narrow(a.ndim - 1, 0, 1))
@@ -46,7 +53,7 @@ def _by_column(given: Value, b: Value) -> Value:
 
 
 def _sums(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    """Of two stacks of matrices."""
+    """Multiplies two stacks of matrices in integers, after subtracting their zero points."""
     check_codes(a, a_zero)
     check_codes(b, b_zero)
     left = centred(a, a_zero and _by_row(a_zero, a))
@@ -59,7 +66,10 @@ def _sums_and_scale(a: Quantized, b: Quantized) -> tuple[Value, Value]:
 
 
 def _requantized(site: Site, sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
-    """As in ONNX's reference and in ONNX Runtime, the scales become one factor first."""
+    """Converts integer sums to the quantised output type.
+
+    The scales are combined into one factor first, as in ONNX's reference and in ONNX Runtime.
+    """
     check_codes(y_zero, None)
     factor = cast(quotient(scale, scalar(y_scale)), y_scale.dtype)
     known = site.knowledge.peek(factor)
@@ -140,14 +150,16 @@ def qgemm(
     y_scale: Value | None = None,
     y_zero: Value | None = None,
 ) -> Value:
-    require(a.ndim == b.ndim == 2, f"shapes {a.shape} and {b.shape} are not both matrices.")
+    require(
+        a.ndim == b.ndim == 2, f"A and B must both be 2-D, but have shapes {a.shape} and {b.shape}."
+    )
     left = Quantized(
         transposed(a) if site.get("transA") else a, multiply(a_scale, site.get("alpha")), a_zero
     )
     right = Quantized(transposed(b) if site.get("transB") else b, b_scale, b_zero)
     sums, scale = _sums_and_scale(left, right)
     if c:
-        require(c.dtype == INT32, f"its input C cannot be {c.dtype}.")
+        require(c.dtype == INT32, f"its input C must be int32, not {c.dtype}.")
         sums = add(sums, spread(c, sums))
     if y_scale and y_zero:
         return _requantized(site, sums, scale, y_scale, y_zero)
@@ -156,12 +168,13 @@ def qgemm(
 
 
 def _by_filter(given: Value, weight: Value, axis: int) -> Value:
-    """A scale or a zero point of a weight, with the filters along `axis`."""
+    """Shapes a weight's scale or zero point to broadcast, with the filters along `axis`."""
     if given.size == 1:
         return scalar(given)
     require(
         given.shape == weight.shape[:1],
-        f"shape {given.shape} is not one number for each filter of {weight.shape}.",
+        f"the weight's scale or zero point has shape {given.shape}, but must be one number, or "
+        f"one for each filter of the weight, {weight.shape}.",
     )
     return along(given, axis, weight.ndim)
 
@@ -175,7 +188,8 @@ def conv_integer(
     windows, groups = windows_for(site, x, weight.shape[2:]), site.get("group")
     require(
         groups > 0 and x.shape[1] == groups * weight.shape[1],
-        f"weight {weight.shape} in {groups} groups does not fit an input of shape {x.shape}.",
+        f"a weight of shape {weight.shape} with group={groups} does not fit an input of shape "
+        f"{x.shape}. The input's channels must be group times the weight's axis 1.",
     )
     images = centred(x, x_zero and scalar(x_zero))
     filters = centred(weight, w_zero and _by_filter(w_zero, weight, 0))
@@ -200,7 +214,7 @@ def qlinear_conv(site: Site, *inputs: Value) -> Value:
         _with_kernel_shape(site, weight), channels_first(site, x), weight, x_zero, w_zero
     )
     if any(rest):
-        require(rest[0].dtype == INT32, f"its bias cannot be {rest[0].dtype}.")
+        require(rest[0].dtype == INT32, f"its bias must be int32, not {rest[0].dtype}.")
         sums = add(sums, per_channel(rest[0], sums))
     scale = multiply(scalar(x_scale), _by_filter(w_scale, weight, 1))
     return channels_as_given(site, _requantized(site, sums, scale, y_scale, y_zero))

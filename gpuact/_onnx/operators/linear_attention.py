@@ -1,4 +1,4 @@
-"""Linear attention, and the causal convolution before it, in ONNX's form and in ONNX Runtime's."""
+"""LinearAttention and CausalConvWithState, in both ONNX's and ONNX Runtime's versions."""
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._onnx.errors import require
@@ -13,7 +13,10 @@ from gpuact._ops.window import Window
 
 def _in_heads(name: str, x: Value, heads: int) -> Value:
     size, rest = divmod(x.shape[2], max(heads, 1))
-    require(min(heads, size) > 0 and not rest, f"{name}, {x.shape}, does not hold {heads} heads.")
+    require(
+        min(heads, size) > 0 and not rest,
+        f"{name} has shape {x.shape}, and its last axis does not hold {heads} heads of equal size.",
+    )
     return reshape(x, (*x.shape[:2], heads, size))
 
 
@@ -25,7 +28,9 @@ def _heads(site: Site, query: Value, key: Value, value: Value) -> tuple[Value, V
     require(
         key.shape[3] == query.shape[3]
         and values % keys == max(queries, values) % min(queries, values) == 0,
-        f"heads of shapes {query.shape}, {key.shape} and {value.shape} cannot be paired.",
+        f"the heads of query {query.shape}, key {key.shape} and value {value.shape} cannot be "
+        "paired. Query and key heads must have the same size. The number of value heads must be "
+        "a multiple of the key heads, and a multiple or a divisor of the query heads.",
     )
     return query, key, value
 
@@ -53,20 +58,33 @@ def linear_attention_(
 ) -> list[Value]:
     rule = site.choice("update_rule", "gated_delta", "linear", "gated", "delta")
     for name, given, word in (("decay", decay, "gated"), ("beta", beta, "delta")):
-        require(bool(given) == (word in rule), f"{name} goes with the {word} rules alone.")
+        require(
+            bool(given) == (word in rule),
+            f"update_rule is {rule!r}, but the input {name} must be given for the {word} rules, "
+            "and only for those.",
+        )
     for x in filter(None, (query, key, value, decay, beta)):
         require(
             x.ndim == 3 and x.shape[:2] == query.shape[:2],
-            f"shape {x.shape} is not (batch, tokens, features), with the query's batch and tokens.",
+            f"an input has shape {x.shape}, but must be (batch, tokens, features), with the same "
+            f"batch and tokens as the query, {query.shape}.",
         )
     query, key, value = _heads(site, query, key, value)
     (batch, tokens, heads, size), key_size = value.shape, key.shape[3]
     retention = rate = full((), 1, FLOAT32)
     if decay:
         retention = apply("exp", cast(_in_heads("decay", decay, heads), FLOAT32))
-        require(retention.shape[3] in (1, key_size), "decay is for neither each head nor each row.")
+        require(
+            retention.shape[3] in (1, key_size),
+            f"decay has shape {decay.shape}, but must hold either 1 or {key_size} numbers for "
+            f"each of the {heads} heads.",
+        )
     if beta:
-        require(beta.shape[2] in (1, heads), f"beta has shape {beta.shape}, for {heads} heads.")
+        require(
+            beta.shape[2] in (1, heads),
+            f"beta has shape {beta.shape}, but its last axis must be 1 or the number of heads, "
+            f"{heads}.",
+        )
         rate = beta
     shape = (batch, heads, key_size, size)
     state = past or full(shape, 0, query.dtype)
@@ -95,10 +113,14 @@ def causal_conv_with_state(
 ) -> list[Value]:
     require(
         x.ndim == weight.ndim == 3 and weight.shape[:2] == (x.shape[1], 1),
-        f"shapes {x.shape} and {weight.shape} are not (batch, C, length) and (C, 1, k).",
+        f"its input and weight have shapes {x.shape} and {weight.shape}, but must be (batch, "
+        "channels, length) and (channels, 1, kernel size).",
     )
     window = Window(weight.shape[2], dilation=site.get("dilation", 1))
-    require(min(window.taps, window.dilation) > 0, "k and the dilation must be positive.")
+    require(
+        min(window.taps, window.dilation) > 0,
+        f"its kernel size, {window.taps}, and its dilation, {window.dilation}, must be positive.",
+    )
     shape = (*x.shape[:2], window.span - 1)
     history = past or full(shape, 0, x.dtype)
     require(history.shape == shape, f"past_state has shape {history.shape}, and must have {shape}.")

@@ -1,6 +1,7 @@
-"""Loop, Scan and SequenceMap. The host runs the iterations, each from its body's cached segments.
+"""Loop, Scan and SequenceMap. The host drives the iterations, and reuses the body's cached plans.
 
-What a loop carries stays on the device. Only a condition that the device computes is read back.
+Loop-carried values stay on the device. Only the trip count and the condition are read back, and
+only if the device computed them.
 """
 
 from __future__ import annotations
@@ -31,12 +32,12 @@ from gpuact._runtime.storage import allocate
 if TYPE_CHECKING:
     from gpuact._onnx.run import Run
 
-# Of one of a Loop's scan outputs. A loop that never ends must stop before the device is full.
+# The limits on each scan output of a Loop, so that an endless loop stops before memory runs out.
 MAX_SCAN_ROWS, MAX_SCAN_BYTES = 2**20, 2**30
 
 
 def captured_by(body: Graph) -> list[str]:
-    """What a body reads of the graphs around it, other than their constants."""
+    """Returns the names that `body` reads from the graphs around it, except for constants."""
     return [name for name in body.captured if name not in body.constants]
 
 
@@ -45,10 +46,13 @@ def _captured(site: Site) -> list[AnyValue]:
 
 
 class _Stack:
-    """A scan output. Each iteration's row is copied into one buffer, which doubles when full."""
+    """Collects a scan output, which has one row for each iteration.
+
+    The rows are copied into one buffer on the device, which doubles in size when it is full.
+    """
 
     def __init__(self, run: Run, port: Port, capacity: int | None = None) -> None:
-        """Without a `capacity`, nobody knows how many rows will come."""
+        """`capacity` is the number of rows, or None if that is not known in advance."""
         self._run, self._port, self._is_open_ended = run, port, capacity is None
         self._capacity, self._count = capacity or 4, 0
         self._rows: OnDevice | None = None
@@ -92,9 +96,10 @@ class _Stack:
 
 
 def _no_rows(run: Run, step: Step, feeds: Sequence[Feed], first: int) -> list[Any]:
-    """The body's outputs from `first` on, stacked, where there has been no iteration.
+    """Returns empty scan outputs, for a loop that ran zero times.
 
-    A row is as the body declares it. What that leaves out comes from building it for `feeds`.
+    There is one for each output of the body from position `first` on. A row's shape and dtype come
+    from the body's declaration or, where that is missing, from building the body for `feeds`.
     """
     empties = []
     built = run.forms(step.bodies[0], feeds)
@@ -108,9 +113,10 @@ def _no_rows(run: Run, step: Step, feeds: Sequence[Feed], first: int) -> list[An
 
 
 def _one(run: Run, feed: Feed, dtype: Any, what: str) -> Any:
+    """Reads a trip count or a condition as a Python scalar. `what` names it in the error."""
     (array,) = run.read([feed])
     if not (isinstance(array, np.ndarray) and array.size == 1 and array.dtype == dtype):
-        raise ModelError(f"its {what} must be one {dtype}.")
+        raise ModelError(f"its {what} must be a single {dtype} value.")
     return array.item()
 
 
@@ -119,7 +125,8 @@ def _check_loop(step: Step) -> None:
     (body,), carried = step.bodies, max(len(step.inputs) - 2, 0)
     require(
         len(body.inputs) == carried + 2 and len(body.outputs) > max(carried, len(step.outputs)),
-        "its body does not have the inputs and outputs that it needs.",
+        f"its body has {len(body.inputs)} inputs and {len(body.outputs)} outputs, but needs "
+        f"{carried + 2} inputs and at least {max(carried, len(step.outputs)) + 1} outputs.",
     )
 
 
@@ -128,9 +135,10 @@ def loop(
     site: Site, most: AnyValue | None = None, first: AnyValue | None = None, *initial: Any
 ) -> Sequence[AnyValue]:
     (body,), count = site.step.bodies, len(initial)
-    require(all(initial), "a value that it carries is missing.")
+    require(all(initial), "the initial value of one of its loop-carried inputs is missing.")
     step, ports = site.step, site.get("body")
-    # Some exporters declare the counter and the condition as vectors of one.
+    # Some exporters declare the iteration counter and the condition with shape (1,), not as
+    # scalars.
     ranks = [min(len(port.shape or ()), 1) for port in ports.inputs[:2]]
 
     def controls(iteration: int) -> list[Feed]:
@@ -141,7 +149,7 @@ def loop(
         stacks = [_Stack(run, port) for port in ports.outputs[1 + count :]]
         limit = math.inf if most is None else _one(run, most, INT64, "trip count")
         done = 0
-        # ONNX Runtime heeds the body's condition even if the Loop has none of its own.
+        # Like ONNX Runtime, obey the body's condition even if the Loop has no condition input.
         while done < limit and _one(run, condition, BOOL, "condition"):
             condition, *results = run.body(body, [*controls(done), *carried, *captured])
             carried, done = results[:count], done + 1
@@ -159,18 +167,22 @@ def loop(
 def _check_scan(step: Step) -> None:
     (body,), inputs = step.bodies, len(step.inputs) - (step.opset < 9)
     scanned = step.attributes["num_scan_inputs"]
-    require(0 < scanned <= inputs, f"it has {inputs} inputs, so it cannot scan {scanned}.")
+    require(
+        0 < scanned <= inputs,
+        f"num_scan_inputs is {scanned}, but must be from 1 to its number of inputs, {inputs}.",
+    )
     require(
         len(body.inputs) == inputs
         and len(body.outputs) >= max(inputs - scanned, len(step.outputs)),
-        "its body does not have the inputs and outputs that it needs.",
+        f"its body has {len(body.inputs)} inputs and {len(body.outputs)} outputs, but needs "
+        f"{inputs} inputs and at least {max(inputs - scanned, len(step.outputs))} outputs.",
     )
 
 
 def _scan(
     run: Run, step: Step, states: list[Feed], scanned: Sequence[Any], captured: Sequence[Feed]
 ) -> list[Feed]:
-    """Along the first axis of each of `scanned`. Gives the last states, then the scan outputs."""
+    """Runs the body along axis 0 of `scanned`. Returns the final states, then the scan outputs."""
     length, count = scanned[0].shape[0], len(states)
     if length == 0:
         zeros = (np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]) for x in scanned)
@@ -218,7 +230,9 @@ def scan(site: Site, *inputs: Value) -> Sequence[AnyValue]:
         x = x.permute(_to_front(resolve_axis("scan_input_axes", axis, x.shape), x.ndim))
         scanned.append(_reversed(x, 0) if backward else x)
     lengths = [x.shape[0] for x in scanned]
-    require(len(set(lengths)) == 1, f"its scan inputs must be equally long, and are {lengths}.")
+    require(
+        len(set(lengths)) == 1, f"its scan inputs must be equally long, but have lengths {lengths}."
+    )
 
     def work(run: Run, *feeds: Feed) -> list[Feed]:
         end = count + width
@@ -235,17 +249,28 @@ def scan(site: Site, *inputs: Value) -> Sequence[AnyValue]:
 
 
 def _batched_scan(site: Site, lengths: Value | None, *inputs: Value) -> Sequence[AnyValue]:
-    """Opset 8 scans axis 1, for each item of a batch. Rows past an item's length are zeros."""
+    """Runs opset 8's Scan, which scans axis 1 separately for each item of a batch.
+
+    Output rows past an item's length are zeros.
+    """
     step, width = site.step, site.get("num_scan_inputs")
     count, backward = len(inputs) - width, _each(site, "directions", width)
     extents = {x.shape[:2] for x in inputs[count:]}
-    require(len(extents) == 1 and inputs[-1].ndim >= 2, "its scan inputs must start alike.")
+    require(
+        len(extents) == 1 and inputs[-1].ndim >= 2,
+        "its scan inputs must all begin with the same two axes, (batch, sequence), but they "
+        f"begin with {sorted(extents)}.",
+    )
     batch, longest = extents.pop()
-    require(all(x.shape[:1] == (batch,) for x in inputs), "its inputs have different batches.")
+    require(
+        all(x.shape[:1] == (batch,) for x in inputs),
+        f"all of its inputs must have the same batch size, {batch}.",
+    )
     each = site.numbers(lengths) if lengths else [longest] * batch
     require(
         len(each) == batch > 0 and all(0 < length <= longest for length in each),
-        f"each of its {batch} sequence_lens must be from 1 to {longest}.",
+        f"sequence_lens must have one length for each of the {batch} items of the batch, each "
+        f"from 1 to {longest}.",
     )
     items = []
     for item, length in enumerate(each):
@@ -273,14 +298,20 @@ def _batched_scan(site: Site, lengths: Value | None, *inputs: Value) -> Sequence
 @operator("SequenceMap", any_value=True)
 def sequence_map(site: Site, *inputs: AnyValue) -> Sequence[AnyValue]:
     step, (body,) = site.step, site.step.bodies
-    require(len(body.inputs) == len(inputs), "its body must take as many inputs as it has.")
+    require(
+        len(body.inputs) == len(inputs),
+        f"it has {len(inputs)} inputs, but its body takes {len(body.inputs)}. The two must match.",
+    )
     if not isinstance(inputs[0], SequenceValue):
         raise ModelError(f"it takes a sequence, not {describe(inputs[0])}.")
     count = len(inputs)
 
     def work(run: Run, *feeds: Feed) -> list[Feed]:
         lengths = [len(x.tensors) for x in feeds[:count] if isinstance(x, Tensors)]
-        require(len(set(lengths)) == 1, f"its sequences must be equally long, and are {lengths}.")
+        require(
+            len(set(lengths)) == 1,
+            f"its sequences must be equally long, but have lengths {lengths}.",
+        )
         if lengths[0] == 0:
             zeros = (np.zeros((), x.dtype) if isinstance(x, Tensors) else x for x in feeds[:count])
             empties = _no_rows(run, step, [*zeros, *feeds[count:]], 0)
@@ -289,7 +320,10 @@ def sequence_map(site: Site, *inputs: AnyValue) -> Sequence[AnyValue]:
         for index in range(lengths[0]):
             items = (x.tensors[index] if isinstance(x, Tensors) else x for x in feeds[:count])
             rows.append(run.body(body, [*items, *feeds[count:]]))
-            require(all(hasattr(x, "shape") for x in rows[-1]), "its body must give tensors.")
+            require(
+                all(hasattr(x, "shape") for x in rows[-1]),
+                "every output of its body must be a tensor.",
+            )
         return [sequence_of(column[0].dtype, column) for column in zip(*rows)]
 
     return site.knowledge.ask_host(work, *inputs, *_captured(site))

@@ -1,4 +1,4 @@
-"""The normalizations."""
+"""Normalization operators: batch, layer, RMS, instance, group and local response norms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,13 +45,15 @@ def batch_normalization(site: Site, x: Value, *vectors: Value) -> list[Value]:
 
 @operator("FrozenBatchNormalization")
 def frozen_batch_normalization(site: Site, x: Value, rows: Value) -> Value:
+    """Runs a BatchNormalization whose mean, factor and shift were computed at load time."""
     require_float("batch_norm", x)
     images = _with_channels(x)
     centre, factor, shift = (per_channel(rows.select(0, row), images) for row in range(3))
     return reshape(norms.batch_norm(images, centre, factor, shift), x.shape)
 
 
-# ONNX Runtime had LayerNormalization before ONNX, and its optimiser writes it in any opset.
+# ONNX Runtime had LayerNormalization before ONNX did, and its optimiser emits it in any opset. So
+# it is declared here, instead of being checked against ONNX's schema.
 @runtime_operator("LayerNormalization", "X:F Scale:T B:T?", 3, axis=-1, epsilon=1e-5, stash_type=1)
 @operator("RMSNormalization")
 def layer_normalization(
@@ -66,7 +68,7 @@ def layer_normalization(
     return results
 
 
-# ONNX Runtime keeps this one in the default domain.
+# ONNX Runtime puts this operator in the default domain, although ONNX does not define it.
 @runtime_operator(
     "SimplifiedLayerNormalization", "X:F scale:F", 2, axis=-1, epsilon=1e-5, stash_type=1
 )
@@ -114,7 +116,7 @@ def _skip_normalization(
     bias: Value | None,
     centred: bool,
 ) -> list[Value]:
-    """Normalizes x + skip + bias, which is also the last output."""
+    """Normalizes the sum x + skip + bias. The sum itself is the last output."""
     total = add(x, spread(skip, x))
     total = add(total, spread(bias, x)) if bias else total
     axes, eps = (x.ndim - 1,), site.get("epsilon")
@@ -125,7 +127,10 @@ def _skip_normalization(
 
 
 def _statistics(x: Value, axes: Sequence[int], eps: float, centred: bool) -> list[Value]:
-    """The mean that a norm takes off, and the factor that it applies, as float32."""
+    """Returns a norm's mean and inverse standard deviation, in float32.
+
+    Without `centred` (an RMS norm), the mean is 0 and the deviation is the root mean square.
+    """
     centre, variance = norms.moments(x, axes)
     if not centred:
         wide = cast(x, FLOAT32)
@@ -135,15 +140,17 @@ def _statistics(x: Value, axes: Sequence[int], eps: float, centred: bool) -> lis
 
 @operator("SpelledNormalization")
 def spelled_normalization(site: Site, x: Value) -> Value:
+    """Runs a layer norm or RMS norm that the loader recognised in a pattern of simpler nodes."""
     y = standardize(x, site.axes(None, x.shape), site.get("epsilon"), site.get("centred"))
     return with_rank(cast(y, x.dtype), site.get("rank"))
 
 
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(site: Site, x: Value) -> Value:
-    """ONNX's own definition takes E(x²) − E(x)², which a large mean turns into NaN."""
+    """Avoids ONNX's formula for the variance, E(x²) − E(x)², which gives NaN for a large mean."""
     axes = site.axes(None, x.shape) or range(x.ndim)
-    # This epsilon goes outside the root. At its default, it only makes a constant give zeros.
+    # ONNX adds epsilon after the square root. The default is so small that its only effect is to
+    # make a constant input give zeros, and epsilon² under the root does that too.
     epsilon = site.get("epsilon", 1e-9)
     if epsilon <= 1e-9:
         return cast(standardize(x, axes, epsilon**2), x.dtype)
@@ -186,7 +193,7 @@ def skip_group_norm(
     site: Site, x: Value, scale: Value, shift: Value, skip: Value, bias: Value | None = None
 ) -> list[Value]:
     def with_pixels(vectors: Value) -> Value:
-        """(C,) or (N, C), with an axis of 1 for each of an image's."""
+        """Reshapes (C,) or (N, C) to broadcast against `x`, with 1 for each spatial axis."""
         items, channels = with_rank(vectors, 2).shape
         pixels = (1,) * (x.ndim - 2)
         shape = (*pixels, channels) if site.get("channels_last") else (channels, *pixels)
@@ -206,4 +213,4 @@ def local_response_normalization(site: Site, x: Value) -> Value:
 @form_check("BatchNormalization")
 def _refuse_early_training(step: Step) -> None:
     if step.opset < 14 and any(step.outputs[1:]):
-        raise UnsupportedError("training before opset 14 is not supported")
+        raise UnsupportedError("training mode before opset 14 is not supported")

@@ -22,7 +22,9 @@ def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     if not is_float(x.dtype) and not factor.is_integer():
-        raise UnsupportedError("integers take only a whole alpha and beta.")
+        raise UnsupportedError(
+            f"with integer inputs, alpha and beta must be whole numbers, not {factor}."
+        )
     return multiply(x, factor) if is_float(x.dtype) else multiply(cast(x, INT64), int(factor))
 
 
@@ -30,7 +32,7 @@ def _scaled(x: Value, factor: float) -> Value:
 def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
     require(
         b.ndim == 2 and (a.ndim == 2 or (a.ndim and site.opset >= 29)),
-        f"shapes {a.shape} and {b.shape} are not both matrices.",
+        f"A and B must both be 2-D, but have shapes {a.shape} and {b.shape}.",
     )
     left = transposed(a) if site.get("transA") and a.ndim > 1 else a
     right = transposed(b) if site.get("transB") else b
@@ -41,10 +43,13 @@ def gemm(site: Site, a: Value, b: Value, c: Value | None = None) -> Value:
 
 
 def _by_chosen_matrices(x: Value, stack: Value, chosen: Value) -> Value:
-    """Row m of `x` times each matrix of `stack` that row m of `chosen` names. None is copied."""
+    """Multiplies row m of `x` by each matrix of `stack` whose index is in row m of `chosen`.
+
+    No matrix is copied.
+    """
     (rows, depth), (groups, _, columns) = x.shape, stack.shape
     if chosen.size <= groups:
-        # So few choices leave most matrices unread. The gather fuses into the sums.
+        # With this few choices, read only the chosen matrices. The gather is fused into the sum.
         terms = multiply(take(stack, chosen, 0), reshape(cast(x, FLOAT32), (rows, 1, depth, 1)))
         return accumulate("sum", terms, (2,))
     every = product(x, stack).permute((1, 0, 2))
@@ -55,14 +60,26 @@ def _by_chosen_matrices(x: Value, stack: Value, chosen: Value) -> Value:
 def grouped_matmul(
     site: Site, x: Value, weights: Value, chosen: Value, bias: Value | None = None
 ) -> Value:
-    shapes = f"shapes {x.shape}, {weights.shape} and {chosen.shape}"
-    require((x.ndim, weights.ndim, chosen.ndim) == (2, 3, 2), f"{shapes} are not 2-D, 3-D and 2-D.")
+    shapes = (
+        f"its input, weights and group_indices have shapes {x.shape}, {weights.shape} and "
+        f"{chosen.shape}"
+    )
+    require(
+        (x.ndim, weights.ndim, chosen.ndim) == (2, 3, 2), f"{shapes}, but must be 2-D, 3-D and 2-D."
+    )
     stack = transposed(weights) if site.get("transB") else weights
-    require(x.shape == (chosen.shape[0], stack.shape[1]), f"{shapes} do not multiply.")
+    require(
+        x.shape == (chosen.shape[0], stack.shape[1]),
+        f"{shapes}. The input must have shape {(chosen.shape[0], stack.shape[1])} to match the "
+        "other two.",
+    )
     site.check_positions(chosen, stack.shape[0], "group_indices")
     y = _by_chosen_matrices(x, stack, chosen)
     if bias:
-        require(bias.shape == stack.shape[::2], f"its bias must have shape {stack.shape[::2]}.")
+        require(
+            bias.shape == stack.shape[::2],
+            f"its bias has shape {bias.shape}, but must have {stack.shape[::2]}.",
+        )
         y = add(y, take(bias, chosen, 0))
     return cast(y, x.dtype)
 

@@ -14,13 +14,13 @@ from gpuact._ops.pointwise import where
 
 _UNARY = "X:* X_scale:T X_zero_point:*? Y_scale:T Y_zero_point:*?"
 _BINARY = "A:* A_scale:T A_zero_point:*? B:* B_scale:T B_zero_point:*? C_scale:T C_zero_point:*?"
-# The opset of the float operators, unless a node names its own.
+# The opset in which the float operator is run, unless the node has an `opset` attribute.
 _OPSET = 13
 _MAX_CONCATENATED = 1024
 
 
 def _floats(codes: Value | None, scale: Value | None, zero_point: Value | None) -> Value:
-    require(codes and scale, "each tensor needs a scale and a zero point.")
+    require(codes and scale, "each quantised input needs a scale and a zero point.")
     assert codes and scale
     check_codes(codes, zero_point)
     return Quantized(codes, scalar(scale), zero_point and scalar(zero_point)).dequantized()
@@ -32,7 +32,7 @@ def _codes(y: Value, like: Value, scale: Value, zero_point: Value | None = None)
 
 
 def _in_floats(site: Site, *inputs: Value) -> Value:
-    """The operator whose name follows "QLinear"."""
+    """Runs the float version of the node's operator, such as Add for QLinearAdd."""
     op = site.op.removeprefix("com.microsoft.QLinear")
     step = replace(site.step, op=op, opset=site.get("opset", _OPSET))
     y = OPERATORS[op](site._replace(step=step), *inputs)
@@ -86,6 +86,6 @@ def qlinear_where(site: Site, condition: Value, *inputs: Value) -> Value:
     axis=int,
 )
 def qlinear_concat(site: Site, scale: Value, zero_point: Value, *inputs: Value) -> Value:
-    require(len(inputs) % 3 == 0, "each tensor needs a scale and a zero point.")
+    require(len(inputs) % 3 == 0, "each quantised input needs a scale and a zero point.")
     parts = [_floats(*inputs[first : first + 3]) for first in range(0, len(inputs), 3)]
     return _codes(concatenate(parts, site.axis(parts[0])), inputs[0], scale, zero_point)

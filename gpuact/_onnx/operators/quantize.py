@@ -1,4 +1,4 @@
-"""Between floats and codes: QuantizeLinear and its kin."""
+"""QuantizeLinear and related operators, which convert between floats and quantised codes."""
 
 import math
 
@@ -18,7 +18,7 @@ from gpuact._ops.pointwise import add, cast, round_to_half, saturating_cast
 
 
 def _for_each_element(site: Site, given: Value, x: Value, name: str) -> Value:
-    """A scale or a zero point, shaped to broadcast against `x`."""
+    """Shapes a per-tensor, per-axis or per-block scale or zero point to broadcast against `x`."""
     block_size = site.get("block_size", 0)
     require(block_size >= 0, f"block_size is {block_size}, and may not be negative.")
     if given.size == 1 and (given.ndim <= 1 or not block_size):
@@ -31,7 +31,8 @@ def _for_each_element(site: Site, given: Value, x: Value, name: str) -> Value:
         wanted = (*x.shape[:axis], ceil_div(length, block_size), *x.shape[axis + 1 :])
     require(
         given.shape == wanted,
-        f"its {name} has shape {given.shape}, but axis {axis} of {x.shape} takes {wanted}.",
+        f"its {name} has shape {given.shape}, but must have {wanted} for axis {axis} of an input "
+        f"of shape {x.shape}.",
     )
     if not block_size:
         return along(given, axis, x.ndim)
@@ -53,19 +54,24 @@ def _rounded(x: Value, precision: DType) -> Value:
 def quantize_linear_(site: Site, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     dtype = _attribute_type(site, "output_dtype", zero_point.dtype if zero_point else UINT8)
     require(
-        dtype.itemsize <= 2 and not is_half(dtype) and dtype != BOOL, f"it cannot give {dtype}."
+        dtype.itemsize <= 2 and not is_half(dtype) and dtype != BOOL,
+        f"it cannot quantise to {dtype}.",
     )
     if zero_point:
-        require(zero_point.dtype == dtype, f"output_dtype is not {zero_point.dtype}.")
+        require(
+            zero_point.dtype == dtype,
+            f"output_dtype is {dtype}, but its zero point is {zero_point.dtype}. They must be the "
+            "same type.",
+        )
         zero_point = _for_each_element(site, zero_point, x, "zero point")
     precision = _attribute_type(site, "precision", scale.dtype if is_half(scale.dtype) else FLOAT32)
-    require(is_float(precision), f"its precision cannot be {precision}.")
+    require(is_float(precision), f"its attribute precision must be a float type, not {precision}.")
     scale = _for_each_element(site, scale, x, "scale")
     steps = _rounded(quotient(_rounded(x, precision), _rounded(scale, precision)), precision)
     if not is_float(dtype):
         return nearest_codes(steps, zero_point, dtype)
     steps = add(cast(steps, FLOAT32), zero_point) if zero_point else steps
-    # float4 has nothing to overflow to.
+    # float4 has no infinity or NaN, so it always saturates.
     saturates = site.get("saturate", 1) or FORMATS[dtype].bits < 8
     return (saturating_cast if saturates else cast)(steps, dtype)
 
@@ -74,10 +80,20 @@ def quantize_linear_(site: Site, x: Value, scale: Value, zero_point: Value | Non
 @operator("DequantizeLinear")
 def dequantize_linear(site: Site, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     dtype = _attribute_type(site, "output_dtype", scale.dtype)
-    require(dtype == FLOAT32 or is_half(dtype), f"its result cannot be {dtype}.")
-    require(x.dtype.itemsize <= 2 or x.dtype == INT32, f"its codes cannot be {x.dtype}.")
+    require(
+        dtype == FLOAT32 or is_half(dtype),
+        f"its output must be float32, float16 or bfloat16, not {dtype}.",
+    )
+    require(
+        x.dtype.itemsize <= 2 or x.dtype == INT32,
+        f"its input must be int32 or a type of at most 16 bits, not {x.dtype}.",
+    )
     if zero_point:
-        require(zero_point.dtype == x.dtype, f"it mixes {x.dtype} and {zero_point.dtype}.")
+        require(
+            zero_point.dtype == x.dtype,
+            f"its input is {x.dtype}, but its zero point is {zero_point.dtype}. They must have "
+            "the same type.",
+        )
         zero_point = _for_each_element(site, zero_point, x, "zero point")
     scale = _for_each_element(site, scale, x, "scale")
     return cast(Quantized(x, scale, zero_point).dequantized(), dtype)
@@ -104,15 +120,20 @@ _GGUF = {f"gguf:{name}": form for name, form in BLOCK_FORMATS.items()}
 def dequantize_packed(site: Site, x: Value) -> Value:
     form, shape = _GGUF[site.get("format")], checked_shape(site.get("shape"))
     dtype = dtype_of(site.get("output_dtype"))
-    require(dtype == FLOAT32 or is_half(dtype), f"its result cannot be {dtype}.")
+    require(
+        dtype == FLOAT32 or is_half(dtype),
+        f"its output must be float32, float16 or bfloat16, not {dtype}.",
+    )
     require(
         shape and shape[-1] % form.elements == 0,
-        f"shape {shape} must end in a multiple of {form.elements}.",
+        f"the last axis of shape {shape} must be a multiple of {form.elements}, the format's "
+        "block size.",
     )
     count = math.prod(shape) // form.elements
     require(
         x.shape == (count * form.nbytes,),
-        f"its input has shape {x.shape}, and shape {shape} takes {count * form.nbytes} bytes.",
+        f"its input has shape {x.shape}, but an output of shape {shape} needs a 1-D input of "
+        f"{count * form.nbytes} bytes.",
     )
     y = form.decode(reshape(x, (count, form.nbytes))) if count else full(shape, 0, dtype)
     return cast(reshape(y, shape), dtype)

@@ -1,7 +1,8 @@
-"""Weights that are quantised in blocks, and the steps that read packed weights.
+"""Operators on block-quantised weights, and the steps that read gpuact's packed weights.
 
-As a model loads, `packing.py` replaces MatMulNBits and GatherBlockQuantized by packed steps. The
-versions here are for what it must leave, such as a weight that is fed. They widen it at each run.
+When a model loads, `packing.py` replaces MatMulNBits and GatherBlockQuantized nodes with
+PackedMatMul and PackedGather steps. The nodes that it cannot pack, such as one whose weight is a
+model input, use the general versions here. Those dequantise the weight at every run.
 """
 
 import math
@@ -23,21 +24,28 @@ MATMUL, GATHER = "com.microsoft.MatMulNBits", "com.microsoft.GatherBlockQuantize
 
 
 class Blocks(NamedTuple):
-    """A weight as a model stores it. Codes fill bytes along the last axis, from the low bits up."""
+    """A block-quantised weight, as the model stores it.
+
+    Its codes (the quantised integers) are packed into bytes along the last axis, low bits first.
+    """
 
     codes: Value
     bits: int
-    # How many codes a row has. Its bytes may hold more.
+    # The number of codes in a row. The row's bytes may hold padding after them.
     length: int
     block_size: int
-    # The axis that is cut into blocks. `scales` has a number for each block.
+    # The axis that is cut into blocks. `scales` has one number for each block.
     axis: int
     scales: Value
-    # Floats like the scales, or bytes that are filled like the codes, or one code for all blocks.
+    # One float for each block, or bytes that are packed like `codes`, or one int for all blocks.
     zero_points: Value | int
 
     def dequantized(self, groups: Value | None = None) -> Value:
-        """`groups` names the block of each code along the axis, where those are out of order."""
+        """Returns the weight in float32.
+
+        If blocks are not consecutive runs of codes, `groups` gives the block index of each code
+        along `axis`.
+        """
         codes, zero = self._unpacked(self.codes, self.length), self.zero_points
         if isinstance(zero, Value):
             zero = self._unpacked(zero, self.scales.shape[-1]) if zero.dtype == UINT8 else zero
@@ -61,7 +69,8 @@ class Blocks(NamedTuple):
 def _format(step: Step, codes: Value) -> tuple[int, int]:
     bits, block_size = step.attributes["bits"], step.attributes["block_size"]
     require(
-        codes.dtype == UINT8 and codes.ndim, f"its codes cannot be {codes.dtype} {codes.shape}."
+        codes.dtype == UINT8 and codes.ndim,
+        f"its quantised weight must be a uint8 array, but is {codes.dtype} of shape {codes.shape}.",
     )
     require(bits in (2, 4, 8), f"bits is {bits}, and must be 2, 4 or 8.")
     is_power = block_size >= 16 and block_size & (block_size - 1) == 0
@@ -77,7 +86,10 @@ def _fitted(x: Value, name: str, *shape: int) -> Value:
 
 
 def _zero_points(given: Value, scales: Value, bits: int) -> Value:
-    require(given.dtype == UINT8 or is_float(given.dtype), f"zero points cannot be {given.dtype}.")
+    require(
+        given.dtype == UINT8 or is_float(given.dtype),
+        f"its zero points must be uint8 or floats, not {given.dtype}.",
+    )
     length = ceil_div(scales.shape[-1] * bits, 8) if given.dtype == UINT8 else scales.shape[-1]
     return _fitted(given, "zero points", *scales.shape[:-1], length)
 
@@ -90,14 +102,18 @@ def matmul_blocks(step: Step, codes: Value, scales: Value, zero_points: Value | 
     )
     require(min(rows, depth) >= 0, "N and K may not be negative.")
     count = ceil_div(depth, block_size)
-    codes = _fitted(codes, "codes", rows, count * block_size * bits // 8)
+    codes = _fitted(codes, "quantised weights", rows, count * block_size * bits // 8)
     scales = _fitted(scales, "scales", rows, count)
     zero = _zero_points(zero_points, scales, bits) if zero_points else 2 ** (bits - 1)
     return Blocks(codes, bits, depth, block_size, 1, scales, zero)
 
 
 def gather_blocks(step: Step, codes: Value, scales: Value, zero_points: Value | None) -> Blocks:
-    """The parser adds the attributes `length` and `zero` to a node whose codes were 4-bit."""
+    """Describes the table of a GatherBlockQuantized node.
+
+    If the table was an int4 or uint4 tensor, the parser has converted it to bytes, and recorded its
+    row length and default zero point in the attributes `length` and `zero`.
+    """
     bits, block_size = _format(step, codes)
     length = step.attributes.get("length", codes.shape[-1] * 8 // bits)
     shape = [*codes.shape[:-1], length]
@@ -116,7 +132,7 @@ def gather_blocks(step: Step, codes: Value, scales: Value, zero_points: Value | 
     N=int,
     bits=4,
     block_size=int,
-    # This allows an engine to round A. Ours never does.
+    # This attribute allows a runtime to compute with A at lower precision. gpuact never does.
     accuracy_level=0,
     weight_prepacked=0,
 )
@@ -131,7 +147,10 @@ def matmul_n_bits(
 ) -> Value:
     blocks = matmul_blocks(site.step, codes, scales, zero_points)
     if groups:
-        require(groups.ndim == 1 and groups.size >= blocks.length, "g_idx must have K elements.")
+        require(
+            groups.ndim == 1 and groups.size >= blocks.length,
+            f"g_idx has shape {groups.shape}, but must be 1-D with K = {blocks.length} elements.",
+        )
         groups = groups.narrow(0, 0, blocks.length)
         site.check_positions(groups, blocks.scales.shape[1], "g_idx")
     y = product_of_any_rank("matmul", x, transposed(blocks.dequantized(groups)))
@@ -162,16 +181,21 @@ def _packed_weight(site: Site, arrays: tuple[Value, ...]) -> PackedWeight:
 
 @operator("PackedMatMul")
 def packed_matmul(site: Site, x: Value, *arrays: Value) -> list[Value]:
-    """Several products of one `x` at once. Each has a `span` of the weight's rows."""
+    """Multiplies `x` by several stacked weights at once. `spans` gives each output's rows."""
     dtype = site.get("dtype")
-    require(x.dtype == dtype, f"it mixes {x.dtype} and {dtype}. Add a Cast.")
+    require(
+        x.dtype == dtype,
+        f"it mixes {x.dtype} and {dtype} in its input and its weight. Add a Cast node before it.",
+    )
     y = packed_product(x, _packed_weight(site, arrays), "matmul")
     return [cast(y.narrow(y.ndim - 1, *span), dtype) for span in site.get("spans")]
 
 
 @operator("PackedGather")
 def packed_gather(site: Site, indices: Value, *arrays: Value) -> Value:
-    require(indices.dtype in (INT32, INT64), f"its indices cannot be {indices.dtype}.")
+    require(
+        indices.dtype in (INT32, INT64), f"its indices must be int32 or int64, not {indices.dtype}."
+    )
     weight = _packed_weight(site, arrays)
     site.check_indices(indices, weight.rows)
     return cast(packed_rows(weight, indices), site.get("dtype"))

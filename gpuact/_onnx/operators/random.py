@@ -1,4 +1,4 @@
-"""Operators that draw random numbers. Each run draws new ones, with the same plan.
+"""Operators that draw random numbers. Every run draws new numbers, without a new plan.
 
 A node with a `seed` gives the same series of results in every session, and on every adapter.
 """
@@ -17,7 +17,7 @@ from gpuact._ops.random import multinomial, normal, uniform
 
 
 def _generator(site: Site) -> tuple[Value, Value]:
-    """The key, and the number of this draw."""
+    """Returns the random generator's key, and the counter that changes at every run."""
     seed = site.get("seed")
     bits = secrets.randbits(63) if seed is None else int(np.float64(seed).view(INT64))
     return full((), bits, INT64), site.knowledge.draw
@@ -31,7 +31,9 @@ def _dtype(site: Site, default: DType) -> DType:
 def random_floats(site: Site, like: Value | None = None) -> Value:
     shape = like.shape if like else checked_shape(site.get("shape"))
     dtype = _dtype(site, like.dtype if like else FLOAT32)
-    require(is_float(dtype), f"it gives floats, not {dtype}. Set its dtype.")
+    require(
+        is_float(dtype), f"its output must be a float type, not {dtype}. Set its attribute dtype."
+    )
     if "Normal" in site.op:
         drawn, first, width = normal, site.get("mean"), site.get("scale")
     else:
@@ -48,8 +50,16 @@ def bernoulli(site: Site, chances: Value) -> Value:
 @operator("Multinomial")
 def multinomial_(site: Site, logits: Value) -> Value:
     count, dtype = site.get("sample_size"), _dtype(site, INT32)
-    require(logits.ndim == 2 and logits.shape[1], f"shape {logits.shape} is not (batch, classes).")
-    require(count > 0 and dtype in (INT32, INT64), "it draws one int32 or int64, or more.")
+    require(
+        logits.ndim == 2 and logits.shape[1],
+        f"its input has shape {logits.shape}, but must be (batch, classes) with at least one "
+        "class.",
+    )
+    require(
+        count > 0 and dtype in (INT32, INT64),
+        f"it needs a positive sample_size and a dtype of int32 or int64, but has {count} and "
+        f"{dtype}.",
+    )
     checked_shape((logits.shape[0], count))
     return cast(multinomial(*_generator(site), logits, count), dtype)
 
@@ -63,6 +73,9 @@ def dropout(
         return [x, full(x.shape, 1, mask_dtype)]
     share = cast(scalar(ratio), FLOAT32) if ratio else full((), 0.5, FLOAT32)
     known = site.knowledge.peek(share)
-    require(known is None or 0 <= known < 1, "its ratio must be 0 or more, and less than 1.")
+    require(
+        known is None or 0 <= known < 1,
+        f"its ratio is {known}, but must be 0 or more, and less than 1.",
+    )
     kept = apply("less_equal", share, uniform(*_generator(site), x.shape))
     return [cast(where(kept, divide(x, subtract(1, share)), 0), x.dtype), cast(kept, mask_dtype)]

@@ -1,4 +1,4 @@
-"""RNN, GRU, LSTM and its dynamically quantised form, and ReverseSequence, which serves them."""
+"""The recurrent layers RNN, GRU, LSTM and DynamicQuantizeLSTM, and also ReverseSequence."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,8 +22,8 @@ from gpuact._ops.recurrence import GATES, Cell, Operands, Recurrence, recur
 
 _CELLS: dict[str, Cell] = {"RNN": "rnn", "GRU": "gru"}
 _DEFAULT_ACTIVATIONS = {"rnn": "Tanh", "gru": "Sigmoid Tanh", "lstm": "Sigmoid Tanh Tanh"}
-# Each activation's op, and the defaults of the alpha and the beta that it takes. None stands where
-# ONNX and ONNX Runtime have no default in common.
+# For each activation: a function that builds its op, and the defaults for its alpha and beta. A
+# default is None where ONNX and ONNX Runtime do not agree on one.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Call], tuple[float | None, ...]]] = {
     "relu": (lambda: activation_op("relu"), ()),
     "tanh": (lambda: activation_op("tanh"), ()),
@@ -40,7 +40,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Call], tuple[float | None, ...]]] = 
 
 
 class _Optional(NamedTuple):
-    """The inputs that follow X, W and R."""
+    """The optional inputs, in the order in which they follow X, W and R."""
 
     bias: Value | None = None
     lengths: Value | None = None
@@ -50,22 +50,30 @@ class _Optional(NamedTuple):
 
 
 def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> Call:
-    require(name.lower() in _ACTIVATIONS, f"{name!r} is not one of {', '.join(_ACTIVATIONS)}.")
+    require(
+        name.lower() in _ACTIVATIONS,
+        f"its activation {name!r} is not one of {', '.join(_ACTIVATIONS)}.",
+    )
     build, defaults = _ACTIVATIONS[name.lower()]
     numbers = [next(given, default) for given, default in zip((alphas, betas), defaults)]
     if None in numbers:
         raise UnsupportedError(
-            f"{name} has no agreed default. Give its activation_alpha and activation_beta."
+            f"runtimes disagree on the default parameters of the activation {name}. Give its "
+            "activation_alpha and activation_beta in the model."
         )
     return build(*numbers)
 
 
 def _activations(site: Site, cell: Cell, directions: int) -> tuple[tuple[Call, ...], ...]:
-    """For each direction. Those that take an alpha or a beta use up the lists in turn."""
+    """Returns the activations for each direction.
+
+    Each activation that has an alpha or a beta takes the next unused number from the attribute
+    activation_alpha or activation_beta.
+    """
     usual = _DEFAULT_ACTIVATIONS[cell].split()
     names = [x.decode(errors="replace") for x in site.get("activations", ())] or usual * directions
     if cell == "rnn" and len(names) == 2:
-        # RNN's own default names two, whatever the direction.
+        # ONNX's default for RNN lists two activations, even for a single direction.
         names = names[:directions]
     count = len(usual) * directions
     require(len(names) == count, f"it takes {count} activations, not {len(names)}.")
@@ -92,7 +100,7 @@ def _recurrence(site: Site) -> Recurrence:
 
 
 def _shaped(name: str, x: Value | None, shape: Shape) -> Value:
-    """`x`, which must have this shape, or zeros if it is left out."""
+    """Returns `x` after checking its shape, or zeros of that shape if the input is omitted."""
     if x is None:
         return full(shape, 0, FLOAT32)
     require(x.shape == shape, f"{name} has shape {x.shape}, and must have {shape}.")
@@ -108,7 +116,11 @@ def _layer(
     project: Callable[[Value], Value],
     quantization: Value | None = None,
 ) -> list[Value]:
-    """`project` multiplies X, as (steps, batch, inputs), by W, giving `Operands.projected`."""
+    """Builds a recurrent layer, and returns its output sequence followed by its final states.
+
+    `project` takes X as (steps, batch, inputs) and multiplies it by W. Its result has the shape
+    (steps, batch, directions, gates * hidden).
+    """
     op = _recurrence(site)
     require(x.ndim == r.ndim == 3, f"X has shape {x.shape} and R {r.shape}; both must be 3-D.")
     order = (1, 0, 2) if site.get("layout") else (0, 1, 2)
@@ -121,7 +133,7 @@ def _layer(
     own_bias, recurrent_bias = (bias.narrow(1, start, rows) for start in (0, rows))
     projected = project(x.permute(order))
     if given.bias:
-        # A GRU's reset gate may scale a recurrent bias, so its kernel adds those.
+        # A GRU's kernel adds the recurrent bias itself, because the reset gate may scale it.
         projected = add(projected, own_bias)
         projected = projected if op.cell == "gru" else add(projected, recurrent_bias)
     lengths = full((batch,), steps, INT32)
@@ -145,7 +157,7 @@ def _layer(
 
 
 def _project(x: Value, w: Value) -> Value:
-    """One product serves every step of both directions."""
+    """Multiplies `x` by `w` for all time steps and both directions, in one matrix product."""
     stacked = reshape(w, (w.shape[0] * w.shape[1], w.shape[2]))
     return reshape(product(x, transposed(stacked)), (*x.shape[:2], *w.shape[:2]))
 
@@ -156,7 +168,7 @@ def recurrent(site: Site, x: Value, w: Value, r: Value, *rest: Value | None) -> 
 
 
 def _for_each_row(name: str, given: Value, weights: Value) -> Value:
-    """A scale or a zero point, as (directions, rows). It may be one number for each direction."""
+    """Expands a per-direction or per-row scale or zero point to the shape (directions, rows)."""
     directions, _, rows = weights.shape
     require(
         given.shape in ((directions,), (directions, rows)),
@@ -179,7 +191,10 @@ def _for_each_row(name: str, given: Value, weights: Value) -> Value:
     input_forget=0,
 )
 def dynamic_quantize_lstm(site: Site, x: Value, w: Value, r: Value, *rest: Any) -> list[Value]:
-    """W and R are transposed codes. X, and the state at each step, are rounded to 8 bits."""
+    """Runs an LSTM whose weights W and R are 8-bit, and transposed relative to ONNX's LSTM.
+
+    X is quantised to 8 bits once, and the hidden state at every time step.
+    """
     *optional, w_scale, w_zero, r_scale, r_zero = rest
     require(w.ndim == r.ndim == 3, f"W has shape {w.shape} and R {r.shape}; both must be 3-D.")
     check_codes(w, w_zero)
@@ -195,7 +210,7 @@ def dynamic_quantize_lstm(site: Site, x: Value, w: Value, r: Value, *rest: Any) 
         return reshape(scaled, (steps, batch, *w_scale.shape))
 
     pair = [cast(part, FLOAT32).expand((1, *part.shape)) for part in (r_scale, r_zero)]
-    # Every step reads all of R, so it pays to put each row's codes side by side first.
+    # Every time step reads all of R, so first copy it into a layout with contiguous rows.
     by_rows = transposed(w), contiguous(transposed(r))
     return _layer(site, x, *by_rows, _Optional(*optional), project, concatenate(pair, 0))
 
@@ -203,8 +218,13 @@ def dynamic_quantize_lstm(site: Site, x: Value, w: Value, r: Value, *rest: Any) 
 @operator("ReverseSequence")
 def reverse_sequence(site: Site, x: Value, lengths: Value) -> Value:
     time, batch = site.get("time_axis"), site.get("batch_axis")
-    require({time, batch} == {0, 1}, "of time_axis and batch_axis, one must be 0 and the other 1.")
-    require(x.ndim >= 2, f"shape {x.shape} has no axes for both time and the batch.")
+    require(
+        {time, batch} == {0, 1},
+        f"time_axis is {time} and batch_axis is {batch}, but one must be 0 and the other 1.",
+    )
+    require(
+        x.ndim >= 2, f"its input has shape {x.shape}, but needs both a time axis and a batch axis."
+    )
     _shaped("sequence_lens", lengths, (x.shape[batch],))
     site.check_positions(lengths, x.shape[time] + 1, "sequence_lens")
     steps, ends = along(arange(x.shape[time]), time, x.ndim), along(lengths, batch, x.ndim)

@@ -1,4 +1,4 @@
-"""Reductions, running ones, and the places of extremes."""
+"""Reductions, cumulative sums and products, ArgMax and ArgMin."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,10 @@ def _widened(x: Value) -> Value:
 
 
 def _mean(x: Value, axes: Shape) -> Value:
-    """ONNX leaves the mean of nothing undefined. ONNX Runtime gives 0, and models rely on that."""
+    """Returns the mean over `axes`, or 0 if they are empty.
+
+    ONNX leaves the mean of no elements undefined. ONNX Runtime returns 0, and models rely on that.
+    """
     return apply("divide", _sum(x, axes), max(math.prod(x.shape[axis] for axis in axes), 1))
 
 
@@ -50,7 +53,7 @@ def _log_sum_exp(x: Value, axes: Shape) -> Value:
     return add(apply("log", _sum(apply("exp", subtract(x, shift)), axes)), shift)
 
 
-# Each keeps the axes that it folds.
+# Each function keeps the reduced axes, with size 1.
 _REDUCTIONS: dict[str, Callable[[Value, Shape], Value]] = {
     **{f"Reduce{name}": _fold(name.lower()) for name in ("Sum", "Prod", "Max", "Min")},
     "ReduceMean": _mean,
@@ -79,14 +82,14 @@ def reduce(site: Site, x: Value, named: Value | None = None) -> Value:
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(site: Site, x: Value) -> Value:
-    require(x.ndim >= 2, f"shape {x.shape} is not (N, C, ...).")
+    require(x.ndim >= 2, f"its input has shape {x.shape}, but must be (N, C, ...).")
     fold = _mean if site.op == "GlobalAveragePool" else _fold("max")
     return cast(fold(x, tuple(range(2, x.ndim))), x.dtype)
 
 
 @operator("GlobalLpPool")
 def global_lp_pool(site: Site, x: Value) -> Value:
-    require(x.ndim >= 2, f"shape {x.shape} is not (N, C, ...).")
+    require(x.ndim >= 2, f"its input has shape {x.shape}, but must be (N, C, ...).")
     p = site.get("p")
     require(p > 0, f"p is {p}, and must be positive.")
     powers = power(apply("abs", cast(x, FLOAT32)), p)
@@ -95,7 +98,7 @@ def global_lp_pool(site: Site, x: Value) -> Value:
 
 @operator("LpNormalization")
 def lp_normalization(site: Site, x: Value) -> Value:
-    require(site.get("p") in (1, 2), "p must be 1 or 2.")
+    require(site.get("p") in (1, 2), f"p must be 1 or 2, not {site.get('p')}.")
     norm = (_length if site.get("p") == 2 else _sum_of_sizes)(x, (site.axis(x),))
     return cast(where(apply("equal", norm, 0), 0, divide(x, norm)), x.dtype)
 

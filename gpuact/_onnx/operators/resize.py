@@ -1,4 +1,4 @@
-"""Operators that resample images: Resize and Upsample by axes, and GridSample at any points."""
+"""Operators that resample images: Resize, Upsample, GridSample and AffineGrid."""
 
 import numpy as np
 
@@ -20,12 +20,16 @@ def _axes(site: Site, x: Value, *given: Value | None) -> dict[int, Axis]:
     lengths = [x.shape[axis] for axis in axes]
     require(
         sorted(map(len, (factors, sizes))) == [0, len(axes)],
-        f"it needs either scales or sizes, for each of {len(axes)} axes.",
+        f"it needs either scales or sizes, with one number for each of {len(axes)} axes, but has "
+        f"{len(factors)} scales and {len(sizes)} sizes.",
     )
     scales: list[float | None] = [None] * len(axes)
     policy = site.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if factors:
-        require(all(0 < scale < 2**31 for scale in factors), f"scales {factors} are not positive.")
+        require(
+            all(0 < scale < 2**31 for scale in factors),
+            f"its scales are {factors}, but each must be positive and less than 2**31.",
+        )
         sizes = tuple(int(scaled_length(scale, length)) for scale, length in zip(factors, lengths))
         scales = list(factors)
     elif policy != "stretch":
@@ -33,10 +37,13 @@ def _axes(site: Site, x: Value, *given: Value | None) -> dict[int, Axis]:
         sizes, scales = tuple(int(scale * n + 0.5) for n in lengths), [scale] * len(axes)
     if site.get("coordinate_transformation_mode") != "tf_crop_and_resize" or not roi:
         roi = [0.0] * len(axes) + [1.0] * len(axes)
-    require(len(roi) == 2 * len(axes) and np.isfinite(roi).all(), f"roi {roi} is no region.")
+    require(
+        len(roi) == 2 * len(axes) and np.isfinite(roi).all(),
+        f"its roi is {roi}, but must hold a finite start and end for each of {len(axes)} axes.",
+    )
     roundings = [site.choice("nearest_mode", *ROUNDINGS)] * len(axes)
     if site.opset < 11:
-        # There is no nearest_mode yet, and an axis that shrinks rounds up.
+        # Before opset 11 there is no nearest_mode: downsampling rounds up, and upsampling down.
         roundings = ["ceil" if (scale or 1) < 1 else "floor" for scale in scales]
     return dict(zip(axes, map(Axis, lengths, sizes, scales, roi, roi[len(axes) :], roundings)))
 

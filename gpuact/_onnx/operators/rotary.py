@@ -1,4 +1,7 @@
-"""Rotary position embedding, in ONNX's form and in ONNX Runtime's."""
+"""Rotary position embedding, in both ONNX's and ONNX Runtime's versions.
+
+In shapes, B is the batch size, S the sequence length and D the head size.
+"""
 
 from gpuact._core.dtypes import INT64
 from gpuact._onnx.errors import require
@@ -10,10 +13,11 @@ from gpuact._ops.rotary import rotate
 
 
 def split_heads(x: Value, heads: int) -> Value:
-    """(B, S, heads · D) as (B, heads, S, D)."""
+    """Rearranges (B, S, heads · D) into (B, heads, S, D)."""
     require(
         x.ndim == 3 and heads > 0 and x.shape[2] % heads == 0,
-        f"shape {x.shape} is not (batch, sequence, {heads} heads · size).",
+        f"an input of shape {x.shape} cannot be split into {heads} heads. It must be (batch, "
+        "sequence, heads * head size).",
     )
     return reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).permute((0, 2, 1, 3))
 
@@ -24,15 +28,23 @@ def join_heads(x: Value) -> Value:
 
 
 def angles_at(site: Site, positions: Value, cos: Value, sin: Value) -> tuple[Value, Value]:
-    """The rows of the two tables for positions of (B, S)."""
-    require(cos.ndim == 2 and positions.ndim == 2, "its tables and positions must be matrices.")
+    """Looks up `positions`, of shape (B, S), in the tables of cosines and sines."""
+    require(
+        cos.ndim == 2 and positions.ndim == 2,
+        f"its cos_cache and position_ids must be 2-D, but have shapes {cos.shape} and "
+        f"{positions.shape}.",
+    )
     site.check_positions(positions, cos.shape[0], "positions")
     return take(cos, positions, 0), take(sin, positions, 0)
 
 
 def rotate_heads(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    """(B, heads, S, D) by angles of (B, S, pairs)."""
-    require(cos.ndim == 3, f"its angles have shape {cos.shape}, not (batch, sequence, pairs).")
+    """Rotates `x`, of shape (B, heads, S, D), by cosines and sines of shape (B, S, pairs)."""
+    require(
+        cos.ndim == 3,
+        f"its cos_cache has shape {cos.shape}, but must be (batch, sequence, rotary dimension / "
+        "2).",
+    )
     cos, sin = (reshape(table, (table.shape[0], 1, *table.shape[1:])) for table in (cos, sin))
     return cast(rotate(x, cos, sin, interleaved), x.dtype)
 
@@ -40,7 +52,11 @@ def rotate_heads(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
 def _embed(site: Site, x: Value, heads: int, cos: Value, sin: Value) -> Value:
     split = x if x.ndim == 4 else split_heads(x, heads)
     pairs = (site.get("rotary_embedding_dim", 0) or split.shape[3]) // 2
-    require(pairs <= cos.shape[-1], f"it turns {pairs} pairs, but has {cos.shape[-1]} angles.")
+    require(
+        pairs <= cos.shape[-1],
+        f"it rotates {pairs} pairs of elements in each head, but cos_cache has only "
+        f"{cos.shape[-1]} columns.",
+    )
     cos, sin = (table.narrow(table.ndim - 1, 0, pairs) for table in (cos, sin))
     turned = rotate_heads(split, cos, sin, bool(site.get("interleaved")))
     return turned if x.ndim == 4 else join_heads(turned)
@@ -61,14 +77,14 @@ def rotary_embedding(
     is_packed_batching=0,
     num_heads=0,
     rotary_embedding_dim=0,
-    # ONNX Runtime takes this, and does nothing with it.
+    # ONNX Runtime accepts this attribute and ignores it, and so does gpuact.
     scale=1.0,
 )
 def runtime_rotary_embedding(
     site: Site, x: Value, positions: Value, cos: Value, sin: Value
 ) -> Value:
     if positions.ndim < 2:
-        # One number is the position of the first token.
+        # A single number is the position of the first token, and the others count up from it.
         count = x.shape[-2]
         positions = add(reshape(arange(count), (1, count)), cast(scalar(positions), INT64))
     heads = site.get("num_heads") or x.shape[-1] // (2 * cos.shape[-1])

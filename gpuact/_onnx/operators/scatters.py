@@ -23,9 +23,13 @@ _COMBINE = {
 
 def _scattered(site: Site, x: Value, indices: Value, axis: int, updates: Value) -> Value:
     combine = _COMBINE[site.choice("reduction", *_COMBINE)]
-    require(combine != "mean" or x.dtype != BOOL, "bool has no mean.")
-    require(x.shape[axis] or not indices.size, f"no index fits the empty shape {x.shape}.")
-    # An assignment to a slice is exported with constant indices, which need no search for repeats.
+    require(combine != "mean" or x.dtype != BOOL, "the reduction 'mean' is not defined for bool.")
+    require(
+        x.shape[axis] or not indices.size,
+        f"its data has shape {x.shape}, so every index is out of range.",
+    )
+    # Exporters write an assignment to a slice as a scatter with constant indices. If the host finds
+    # them all distinct, the device does not have to resolve duplicates.
     are_distinct = False
     if combine is None and x.size and (known := site.knowledge.peek(indices)) is not None:
         are_distinct = bool(np.diff(np.sort(known % x.shape[axis], axis), axis=axis).all())
@@ -37,17 +41,24 @@ def scatter_elements(site: Site, x: Value, indices: Value, updates: Value) -> Va
     axis = site.axis(x)
     require(
         indices.shape == updates.shape and indices.ndim == x.ndim,
-        f"indices {indices.shape} and updates {updates.shape} need one shape, of rank {x.ndim}.",
+        f"indices {indices.shape} and updates {updates.shape} must have the same shape, with the "
+        f"data's rank of {x.ndim}.",
     )
     fits = all(a == axis or indices.shape[a] <= size for a, size in enumerate(x.shape))
-    require(fits, f"indices {indices.shape} reach past shape {x.shape}.")
+    require(
+        fits,
+        f"indices of shape {indices.shape} may be larger than the data, of shape {x.shape}, only "
+        f"along axis {axis}.",
+    )
     site.check_indices(indices, x.shape[axis])
     return _scattered(site, x, indices, axis, updates)
 
 
 @operator("ScatterND")
 def scatter_nd(site: Site, x: Value, indices: Value, updates: Value) -> Value:
-    require(indices.ndim, "indices need a last axis, for the coordinates.")
+    require(
+        indices.ndim, "its indices are a scalar, but need a last axis that holds the coordinates."
+    )
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     wanted = indices.shape[:-1] + rest
     require(updates.shape == wanted, f"updates have shape {updates.shape}, and must have {wanted}.")

@@ -1,4 +1,4 @@
-"""Operators that keep some of their input's elements, so that their size depends on the data."""
+"""NonZero, Compress and Unique, whose output sizes depend on the data."""
 
 import math
 
@@ -15,7 +15,10 @@ from gpuact._ops.select import compact, distinct_rows
 
 
 def _kept(site: Site, keep: Value) -> tuple[Value, Value]:
-    """As `compact`. A mask that is a constant leaves the model static."""
+    """Returns the positions at which `keep` is not zero, and their count, like `compact`.
+
+    A constant mask is evaluated on the host, so that no run has to read the count back.
+    """
     known = site.knowledge.peek(keep)
     if known is None:
         return compact(keep)
@@ -25,7 +28,7 @@ def _kept(site: Site, keep: Value) -> tuple[Value, Value]:
 
 @operator("NonZero")
 def non_zero(site: Site, x: Value) -> Later:
-    # ONNX Runtime takes a scalar for a vector of one.
+    # ONNX Runtime treats a scalar as a vector of one element.
     shape = x.shape or (1,)
 
     def coordinates(site: Site, positions: Value, count: Value) -> Value:
@@ -41,7 +44,7 @@ def non_zero(site: Site, x: Value) -> Later:
 
 @operator("Compress")
 def compress(site: Site, x: Value, condition: Value) -> Later:
-    require(condition.ndim == 1, f"its condition has shape {condition.shape}, and is no vector.")
+    require(condition.ndim == 1, f"its condition has shape {condition.shape}, but must be 1-D.")
     if site.get("axis") is None:
         x, axis = reshape(x, (x.size,)), 0
     else:
@@ -70,6 +73,6 @@ def unique(site: Site, x: Value) -> Later:
     if length == 0:
         return Later(trimmed, x, *[full((0,), 0, INT64)] * 3, full((), 0, INT64))
     rows = x.permute((axis, *(other for other in range(x.ndim) if other != axis)))
-    # Rows of no elements are all equal.
+    # Empty rows are all equal, so a column of zeros can stand in for them.
     matrix = reshape(rows, (length, x.size // length)) if x.size else full((length, 1), 0, INT64)
     return Later(trimmed, x, *distinct_rows(matrix, bool(site.get("sorted"))))

@@ -1,7 +1,9 @@
-"""Sequences and optionals.
+"""Operators on ONNX's sequences and optionals.
 
-A sequence that the graph builds costs nothing. For one that only the host knows, an operator that
-needs its tensors pauses the graph, and the host hands them over. None of that reads anything back.
+A sequence that is built inside the graph is only a tuple of symbolic tensors, and costs nothing at
+run time. A sequence that comes from a model input or a loop is a list that the host holds during
+the run. An operator that needs the tensors in such a list pauses the build, and the host passes
+them to the next segment (see pauses.py). Those tensors are not read back from the device.
 """
 
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ import numpy as np
 
 from gpuact._core.dtypes import BOOL, FLOAT32, INT32, INT64
 from gpuact._core.errors import IndexingError, LimitError
-from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.errors import ModelError, require, short_list
 from gpuact._onnx.feeds import Feed, Tensors
 from gpuact._onnx.operators.site import Site, operator, scalar
 from gpuact._onnx.tensors import dtype_of
@@ -44,7 +46,9 @@ def _tensors(site: Site, x: AnyValue) -> tuple[Value, ...]:
 
 def _index(position: int, length: int, may_be_the_end: bool = False) -> int:
     if not -length <= position < length + may_be_the_end:
-        raise IndexingError(f"position {position} is out of range for a sequence of {length}.")
+        raise IndexingError(
+            f"position {position} is out of range for a sequence of {length} tensors."
+        )
     return position + length if position < 0 else position
 
 
@@ -113,10 +117,15 @@ def split_to_sequence(site: Site, x: Value, split: Value | None = None) -> Seque
         each = site.number(split, 1)
         require(each > 0, f"its split is {each}, and must be 1 or more.")
         if length > each * MAX_SEQUENCE:
-            raise LimitError(f"a sequence may hold {MAX_SEQUENCE:,} tensors. Split it less finely.")
+            raise LimitError(
+                f"a sequence may hold {MAX_SEQUENCE:,} tensors at most, and splitting {length:,} "
+                f"elements into parts of {each} makes more. Use larger parts."
+            )
         sizes = [min(each, length - start) for start in range(0, length, each)]
     if sum(sizes) != length or min(sizes, default=0) < 0:
-        raise ModelError(f"an axis of {length} does not split into parts of {sizes}.")
+        raise ModelError(
+            f"an axis of size {length} does not split into parts of sizes {short_list(sizes)}."
+        )
     parts = [x.narrow(axis, *span) for span in zip(accumulate(sizes, initial=0), sizes)]
     if split is None and not site.get("keepdims"):
         parts = [part.select(axis, 0) for part in parts]
@@ -145,5 +154,5 @@ def optional_has_element(site: Site, x: AnyValue | None = None) -> Value:
 
 @operator("OptionalGetElement", any_value=True)
 def optional_get_element(site: Site, x: AnyValue) -> AnyValue:
-    require(x is not ABSENT, "its optional has no element. Feed one.")
+    require(x is not ABSENT, "its optional input has no element. Give that input a value.")
     return x

@@ -1,10 +1,10 @@
-"""Operators that only rearrange. Most become strides, and cost nothing."""
+"""Operators that only rearrange elements. Most just change strides, and run no kernel."""
 
 import math
 from itertools import accumulate
 
 from gpuact._core.launch import ceil_div
-from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.errors import ModelError, require, short_list
 from gpuact._onnx.operators.site import Site, operator, runtime_operator, scalar
 from gpuact._onnx.tensors import checked_shape
 from gpuact._ops.indexing import (
@@ -20,9 +20,12 @@ from gpuact._ops.pointwise import add
 
 
 def _whole_numbers(site: Site, given: Value | None, attribute: str = "") -> list[int]:
-    """The first opset gives some counts in the float type of the data."""
+    """Reads an input as a list of ints. In opset 1, some counts have the data's float type."""
     numbers = site.numbers(given, attribute)
-    require(all(float(n).is_integer() for n in numbers), f"{numbers} must be whole numbers.")
+    require(
+        all(float(n).is_integer() for n in numbers),
+        f"its counts and axes must be whole numbers, but it has {short_list(numbers)}.",
+    )
     return [int(n) for n in numbers]
 
 
@@ -30,7 +33,11 @@ def _whole_numbers(site: Site, given: Value | None, attribute: str = "") -> list
 def reshape_(site: Site, x: Value, shape: Value | None = None) -> Value:
     sizes = site.numbers(shape, "shape")
     if not site.get("allowzero"):
-        require(0 not in sizes[x.ndim :], "a size of 0 copies an axis that the input lacks.")
+        require(
+            0 not in sizes[x.ndim :],
+            f"the new shape is {short_list(sizes)}, where a 0 copies the input's size at that "
+            f"axis, but the input has only {x.ndim} axes.",
+        )
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     return reshape(x, resolve_new_shape(sizes, x.shape))
 
@@ -46,7 +53,10 @@ def flatten(site: Site, x: Value) -> Value:
 def squeeze(site: Site, x: Value, axes: Value | None = None) -> Value:
     dropped = site.axes(axes, x.shape) or [a for a, size in enumerate(x.shape) if size == 1]
     for axis in sorted(dropped, reverse=True):
-        require(x.shape[axis] == 1, f"axis {axis} has size {x.shape[axis]}, not 1.")
+        require(
+            x.shape[axis] == 1,
+            f"it cannot remove axis {axis}, whose size is {x.shape[axis]}, not 1.",
+        )
         x = x.select(axis, 0)
     return x
 
@@ -72,12 +82,15 @@ def expand(site: Site, x: Value, shape: Value) -> Value:
 @operator("Tile")
 def tile(site: Site, x: Value, repeats: Value, axis: Value | None = None) -> Value:
     if axis:
-        # Before opset 6 it repeats along one axis.
+        # Before opset 6, Tile repeats along a single axis.
         (times,) = checked_shape(_whole_numbers(site, scalar(repeats)))
         (named,) = _whole_numbers(site, scalar(axis))
         return repeat(x, resolve_axis("axis", named, x.shape), times, each=False)
     counts = checked_shape(site.numbers(repeats))
-    require(len(counts) == x.ndim, f"it has {len(counts)} repeats for {x.ndim} axes.")
+    require(
+        len(counts) == x.ndim,
+        f"it has {len(counts)} repeats for {x.ndim} axes, but needs one for each axis.",
+    )
     for position, times in enumerate(counts):
         x = repeat(x, position, times, each=False)
     return x
@@ -86,7 +99,7 @@ def tile(site: Site, x: Value, repeats: Value, axis: Value | None = None) -> Val
 @operator("Concat")
 def concat(site: Site, *inputs: Value) -> Value:
     axis = site.axis(inputs[0])
-    # Exporters pass an empty vector for "nothing yet", whatever the rank of the others.
+    # Exporters use shape (0,) for an empty tensor, whatever the rank of the other inputs.
     filled = [x for x in inputs if x.shape != (0,)] or inputs[:1]
     return filled[0] if len(filled) == 1 else concatenate(filled, axis)
 
@@ -95,14 +108,20 @@ def concat(site: Site, *inputs: Value) -> Value:
 def split(site: Site, x: Value, sizes: Value | None = None) -> list[Value]:
     axis, count = resolve_axis("axis", site.get("axis", 0), x.shape), len(site.step.outputs)
     length, parts = x.shape[axis], _whole_numbers(site, sizes, "split")
-    require(site.get("num_outputs", count) == count, "num_outputs is not its number of outputs.")
+    require(
+        site.get("num_outputs", count) == count,
+        f"num_outputs is {site.get('num_outputs')}, but the node has {count} outputs.",
+    )
     if not parts:
         each = ceil_div(length, count) if site.opset >= 18 else length // count
         parts = [each] * count
         if site.opset >= 18:
             parts[-1] = length - each * (count - 1)
     if len(parts) != count or min(parts) < 0 or sum(parts) != length:
-        raise ModelError(f"an axis of {length} does not split into {count} parts of {parts}.")
+        raise ModelError(
+            f"an axis of size {length} does not split into {count} parts of sizes "
+            f"{short_list(parts)}."
+        )
     starts = accumulate(parts, initial=0)
     return [x.narrow(axis, start, size) for start, size in zip(starts, parts)]
 
@@ -117,7 +136,10 @@ def slice_(
     steps: Value | None = None,
 ) -> Value:
     count = starts.size if starts else len(site.get("starts"))
-    require(count <= x.ndim, f"it has {count} starts for shape {x.shape}.")
+    require(
+        count <= x.ndim,
+        f"it has {count} starts, but its input of shape {x.shape} has only {x.ndim} axes.",
+    )
     named = site.numbers(axes) if axes else site.get("axes", list(range(count)))
     cut = resolve_axes("axes", named, x.shape)
     strides = site.numbers(steps) if steps else [1] * len(cut)
@@ -127,12 +149,12 @@ def slice_(
             return take(x, add(first, arange(width)), cut[0])
     firsts, lasts = site.numbers(starts, "starts"), site.numbers(ends, "ends")
     for axis, start, end, step in zip(cut, firsts, lasts, strides, strict=True):
-        require(step, "a step is 0.")
+        require(step, f"its step along axis {axis} must not be 0.")
         length = x.shape[axis]
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
-            # ONNX Runtime takes this for "to the end" in either direction.
+            # ONNX Runtime reads the largest int32 or int64 as "to the end", even going backward.
             end = -length - 1
-        # Unlike Python, a backward slice that starts before the axis starts at its first element.
+        # ONNX clamps a start before the axis to element 0. Going backward, Python's slice is empty.
         picked = range(length)[max(start, -length) : end : step]
         x = x.narrow(axis, picked.start, len(picked), step if len(picked) > 1 else 1)
     return x
@@ -141,15 +163,25 @@ def slice_(
 @operator("DepthToSpace", "SpaceToDepth")
 def move_blocks(site: Site, x: Value) -> Value:
     block, channels_first = site.get("blocksize"), site.choice("mode", "DCR", "CRD") == "CRD"
-    require(x.ndim == 4 and block > 0, "it takes (N, C, H, W) and a positive blocksize.")
+    require(
+        x.ndim == 4 and block > 0,
+        f"it needs an input of shape (N, C, H, W) and a positive blocksize, but has {x.shape} and "
+        f"{block}.",
+    )
     n, c, h, w = x.shape
     if site.op == "SpaceToDepth":
-        require(h % block == w % block == 0, f"blocks of {block} do not tile shape {x.shape}.")
+        require(
+            h % block == w % block == 0,
+            f"the height and width of shape {x.shape} must be multiples of blocksize, {block}.",
+        )
         tiles = reshape(x, (n, c, h // block, block, w // block, block))
         order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
         return reshape(tiles.permute(order), (n, c * block**2, h // block, w // block))
     c, uneven = divmod(c, block**2)
-    require(not uneven, f"the channels of shape {x.shape} do not fill blocks of {block}.")
+    require(
+        not uneven,
+        f"the channels of shape {x.shape} must be a multiple of blocksize squared, {block**2}.",
+    )
     tiles = reshape(x, (n, c, block, block, h, w) if channels_first else (n, block, block, c, h, w))
     order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
     return reshape(tiles.permute(order), (n, c, h * block, w * block))

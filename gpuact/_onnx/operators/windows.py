@@ -1,4 +1,4 @@
-"""Convolution and pooling: from ONNX's attributes to the window along each axis."""
+"""Convolution and pooling. ONNX's attributes become one `Window` for each spatial axis."""
 
 import math
 from collections.abc import Sequence
@@ -24,18 +24,29 @@ from gpuact._ops.window import Window
 def _per_axis(site: Site, attribute: str, count: int, least: int) -> list[int]:
     numbers: list[int] = site.get(attribute) or [least] * count
     if len(numbers) != count or not all(least <= n <= MAX_ELEMENTS for n in numbers):
-        raise ModelError(f"{attribute} is {numbers}. It must be {count} numbers from {least} up.")
+        raise ModelError(
+            f"{attribute} is {numbers}, but must be {count} numbers, each from {least} to "
+            f"{MAX_ELEMENTS:,}."
+        )
     return numbers
 
 
 def _declared_windows(site: Site, shape: Shape, taps: Sequence[int]) -> list[Window]:
-    """With the padding of `pads`, or with none where `auto_pad` is set."""
+    """Returns a window for each spatial axis, padded by `pads` unless `auto_pad` is set.
+
+    `taps` is the size of the kernel along each axis.
+    """
     count = len(taps)
     require(
         count and len(shape) == count + 2 and min(taps) > 0,
-        f"a kernel of {tuple(taps)} does not fit an image of shape {shape}.",
+        f"a kernel of shape {tuple(taps)} does not fit an input of shape {shape}. The kernel "
+        "needs one positive size for each input axis after the batch and the channels.",
     )
-    require(list(taps) == site.get("kernel_shape", list(taps)), "kernel_shape is not the weight's.")
+    require(
+        list(taps) == site.get("kernel_shape", list(taps)),
+        f"kernel_shape is {site.get('kernel_shape')}, but the weight's kernel has shape "
+        f"{list(taps)}.",
+    )
     strides, dilations = (_per_axis(site, key, count, 1) for key in ("strides", "dilations"))
     pads = _per_axis(site, "pads", 2 * count, 0) if _auto_pad(site) == "NOTSET" else [0] * 2 * count
     return [Window(*sizes) for sizes in zip(taps, strides, dilations, pads, pads[count:])]
@@ -69,24 +80,31 @@ def conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Valu
 
 
 def _transposed_windows(site: Site, x: Value, taps: Shape) -> tuple[list[Window], list[int]]:
-    """The windows of the convolution that this one transposes, and the sizes of the result."""
+    """Returns the windows of the matching forward convolution, and the output's spatial sizes."""
     windows, sizes = _declared_windows(site, x.shape, taps), []
     extras = _per_axis(site, "output_padding", len(taps), 0)
     wanted = site.get("output_shape", [])
-    require(len(wanted) in (0, len(taps), x.ndim), f"output_shape {wanted} has the wrong length.")
+    require(
+        len(wanted) in (0, len(taps), x.ndim),
+        f"output_shape is {wanted}, but must have {len(taps)} or {x.ndim} sizes.",
+    )
     for axis, (window, length, extra) in enumerate(zip(windows, x.shape[2:], extras)):
         whole = (length - 1) * window.stride + window.span + extra
         if wanted or _auto_pad(site).startswith("SAME"):
             size = wanted[axis - len(taps)] if wanted else length * window.stride
             if size > whole and not wanted:
                 raise UnsupportedError(
-                    "runtimes disagree on auto_pad where the stride is longer than the kernel. "
-                    "Give output_shape."
+                    "runtimes disagree on auto_pad when the stride is longer than the kernel. "
+                    "Set the node's output_shape attribute."
                 )
             windows[axis] = _padded_by(site, window, max(whole - size, 0))
         else:
             size = whole - window.before - window.after
-        require(size > 0, f"its result would have a size of {size}.")
+        require(
+            size > 0,
+            f"its output would have a size of {size} along axis {axis + 2}. Check its pads and "
+            "output_shape.",
+        )
         sizes.append(size)
     return windows, sizes
 
@@ -101,14 +119,18 @@ def conv_transpose(site: Site, x: Value, weight: Value, bias: Value | None = Non
 def pool_(site: Site, x: Value) -> Value | tuple[Value, Value]:
     windows = windows_for(site, x, site.get("kernel_shape"))
     for window in windows:
-        require(max(window.before, window.after) < window.span, "a window lies wholly in padding.")
+        require(
+            max(window.before, window.after) < window.span,
+            f"its pads of {window.before} and {window.after} must be smaller than the kernel, "
+            f"which spans {window.span}. Otherwise a window lies wholly in padding.",
+        )
     padding_counts = bool(site.get("count_include_pad"))
     for window, length in zip(windows, x.shape[2:]):
         overhangs = (length + window.before + window.after - window.span) % window.stride
         if padding_counts and window.ceil and window.dilation > 1 and overhangs:
             raise UnsupportedError(
-                "runtimes disagree on the divisor of a dilated window that hangs over the padding. "
-                "Turn off ceil_mode or count_include_pad."
+                "runtimes disagree on how to average a dilated window that extends past the "
+                "padding. Turn off ceil_mode or count_include_pad."
             )
     if site.op == "LpPool":
         powers = power(apply("abs", cast(x, FLOAT32)), site.get("p"))
@@ -123,7 +145,10 @@ def pool_(site: Site, x: Value) -> Value | tuple[Value, Value]:
 
 @operator("MaxUnpool")
 def max_unpool(site: Site, x: Value, indices: Value, given: Value | None = None) -> Value:
-    require(indices.shape == x.shape, f"indices {indices.shape} must have the shape {x.shape}.")
+    require(
+        indices.shape == x.shape,
+        f"its indices have shape {indices.shape}, but must have the input's shape, {x.shape}.",
+    )
     windows = _declared_windows(site, x.shape, site.get("kernel_shape"))
     sizes = [(n - 1) * w.stride + w.span - w.before - w.after for w, n in zip(windows, x.shape[2:])]
     shape = checked_shape(site.numbers(given) if given else [*x.shape[:2], *sizes])

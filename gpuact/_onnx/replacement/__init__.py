@@ -1,1 +1,1 @@
-"""Stands in for the onnxruntime package, for libraries that are written for it."""
+"""A stand-in for the onnxruntime package, so that libraries written for it run on gpuact."""

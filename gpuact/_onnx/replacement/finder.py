@@ -1,4 +1,7 @@
-"""Answers for onnxruntime to `import`, and to importlib's probes for a module or a distribution."""
+"""An import hook that makes `import onnxruntime` load gpuact's stand-in modules.
+
+It also answers the importlib calls by which libraries check that onnxruntime is installed.
+"""
 
 import importlib
 import os
@@ -15,28 +18,31 @@ from typing import Any, NoReturn
 from gpuact._onnx.replacement.modules import modules
 
 _PACKAGE = "onnxruntime"
-# The release whose interface we follow. Libraries compare it with the oldest that they take.
+# The ONNX Runtime release whose interface gpuact follows. Libraries compare this number with the
+# oldest version that they support.
 _VERSION = "1.32.0"
 
 
 def replace_onnxruntime() -> None:
-    """Makes `import onnxruntime` give gpuact's names, whether or not it is installed.
+    """Makes `import onnxruntime` load gpuact's classes, whether or not ONNX Runtime is installed.
 
-    Call it before importing a library that is written for ONNX Runtime. It lasts for the process.
+    Call it before importing a library that is written for ONNX Runtime. The replacement lasts until
+    the process ends.
     """
     if is_replaced():
         return
     if sys.modules.get(_PACKAGE):
         warnings.warn(
-            "onnxruntime has been imported already, and modules that hold it will go on using it. "
-            "Call replace_onnxruntime() before importing them.",
+            "onnxruntime has been imported already, and the modules that imported it will keep "
+            "using it. Call replace_onnxruntime() before importing them.",
             stacklevel=2,
         )
     for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
         del sys.modules[name]
     finder = _Finder()
     sys.meta_path.insert(0, finder)
-    # Importing ONNX Runtime makes these attributes of their parents, and libraries rely on that.
+    # Import every submodule now. Libraries expect `onnxruntime.capi` and the like to be attributes
+    # of their parent packages after a plain `import onnxruntime`.
     for name in finder.modules:
         importlib.import_module(name)
 
@@ -47,8 +53,9 @@ def is_replaced() -> bool:
 
 class _Finder(metadata.DistributionFinder, Loader):
     def __init__(self) -> None:
-        # An installed package still gives its tools, such as onnxruntime.quantization. They are
-        # Python, and run on our sessions. Its native code is in `capi`, which is never reached.
+        # If ONNX Runtime is installed, its pure Python tools such as onnxruntime.quantization stay
+        # importable, and use gpuact's sessions. Its native code is never loaded, because that lives
+        # in `capi`, which is replaced.
         installed = PathFinder.find_spec(_PACKAGE)
         self._tools = list((installed and installed.submodule_search_locations) or ())
         listed = next(iter(metadata.distributions(name=_PACKAGE)), None)
@@ -71,7 +78,7 @@ class _Finder(metadata.DistributionFinder, Loader):
         def missing(name: str) -> NoReturn:
             raise AttributeError(
                 f"{module.__name__} has no {name!r} once gpuact has replaced it. "
-                "docs/onnx.md lists what it has."
+                "docs/onnxruntime.md lists the names that gpuact provides."
             )
 
         vars(module).update(self.modules[module.__name__], __getattr__=missing)
@@ -83,7 +90,7 @@ class _Finder(metadata.DistributionFinder, Loader):
 
 
 class _Distribution(metadata.Distribution):
-    """The record that pip would have left."""
+    """The package metadata that pip would have written if onnxruntime were installed."""
 
     def read_text(self, filename: str) -> str | None:
         return {

@@ -1,4 +1,4 @@
-"""ONNX Runtime's modules, as tables of our own objects."""
+"""The contents of the stand-in onnxruntime modules: gpuact's objects under their names."""
 
 from enum import IntEnum
 from typing import Any
@@ -23,11 +23,11 @@ def set_default_logger_verbosity(level: int) -> None:
 
 
 def _accept(*args: object, **kwargs: object) -> None:
-    """Sets up ONNX Runtime's own libraries, threads, allocators or telemetry, so has no effect."""
+    """Has no effect. Replaces ONNX Runtime's library, thread, allocator and telemetry settings."""
 
 
 class _Accepted:
-    """Describes one of ONNX Runtime's allocators, for a function that has no effect."""
+    """Replaces the classes that configure ONNX Runtime's allocators. It ignores its arguments."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
@@ -87,7 +87,8 @@ _WITHOUT_EFFECT = (
     "set_global_thread_pool_sizes",
     "unregister_execution_provider_library",
 )
-# So that a library's `except` clause catches what we raise for the same fault.
+# ONNX Runtime's exceptions, each mapped to the class that gpuact raises for the same fault. A
+# library's `except` clauses then still catch them.
 _ERRORS = {
     "DeviceReset": DeviceError,
     "EngineError": DeviceError,
@@ -108,7 +109,7 @@ _ERRORS = {
 
 
 def modules(version: str) -> dict[str, dict[str, Any]]:
-    """The names in each module, as ONNX Runtime of that version."""
+    """Returns the attributes of each stand-in module, which report ONNX Runtime `version`."""
     names = {x.__name__: x for x in _UNDER_OWN_NAMES} | dict.fromkeys(_WITHOUT_EFFECT, _accept)
     names |= {
         "OrtArenaCfg": _Accepted,
