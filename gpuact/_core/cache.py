@@ -17,7 +17,10 @@ class _Entry(Generic[T]):
 
 
 class BoundedCache(Generic[T]):
-    """Keeps the `capacity` values used last. Each is made once, however many threads ask."""
+    """A least-recently-used cache of at most `capacity` values.
+
+    If several threads ask for the same missing key, only one of them makes the value.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -29,7 +32,10 @@ class BoundedCache(Generic[T]):
         return len(self._entries)
 
     def get(self, key: Hashable) -> T | None:
-        """A hit is one look-up and takes no lock, so it never waits for a slow miss."""
+        """Returns the cached value, or None.
+
+        It takes no lock, so it never waits while another thread makes a value.
+        """
         entry = self._entries.get(key)
         if entry is None:
             return None

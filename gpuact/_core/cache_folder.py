@@ -1,4 +1,4 @@
-"""Where gpuact keeps files between processes. All of them may be deleted at any time."""
+"""The folder for gpuact's on-disk caches. Any file in it may be deleted at any time."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """GPUACT_CACHE_DIR, or else the platform's folder. It may not exist yet."""
+    """Returns GPUACT_CACHE_DIR if set, else the platform's cache folder. It may not exist yet."""
     return Path(
         os.path.expanduser(os.environ.get("GPUACT_CACHE_DIR") or _of_platform(sys.platform))
     )

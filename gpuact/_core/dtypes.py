@@ -1,7 +1,8 @@
-"""The table of element types, and how they promote.
+"""The table of element types, and the rules for promoting them.
 
-Arithmetic is float32 or 64-bit integers; the narrower types are storage, and each op's result is
-rounded or wrapped to its own type. So float16 needs no `shader-f16`, and int64 no `shader-int64`.
+Kernels compute in float32 or in 64-bit integers, which are pairs of 32-bit words. Narrower types
+only say how elements are stored: each op's result is rounded or wrapped to its dtype. So no adapter
+needs the `shader-f16` or `shader-int64` feature.
 """
 
 from collections.abc import Collection
@@ -27,15 +28,18 @@ BOOL: DType = np.dtype("bool")
 
 
 class Format(NamedTuple):
-    """How a dtype lies in a buffer. The strings are WGSL names, most from wgsl/lib/formats.wgsl."""
+    """How a dtype is stored in a buffer, and how a kernel reads and writes it.
+
+    The strings name WGSL types and functions, most of them in wgsl/lib/formats.wgsl.
+    """
 
     bits: int
-    # The type in which a kernel holds an element: "f32", or "Int" for 64 bits.
+    # The type that a kernel computes in: "f32", or "Int", our 64-bit integer.
     register: str
-    # The functions from an element's bits to a register, and back.
+    # `load` converts an element's stored bits to the register type, and `store` converts back.
     load: str
     store: str
-    # The range of its finite values.
+    # The smallest and the largest finite value.
     least: float
     greatest: float
 
@@ -68,12 +72,12 @@ FORMATS: dict[DType, Format] = {
     UINT8: unsigned_format(8, "load_uint8", "low_8_bits"),
     BOOL: Format(8, "Int", "load_bool", "low_8_bits", 0, 1),
 }
-# What a Tensor may hold. `_onnx/formats.py` adds rows to the table for what only a model may.
+# The dtypes that a Tensor can have. `_onnx/formats.py` later adds the model-only ones to FORMATS.
 TENSOR_DTYPES = tuple(FORMATS)
 
 
 def as_dtype(dtype: Any, among: Collection[DType] = TENSOR_DTYPES) -> DType:
-    """One of our dtypes, from anything that NumPy takes for one."""
+    """Converts anything that `np.dtype` accepts to a dtype, and raises unless it is in `among`."""
     try:
         found: DType = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError):
@@ -87,29 +91,34 @@ def as_dtype(dtype: Any, among: Collection[DType] = TENSOR_DTYPES) -> DType:
 
 
 def is_float(dtype: DType) -> bool:
-    """The types that NumPy itself lacks are of the kind "V", whatever they hold."""
+    """Whether `dtype` is a floating-point type.
+
+    Types that NumPy lacks, such as bfloat16 and int4, all have the kind "V". For those, the table
+    of formats decides.
+    """
     kind = dtype.kind
     return kind == "f" or (kind == "V" and dtype in FORMATS and FORMATS[dtype].register == "f32")
 
 
 def is_half(dtype: DType) -> bool:
-    """float16 or bfloat16."""
+    """Whether `dtype` is float16 or bfloat16."""
     return dtype.itemsize == 2 and is_float(dtype)
 
 
 def register_dtype(dtype: DType) -> DType:
-    """float32, int64 or uint64, whichever a kernel holds this type in."""
+    """Returns the type that kernels compute `dtype` in: float32, int64 or uint64."""
     return FLOAT32 if is_float(dtype) else UINT64 if dtype == UINT64 else INT64
 
 
 def function_for(name: str, dtype: DType) -> str:
-    """The WGSL of one of the catalogue's functions, for operands of `dtype`."""
+    """Returns the WGSL name of the elementwise function `name` for operands of `dtype`."""
     if is_float(dtype):
         return f"{name}_float"
     return f"{name}_uint" if dtype == UINT64 and name in _SIGN_MATTERS else f"{name}_int"
 
 
-# Any other function gives the same bits, whether its operands are int64 or uint64.
+# The functions that need a separate WGSL version for uint64. All others give the same bits for
+# int64 and uint64 operands.
 _SIGN_MATTERS = frozenset(
     """abs divide floor_divide fmod less less_equal maximum minimum remainder
     shift_right sign""".split()  # noqa: SIM905
@@ -121,10 +130,10 @@ def in_registers(array: Array) -> Array:
 
 
 def promote(*dtypes: DType) -> DType:
-    """The type of a mixed op's result.
+    """Returns the result type of an op whose operands have these dtypes.
 
-    Among floats or among integers it is the narrowest that holds every operand's values, as in
-    NumPy. A float outranks any integer, as in PyTorch.
+    If all are floats, or all are integers, it is the narrowest type that holds every operand's
+    values, as in NumPy. If floats and integers are mixed, only the floats count, as in PyTorch.
     """
     if floats := {dtype for dtype in dtypes if is_float(dtype)}:
         return floats.pop() if len(floats) == 1 else FLOAT32
@@ -135,7 +144,10 @@ def promote(*dtypes: DType) -> DType:
 
 
 def stored_bytes(dtype: DType, count: int) -> int:
-    """On a device or in a file, where elements of 2 or 4 bits share a byte. In NumPy none does."""
+    """Returns the size in bytes of `count` elements on a device or in a file.
+
+    There, 2-bit and 4-bit elements are packed. In a NumPy array each takes a whole byte.
+    """
     return (count * FORMATS[dtype].bits + 7) // 8
 
 
@@ -144,7 +156,10 @@ def shares_bytes(dtype: DType) -> bool:
 
 
 def to_stored(array: Array) -> Array:
-    """The elements' bytes in row-major order. Of those that share a byte, the first is lowest."""
+    """Returns the array's bytes in row-major order, as a device or a file stores them.
+
+    Elements narrower than a byte are packed, with the first in the lowest bits.
+    """
     flat, bits = np.ascontiguousarray(array).reshape(-1).view(UINT8), FORMATS[array.dtype].bits
     if bits >= 8:
         return flat
@@ -156,7 +171,10 @@ def to_stored(array: Array) -> Array:
 
 
 def from_stored(stored: Any, dtype: DType, count: int, first: int = 0) -> Array:
-    """`count` elements of a buffer of bytes, from element `first` on. It may be a view of them."""
+    """Reads `count` elements from the bytes in `stored`, starting at element `first`.
+
+    This is the inverse of `to_stored`. The result may share memory with `stored`.
+    """
     bits = FORMATS[dtype].bits
     if bits >= 8:
         return np.frombuffer(stored, dtype, count, first * dtype.itemsize)

@@ -1,7 +1,8 @@
 """Makes sure that Ctrl-C stops a long loop.
 
-Python drops a KeyboardInterrupt that lands in a finalizer or in a callback from C, and a loop that
-frees buffers and waits for the device spends much of its time in those.
+Python discards a KeyboardInterrupt that is raised inside a finalizer or a callback from C. A loop
+that frees buffers and waits for the device spends much of its time in such code. So we record each
+Ctrl-C, and the loop calls `raise_if_interrupted` to raise it again.
 """
 
 import signal
@@ -12,7 +13,7 @@ from types import FrameType
 
 
 class _Handler:
-    """Acts as Python's own handler does, and remembers that it did."""
+    """A SIGINT handler that records the signal, then raises KeyboardInterrupt as usual."""
 
     has_raised = False
 
@@ -23,7 +24,7 @@ class _Handler:
 
 @contextmanager
 def remembering_interrupts() -> Iterator[None]:
-    """A program's own handler for Ctrl-C is left alone."""
+    """Records any Ctrl-C during the block, unless the program has its own SIGINT handler."""
     if _handler() is not signal.default_int_handler:
         yield
         return
@@ -35,7 +36,7 @@ def remembering_interrupts() -> Iterator[None]:
 
 
 def raise_if_interrupted() -> None:
-    """Inside `remembering_interrupts`, raises an interrupt again that Python has dropped."""
+    """Raises KeyboardInterrupt if `remembering_interrupts` has recorded a Ctrl-C."""
     handler = _handler()
     if isinstance(handler, _Handler) and handler.has_raised:
         handler.has_raised = False
@@ -43,6 +44,6 @@ def raise_if_interrupted() -> None:
 
 
 def _handler() -> object:
-    """None in any thread but the main one, which alone is interrupted."""
+    """Returns the current SIGINT handler, or None off the main thread, which gets no signals."""
     is_main = threading.current_thread() is threading.main_thread()
     return signal.getsignal(signal.SIGINT) if is_main else None

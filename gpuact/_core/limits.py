@@ -1,27 +1,30 @@
-"""The limits of WebGPU and of drivers that every plan keeps to, whatever the device."""
+"""The WebGPU and driver limits that planning respects on every device."""
 
-# WebGPU's default alignment of buffer offsets; no adapter may ask for more.
+# WebGPU's default alignment for buffer offsets. No adapter may require a larger one.
 OFFSET_ALIGNMENT = 256
-# WebGPU's default for storage buffers in one kernel, so that a plan is the same on every adapter.
+# WebGPU's default limit on storage buffers in one kernel. We keep to it even where an adapter
+# allows more, so that ops are split into kernels the same way everywhere.
 MAX_BUFFERS = 8
 MAX_WORKGROUPS = 65535
-# Each kernel binds this many bytes of the submit's one uniform buffer.
+# All kernels in a submit share one uniform buffer. Each binds this many bytes of it.
 PARAMS_BYTES = 16384
-# Of those bytes, the 16-byte rows that describe views: one row for each axis.
+# How many 16-byte rows of a kernel's uniforms can describe views. Each axis takes one row.
 LAYOUT_ROWS = 512
-# Kernels divide indices by multiplying, which is exact below 2³¹.
+# Kernels divide an index by multiplying it with a reciprocal, which is exact only below 2³¹.
 MAX_ELEMENTS = 2**31 - 1
-# Arithmetic in one submit: under a second on a weak GPU, whose watchdog allows about two.
+# The most arithmetic operations in one submit. This is meant to take under a second on a weak GPU,
+# because the system's watchdog resets a GPU that stays busy for about two.
 MAX_SUBMIT_COST = 2**35
 
-# Some drivers silently end an invocation's loops after 65,535 iterations in all. The next four
-# limits keep every kernel below that.
+# Some drivers silently exit an invocation's loops once they have run 65,535 iterations in total.
+# The next four limits keep every kernel below that count.
 
-# Elements in a row that one kernel reduces. This also bounds the rounding error of a serial sum.
+# The longest row that one kernel reduces. This also bounds the rounding error of a serial sum.
 MAX_ROW = 4096
-# Terms that one invocation sums in a product, a convolution or a pool.
+# The most terms that one invocation sums in a matrix product, a convolution or a pooling window.
 MAX_DEPTH = 16384
-# Keys that one workgroup of attention walks. With the largest heads, each takes five iterations.
+# The most keys that one attention workgroup visits. At the largest head size, each key takes five
+# loop iterations.
 MAX_KEYS = 8192
-# Fused ops that have a loop of their own, such as 64-bit division, in one kernel.
+# The most fused ops in one kernel that contain a loop of their own, such as 64-bit division.
 MAX_LOOPING_OPS = 3

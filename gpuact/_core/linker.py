@@ -1,6 +1,7 @@
-"""The library of WGSL functions: adds to a shader those that it mentions, and measures them.
+"""A linker for WGSL, which has no includes.
 
-WGSL has no includes.
+`link` appends to a shader the library declarations that it uses. `size_of` counts a function's
+operations, so that fusion can estimate what an op costs.
 """
 
 import re
@@ -9,19 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PACKAGE = Path(__file__).parents[1]
-# An installed package holds the shaders. In a clone they lie beside it, and Python imports the
-# clone whenever it starts in the clone's root.
+# An installed package has the shaders inside it, in `_wgsl`. A git clone has them beside the
+# package, in `wgsl`, and Python imports the clone whenever it is started in the clone's root.
 WGSL = _PACKAGE / "_wgsl" if (_PACKAGE / "_wgsl").is_dir() else _PACKAGE.parent / "wgsl"
 
 _COMMENT = re.compile(r"//.*")
 _IDENTIFIER = re.compile(r"(?<![.\w])[A-Za-z_]\w*")
-# A declaration starts in the first column, and a function or struct ends there too.
+# A declaration starts in the first column. So does the closing brace of a function or a struct.
 _DECLARATION = re.compile(
     r"^(?:(?:fn|struct) (\w+).*?^}|(?:const|alias) (\w+).*?;)", re.MULTILINE | re.DOTALL
 )
 _CALL = re.compile(r"(\w+)\(")
 _OPERATOR = re.compile(r"[-+*/%&|^<>]+|[=!]=")
-# Bit casts, constructors and the signs of literals take no instruction.
+# Text that costs no instruction: bit casts, constructors, and minus signs in literals.
 _FREE = re.compile(r"\b(?:bitcast|vec\d|Int|ExpParts)\b(?:<\w+>)?|(?<=[(,] )-(?=\d)|(?<=\d[ep])-")
 
 
@@ -44,7 +45,7 @@ def _mentions(source: str) -> list[str]:
 
 
 def link(source: str) -> str:
-    """`source`, followed by all that it needs from `wgsl/lib` and `wgsl/activations`."""
+    """Returns `source`, followed by each library declaration that it uses, directly or not."""
     library = _library()
     seen = set(_declarations(source))
     parts = [source]
@@ -57,15 +58,16 @@ def link(source: str) -> str:
 
 
 class Size(NamedTuple):
-    """A function's operators and built-in calls, once every call into the library is inlined."""
+    """The cost of a function, counted as if every call into the library were inlined."""
 
+    # Operators and calls of built-in functions.
     operations: int
     has_loop: bool
 
 
 @lru_cache(maxsize=1024)
 def size_of(function: str, definitions: str = "") -> Size:
-    """`function` is in the library, or else among a user's `definitions`."""
+    """Measures `function`, which is declared in `definitions` if given, or else in the library."""
     library = _library()
     source = _declarations(definitions)[function] if definitions else library[function]
     body = _FREE.sub("", _COMMENT.sub("", source).partition("{")[2])
@@ -79,6 +81,6 @@ def size_of(function: str, definitions: str = "") -> Size:
 
 
 def with_prefix(source: str, prefix: str, keep: str) -> str:
-    """Rename all declarations but `keep`, so that two linked texts can share a shader."""
+    """Prefixes every declared name except `keep`, so that two linked sources can share a shader."""
     names = set(_declarations(source)) - {keep}
     return _IDENTIFIER.sub(lambda word: prefix + word[0] if word[0] in names else word[0], source)

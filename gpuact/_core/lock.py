@@ -1,7 +1,8 @@
-"""The one kind of lock that gpuact takes. An interrupt cannot leak it, and a fork cannot hang it.
+"""The lock that all of gpuact uses. Ctrl-C cannot leave it held, and a fork cannot deadlock it.
 
-`with lock:` will not do. From Python 3.13 on, a KeyboardInterrupt can come after the lock is taken
-and before the block is protected, or at a loop's end where no handler covers it.
+It has no `with` form, because `with lock:` is unsafe from Python 3.13 on. A KeyboardInterrupt can
+arrive after the lock is taken but before the block's cleanup is set up, or at the end of a loop,
+where no exception handler applies. Either way the lock is never released.
 """
 
 import os
@@ -20,11 +21,11 @@ FORKED = (
     "first use."
 )
 _REENTERED = (
-    "gpuact was called from a finalizer or a signal handler, in the middle of another of its "
-    "calls. Leave the work for that thread's own code to do."
+    "gpuact was called from a finalizer or a signal handler, in the middle of another gpuact "
+    "call on the same thread. Move the call out of the finalizer or handler."
 )
 
-# How many forks lie between this process and the one that imported gpuact.
+# The number of forks between the process that imported gpuact and this process.
 _forks = 0
 
 
@@ -43,16 +44,19 @@ class Lock:
         self._forks_when_taken = _forks
 
     def hold(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Do `work` under the lock, which this thread may hold already."""
+        """Calls `work` with the lock held. This thread may already hold the lock."""
         if self._lock._is_owned() and self._forks_when_taken == _forks:
             return work(*args, **kwargs)
         return self.hold_once(work, *args, **kwargs)
 
     def hold_once(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """The same, for work that must not start in the middle of other work under this lock."""
+        """Calls `work` with the lock held, but raises if this thread already holds the lock.
+
+        Use it for work that must not start in the middle of other work under the same lock.
+        """
         lock = self._lock
         if lock._is_owned():
-            # After a fork, a new thread can have the identity of the one that held the lock.
+            # After a fork, a new thread can get the ID of the thread that held the lock.
             raise DeviceError(_REENTERED if self._forks_when_taken == _forks else FORKED)
         try:
             if not lock.acquire(False):
@@ -60,8 +64,8 @@ class Lock:
             self._forks_when_taken = _forks
             return work(*args, **kwargs)
         finally:
-            # The release is the first call here, so no interrupt can come before it. It fails if
-            # an interrupt came before the lock was taken.
+            # `release` is the first call in this block, so no interrupt can come before it. It
+            # raises RuntimeError if an interrupt came before the lock was taken.
             try:  # noqa: SIM105
                 lock.release()
             except RuntimeError:
@@ -70,12 +74,12 @@ class Lock:
     def _wait(self) -> None:
         while not self._lock.acquire(timeout=1):
             if self._forks_when_taken != _forks:
-                # Its holder is a thread of the parent, which does not exist here.
+                # A thread of the parent process holds the lock, and will never release it here.
                 raise DeviceError(FORKED)
 
 
 class NoLock(Lock):
-    """For where threads need not take turns."""
+    """A stand-in for `Lock` whose `hold` takes no lock, for when threads may run concurrently."""
 
     def hold(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return work(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Python numbers on their way into a kernel's uniforms."""
+"""Converts Python numbers to the bytes that a kernel reads from its uniforms."""
 
 import math
 import struct
@@ -12,13 +12,13 @@ from gpuact._core.errors import DTypeError
 
 @dataclass(frozen=True)
 class Variable:
-    """Stands for a number that each run of a plan supplies, so that one plan serves any value."""
+    """A placeholder for a scalar that is supplied at each run, so one plan serves any value."""
 
-    # Its index among the run's numbers.
+    # The scalar's index in the list of numbers that a run supplies.
     position: int
-    # bool, int or float. That is all that an op may know of it.
+    # bool, int or float. An op may depend on this type, but never on the value.
     type: type
-    # What it must fit or is rounded to, and the op to name if it does not fit.
+    # The dtype that the value is converted to, and the op that the error names if it does not fit.
     dtype: DType = FLOAT32
     label: str = ""
 
@@ -27,16 +27,24 @@ class Variable:
 
 
 def number_bits(label: str, number: float, dtype: DType) -> bytes:
-    """`number` as an element of `dtype`, in the float32 or int64 that a kernel holds it in."""
+    """Converts `number` to `dtype`, and returns it as the bytes of a float32 or an int64.
+
+    A float type rounds the number. An integer type raises DTypeError if it is out of range.
+    """
     if is_float(dtype):
         return _float_bits(number, dtype)
     if dtype != BOOL and not FORMATS[dtype].least <= number <= FORMATS[dtype].greatest:
-        raise DTypeError(f"{label}: {number} does not fit {dtype}. Convert with .astype() first.")
+        raise DTypeError(
+            f"{label}: {number} does not fit {dtype}. Convert to a wider type with .astype() first."
+        )
     return struct.pack("<Q", bool(number) if dtype == BOOL else int(number) % 2**64)
 
 
 def require_in_range(label: str, array: Array, dtype: DType) -> None:
-    """Refuses numbers that an integer type would wrap, and NaN. A fraction is merely cut off."""
+    """Raises if `dtype` is an integer type and `array` holds NaN or a number outside its range.
+
+    Fractions are allowed, because the conversion truncates them.
+    """
     if dtype.kind not in "iu" or array.size == 0 or np.can_cast(array.dtype, dtype):
         return
     limits = np.iinfo(dtype)
@@ -49,6 +57,7 @@ def require_in_range(label: str, array: Array, dtype: DType) -> None:
 
 
 def fits_float32(number: int) -> bool:
+    """Whether float32 holds `number` exactly."""
     return bool(struct.unpack("<f", _float_bits(number, FLOAT32))[0] == number)
 
 

@@ -1,4 +1,8 @@
-"""A view maps the indices of a tensor to the offsets of its elements in a flat run of storage."""
+"""Strided views, which map a tensor's indices to offsets in flat storage.
+
+An *offset* is an element's position in the storage. A *flat index* is its position when the view's
+own shape is traversed in row-major order.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from gpuact._core.dtypes import Array
 
 Shape: TypeAlias = tuple[int, ...]
 
-# How hard `may_overlap` tries before it assumes an overlap.
+# How many candidate solutions `may_overlap` tries before it assumes that two views overlap.
 _OVERLAP_WORK = 1000
 
 
@@ -25,11 +29,15 @@ def row_major_strides(shape: Sequence[int]) -> Shape:
 
 
 def inverse_order(order: Sequence[int]) -> Shape:
+    """Returns the permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 class View(NamedTuple):
-    """Strides and the offset count elements. Arguments are trusted: `_ops` checks them."""
+    """A shape, strides and an offset. The strides and the offset count elements, not bytes.
+
+    The methods do not validate their arguments. The callers in `_ops` do.
+    """
 
     shape: Shape
     strides: Shape
@@ -49,7 +57,7 @@ class View(NamedTuple):
 
     @property
     def is_broadcast(self) -> bool:
-        """Whether two indices share one element."""
+        """Whether an axis has a stride of 0, so that several indices share one element."""
         return self.size > 0 and 0 in self.coalesced().strides
 
     def covers(self, size: int) -> bool:
@@ -58,7 +66,10 @@ class View(NamedTuple):
         return self.size == size and self.offset == 0 and in_order.is_contiguous
 
     def memory_order(self) -> Shape:
-        """The axes from outermost to innermost. Unit and broadcast axes keep their places."""
+        """Returns the axes sorted from the largest stride to the smallest, ignoring signs.
+
+        Axes of size 1 and broadcast axes stay where they are.
+        """
         moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
         order = list(range(len(self.shape)))
         for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(self.strides[a]))):
@@ -66,7 +77,7 @@ class View(NamedTuple):
         return tuple(order)
 
     def coalesced(self) -> View:
-        """The same elements in the same order, on the fewest axes."""
+        """Returns a view of the same elements in the same order, with as few axes as possible."""
         shape: list[int] = []
         strides: list[int] = []
         for size, stride in zip(self.shape, self.strides):
@@ -85,7 +96,7 @@ class View(NamedTuple):
         return View(shape, tuple(self.strides[axis] for axis in order), self.offset)
 
     def axes(self, first: int, end: int | None, offset: int = 0) -> View:
-        """A view of just those axes, which starts at `offset`."""
+        """Returns a view of only the axes `first:end`, starting at `offset`."""
         return View(self.shape[first:end], self.strides[first:end], offset)
 
     def shifted(self, elements: int) -> View:
@@ -95,7 +106,7 @@ class View(NamedTuple):
         return View((*self.shape, size), (*self.strides, stride), self.offset)
 
     def without_repeats(self) -> View:
-        """With each broadcast axis cut to one index."""
+        """Returns the view with each broadcast axis shrunk to size 1."""
         shape = tuple(
             size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides)
         )
@@ -118,23 +129,28 @@ class View(NamedTuple):
         return others._replace(offset=self.offset + index * self.strides[axis])
 
     def reshape(self, shape: Shape) -> View | None:
-        """The same elements under a new shape, or None where that takes a copy."""
+        """Returns a view of the same elements with a new shape, or None if that needs a copy."""
         if self.is_contiguous:
             return View.row_major(shape, self.offset)
         composed = View.row_major(shape).through(self)
         return composed if composed and composed.shape == shape else None
 
     def inverse(self) -> View:
-        """For a view that covers its storage: the map from an offset back to its flat index."""
+        """Returns the view that maps each offset back to its flat index in this view.
+
+        This view must visit every stored element exactly once (see `covers`).
+        """
         return View.row_major(self.shape).permute(self.memory_order())
 
     def through(self, inner: View) -> View | None:
-        """One view that does the work of two: `self` picks flat indices of `inner`.
+        """Composes two views: the offsets of `self` are used as flat indices into `inner`.
 
-        Axes are split where they cross axes of `inner`. None if no strides can say it.
+        An axis of `self` that spans several axes of `inner` is split, so the result may have more
+        axes than `self`. Returns None if strides cannot express the composition.
         """
         sizes, inner_strides, offset = inner.coalesced()
         steps = row_major_strides(sizes)
+        # For each axis of `inner`, the lowest and the highest index that `self` reaches.
         low = [self.offset // step % size for size, step in zip(sizes, steps)]
         high = low.copy()
         offset += sum(index * stride for index, stride in zip(low, inner_strides))
@@ -159,7 +175,7 @@ class View(NamedTuple):
         return View(tuple(size for size, _ in axes), tuple(step for _, step in axes), offset)
 
     def of(self, stored: Array) -> Array:
-        """The elements that this view picks from a row-major array, with no copy."""
+        """Applies this view to a row-major NumPy array, without copying it."""
         if self.size == 0:
             return np.empty(self.shape, stored.dtype)
         width = stored.itemsize
@@ -167,20 +183,27 @@ class View(NamedTuple):
         return np.ndarray(self.shape, stored.dtype, stored, self.offset * width, strides)
 
     def may_overlap(self, other: View) -> bool:
-        """False only if the two share no element, as with two columns of one matrix."""
+        """Whether the two views might share an element. False is certain, and True may not be.
+
+        Views that interleave without touching, such as two columns of a matrix, give False.
+        """
         if self.size == 0 or other.size == 0:
             return False
         (low, high), (other_low, other_high) = self.reach(), other.reach()
         if high < other_low or other_high < low:
             return False
-        # NumPy solves this for its own strides. It reads no element, so one byte stands for them.
+        # Let NumPy decide, on arrays with the same strides. It reads no elements, so one byte of
+        # real memory is enough.
         memory = as_strided(np.zeros(1, np.uint8), (max(high, other_high) + 1,), (1,))
         views = (self.coalesced(), other.coalesced())
         a, b = (as_strided(memory[view.offset :], view.shape, view.strides) for view in views)
         return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type]
 
     def reach(self, first: int = 0, last: int | None = None) -> tuple[int, int]:
-        """Bounds, both inclusive, on the offsets of the flat indices from `first` to `last`."""
+        """Returns a lower and an upper bound on the view's offsets, both inclusive.
+
+        If `last` is given, the bounds need only cover the flat indices from `first` to `last`.
+        """
         view = self.coalesced()
         if last is not None and view.shape:
             inner = view.size // view.shape[0]

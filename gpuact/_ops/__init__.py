@@ -1,1 +1,1 @@
-"""What each op means: its shape and type rule, its gradient and its kind."""
+"""The definition of each op: its result's shape and dtype, its gradient, and how it may fuse."""

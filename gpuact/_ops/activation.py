@@ -1,4 +1,4 @@
-"""The activations that take an axis: PReLU and the gated forms."""
+"""The activations that take an axis: PReLU, and the gated units GLU, SwiGLU and GEGLU."""
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ShapeError
@@ -18,7 +18,7 @@ def prelu(x: Value, weight: Value, axis: int) -> Value:
     along = resolve_axis("prelu", axis, x.shape)
     if x.shape[along] != weight.size:
         fitting = [other - x.ndim for other, size in enumerate(x.shape) if size == weight.size]
-        advice = f"Did you mean axis={fitting[-1]}?" if fitting else "Pass that many, or one."
+        advice = f"Did you mean axis={fitting[-1]}?" if fitting else "Pass that many, or just one."
         raise ShapeError(
             f"prelu: weight has {weight.size} values, but axis {axis} of x {x.shape} "
             f"has {x.shape[along]}. {advice}"
@@ -27,17 +27,19 @@ def prelu(x: Value, weight: Value, axis: int) -> Value:
     return apply("prelu", x, slopes, dtype=x.dtype)
 
 
-# Each gated form's activation, and which half of the input goes through it.
+# For each gated unit: its activation, and which half of the input (0 or 1) that is applied to.
 _GATES = {"glu": ("sigmoid", 1), "swiglu": ("silu", 0), "geglu": ("gelu", 0)}
 
 
 def gated(x: Value, name: str, axis: int) -> Value:
+    """Splits `x` in two along `axis`, activates one half, and multiplies it by the other."""
     require_float(name, x)
     along = resolve_axis(name, axis, x.shape)
     half, odd = divmod(x.shape[along], 2)
     if odd:
         raise ShapeError(
-            f"{name}: axis {axis} of x {x.shape} is odd, so it has no halves. Pick an even axis."
+            f"{name}: axis {axis} of x {x.shape} is odd in size, so it cannot be split in half. "
+            "Pick an axis of even size."
         )
     gate, gated_half = _GATES[name]
     halves = [x.narrow(along, 0, half), x.narrow(along, half, half)]

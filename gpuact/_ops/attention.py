@@ -1,8 +1,8 @@
-"""Attention as one op, which never stores the matrix of scores.
+"""Attention as one fused op, which never stores the matrix of scores.
 
-Causality, a sliding window and a length that is known only at run time all come to one thing: each
-query sees one span of the keys. Ordinary integer ops work the spans out, once for all the layers of
-a model, and the kernels know of nothing else.
+A causal mask, a sliding window and a sequence length known only at run time all have the same
+effect: each query sees one contiguous *span* of the keys. Ordinary integer ops compute the spans
+once for all the layers of a model, so the kernels need no code for any of the three.
 """
 
 import math
@@ -31,36 +31,42 @@ from gpuact._ops.pointwise import (
 )
 from gpuact._ops.reduce import accumulate
 
-# A kernel keeps a query and its result in registers.
+# A kernel keeps a query and its result in registers, which limits the size of a head.
 MAX_HEAD_SIZE = 512
-# After its values a partial result has its largest score, the sum of its weights, and padding.
+# The extra numbers after the values of a partial result: its largest score, the sum of its softmax
+# weights, and two of padding.
 TOTALS = 4
-# Up to this many queries for a head of keys, it is the keys that must be shared out to fill a GPU.
+# Up to this many queries per key head cannot fill a GPU, so the keys are split among workgroups.
 FEW_QUERIES = 16
 
 
 class Operands(NamedTuple):
-    """With B items, H heads of keys, G heads of queries for each of those, S queries and T keys."""
+    """The inputs of `Attention`.
+
+    B is the batch size, H the number of key heads, and G the number of query heads per key head.
+    There are S queries and T keys. D is the size of a query or a key, and E the size of a value.
+    """
 
     # (B, H, S, G, D)
     query: Value
     # (B, H, T, D) and (B, H, T, E)
     key: Value
     value: Value
-    # (B, S, 2) int32: each query's first key, and one past its last. Neither falls along S.
+    # (B, S, 2) int32: each query's first key, and one past its last key. Neither bound may decrease
+    # from one query to the next.
     spans: Value
-    # (B, H, S, G, T): added to the scores or, if bool, False for the keys that are hidden.
+    # (B, H, S, G, T): a float mask is added to the scores. A bool mask hides keys where False.
     mask: Value | None = None
-    # (H, G): the score of one more key, whose value is zero.
+    # (H, G): attention sinks. Each is the score of an extra key whose value is zero.
     sinks: Value | None = None
 
 
 @dataclass(frozen=True)
 class Attention(Op):
-    """Gives (B, H, S, G, E). A query that sees no key gives zeros.
+    """Scaled dot-product attention, of shape (B, H, S, G, E). A query that sees no key gets zeros.
 
-    `legalize` sets a `part` where the keys are too many for one workgroup. The node is then
-    (B, H, parts, S, G, E + TOTALS), a partial result for each run of that many keys.
+    If there are too many keys for one workgroup, the `legalize` pass sets `part`. The node then
+    holds a partial result for every `part` keys, and its shape is (B, H, parts, S, G, E + TOTALS).
     """
 
     kind = Kind.CONTRACTION
@@ -78,7 +84,7 @@ class Attention(Op):
         return Operands(query, key, value, spans, mask, sinks)
 
     def query_axes(self) -> list[int | None]:
-        """For each input, the axis that runs along the queries, if it has one."""
+        """Returns the query axis (S) of each input, or None for an input that has none."""
         return [2, None, None, 1, *[2] * self.has_mask, *[None] * self.has_sinks]
 
     def decompose(self, node: Node) -> Value:
@@ -88,7 +94,8 @@ class Attention(Op):
         first, end = (reshape(spans.select(2, n), (items, 1, queries, 1, 1)) for n in (0, 1))
         place = arange(keys)
         seen = apply("minimum", apply("less_equal", first, place), apply("less", place, end))
-        # The keys past the last span may hold anything, and NaN times a weight of 0 is NaN.
+        # Zero the keys and values past the last span. They may hold anything, and a NaN there would
+        # survive a weight of 0.
         in_use = apply("less", along(place, 2, 4), end.select(2, queries - 1))
         key, value = where(in_use, key, 0), where(in_use, value, 0)
         rows = reshape(query, (items, heads, queries * group, size))
@@ -110,7 +117,7 @@ class Attention(Op):
 
 @dataclass(frozen=True)
 class MergeAttention(Op):
-    """Joins the partial results of an `Attention`, each weighted by its share of the softmax."""
+    """Combines the partial results of an `Attention`, each weighted by its share of the softmax."""
 
     kind = Kind.CONTRACTION
 
@@ -127,10 +134,12 @@ def key_spans(
     behind: int | None = None,
     ahead: int | None = None,
 ) -> Value:
-    """(B or 1, queries, 2). `length` and a tensor `offset` have one number, or one for each item.
+    """Returns each query's first key and one past its last key, with shape (B or 1, queries, 2).
 
-    Query i stands at key `offset` + i. It sees at most `behind` keys before that and `ahead` after
-    it, and none from `length` on. So an `ahead` of 0 makes it causal.
+    Query i is aligned with key `offset + i`. It sees at most `behind` keys before that key and
+    `ahead` keys after it, so `ahead=0` is causal attention. Keys from `length` on are hidden.
+
+    `length`, and `offset` if it is a tensor, hold either one number or one per batch item.
     """
     start = _for_each_item(offset) if isinstance(offset, Value) else offset
     place = add(along(arange(queries), 0, 2), start)
@@ -157,10 +166,11 @@ def attention(
     soft_cap: float = 0.0,
     sinks: Value | None = None,
 ) -> Value:
-    """(B, heads, S, D) over (B, H, T, D) and (B, H, T, E) gives (B, heads, S, E), as float32.
+    """Returns softmax(scale · query · keyᵀ + mask) · value as float32, of shape (B, heads, S, E).
 
-    Each of the H heads of keys serves heads / H neighbouring heads of queries. The mask broadcasts
-    to (B, heads, S, T), and `sinks` has a score for each head of queries.
+    The query is (B, heads, S, D), the key (B, H, T, D) and the value (B, H, T, E). Each of the H
+    key heads serves heads / H consecutive query heads. `spans` comes from `key_spans`. The mask
+    broadcasts to (B, heads, S, T), and `sinks` has one score per query head.
     """
     _check(query, key, value, spans, mask)
     (items, all_heads, queries, size), (_, heads, keys, value_size) = query.shape, value.shape
@@ -188,7 +198,7 @@ def attention(
 
 
 def _in_fours(x: Value) -> Value:
-    """Kernels take a head four elements at a time."""
+    """Pads the last axis with zeros to a multiple of four, because the kernels load vec4s."""
     margin = round_up(max(x.shape[3], 1), 4) - x.shape[3]
     return pad(x, {3: (0, margin)}, full((), 0, x.dtype))
 
@@ -204,16 +214,20 @@ def _check(query: Value, key: Value, value: Value, spans: Value, mask: Value | N
             "(batch, key heads, keys, any size), and the key heads must divide the heads."
         )
     if spans.shape[0] not in (1, items):
-        raise ShapeError(f"attention: there are {spans.shape[0]} lengths for a batch of {items}.")
+        raise ShapeError(
+            f"attention: there are {spans.shape[0]} lengths for a batch of {items}. "
+            "Pass one length, or one for each item of the batch."
+        )
     if max(size, value.shape[3]) > MAX_HEAD_SIZE:
         raise LimitError(
-            f"attention: a head may have {MAX_HEAD_SIZE} elements, not "
-            f"{max(size, value.shape[3]):,}. Write it with matmul and softmax."
+            f"attention: a head may have at most {MAX_HEAD_SIZE} elements, not "
+            f"{max(size, value.shape[3]):,}. Use matmul and softmax instead."
         )
     scores = (items, all_heads, queries, keys)
     if mask and (
         mask.ndim > 4 or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1]))
     ):
         raise ShapeError(
-            f"attention: the mask's shape {mask.shape} does not broadcast to {scores}."
+            f"attention: the mask's shape {mask.shape} does not broadcast to {scores}, "
+            "which is (batch, heads, queries, keys)."
         )

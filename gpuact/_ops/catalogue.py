@@ -1,6 +1,7 @@
-"""The table of elementwise functions, a row for each. `Function` says what the fields mean.
+"""The table of elementwise functions. Each row is a `Function`, which documents the fields.
 
-Gradients, folding on the host, ONNX's operators and the public activations all come from it.
+Gradients, constant folding, the elementwise ONNX operators and the public activation functions are
+all derived from this table.
 """
 
 import math
@@ -30,7 +31,8 @@ def _always(**_: Any) -> bool:
 
 
 def _lower_hardsigmoid(alpha: float, beta: float) -> Kernel:
-    # The line is measured from its root, where alpha * x + beta would cancel.
+    # Near its root, alpha * x + beta loses digits to cancellation, so the kernel computes alpha *
+    # (x - root) instead. If alpha is too small to divide by, it gets the plain form.
     if abs(alpha) * 2.0**100 <= max(abs(beta), 1):
         return "hardsigmoid", (alpha, beta, 0.0, 0.0)
     return "hardsigmoid", (alpha, 0.0, -beta / alpha, (1 - beta) / alpha)
@@ -318,7 +320,10 @@ _ACTIVATIONS = (
 
 
 def _share_of_winner(f: Any, grad: Any, loser: Any, winner: Any) -> Any:
-    """A tie splits the gradient, as in PyTorch."""
+    """Returns the gradient of maximum or minimum for one operand.
+
+    It is `grad` where winner > loser, and 0 where winner < loser. A tie gets half, as in PyTorch.
+    """
     tied = f.where(f.equal(loser, winner), f.multiply(grad, 0.5), grad)
     return f.where(f.less(winner, loser), 0, tied)
 
@@ -364,6 +369,8 @@ def _next_after(name: str, dtype: DType) -> Function:
     )
 
 
+# In the derivatives, `f` applies functions of this table, `g` is the gradient of the result, and
+# `y` is the result. The operands follow.
 _ARITHMETIC = (
     Function(
         "add",
@@ -499,7 +506,8 @@ _ARITHMETIC = (
             lambda f, g, y, x, w: f.where(f.less(0, x), 0, f.multiply(g, x)),
         ),
     ),
-    # One step of the chain rule. The slope itself has no gradient, and says so by name.
+    # One step of the chain rule, for an activation's backward pass. The op that computes `slope`
+    # has no gradient, so a second derivative raises an error that names that op.
     Function(
         "chain",
         "slope * grad, and 0 where the slope is 0",
@@ -511,6 +519,6 @@ _ARITHMETIC = (
     ),
 )
 
-# The activations, each of which is a public function; and then every row.
+# CATALOGUE has the activations, each of which is a public function. FUNCTIONS has every row.
 CATALOGUE: dict[str, Function] = {row.name: row for row in _ACTIVATIONS}
 FUNCTIONS: dict[str, Function] = CATALOGUE | {row.name: row for row in (*_ARITHMETIC, *ELEMENTARY)}

@@ -1,6 +1,7 @@
-"""Convolutions of images whose channels are innermost, so that one load takes four of them.
+"""Convolutions of channels-last (NHWC) images, where one vec4 load reads four channels.
 
-Their weights are laid out for them ahead of time, so only a model's convolutions become these.
+These need their weights rearranged ahead of time, so they are used only for a model's convolutions,
+whose weights are constants.
 """
 
 from dataclasses import dataclass
@@ -14,15 +15,19 @@ from gpuact._ops.node import Kind, Op, Value, make
 from gpuact._ops.packed import PANEL, in_panels, padded_panels
 from gpuact._ops.window import Window
 
-# A kernel's step along the depth must not cross from one tap to the next.
+# The channel count must be a multiple of this, so that no step of a kernel's inner loop straddles
+# two taps (positions in the filter).
 CHANNEL_MULTIPLE = 16
-# Winograd's F(2×2, 3×3) turns three taps into four numbers by this matrix.
+# The weight transform of Winograd's F(2×2, 3×3), which maps three taps to four numbers.
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 
 
 @dataclass(frozen=True)
 class ChannelsLastConv(Op):
-    """(N, H, W, C) by M rows of taps × C, in panels as in `packed.py`, gives (N, H', W', M)."""
+    """Convolves an (N, H, W, C) image with M filters, and gives (N, H', W', M).
+
+    The weight has a row of taps × C numbers for each filter, in the panel layout of `packed.py`.
+    """
 
     kind = Kind.CONTRACTION
     rows: Window
@@ -38,10 +43,11 @@ class ChannelsLastConv(Op):
 
 @dataclass(frozen=True)
 class WinogradConv(ChannelsLastConv):
-    """For 3 × 3 taps with no stride or dilation. The weight is 16 matrices of M rows of C.
+    """A 3 × 3 convolution with stride 1 and no dilation, by Winograd's F(2×2, 3×3) algorithm.
 
-    It takes 16 multiplications for each 2 × 2 outputs, where a direct convolution takes 36. Each
-    output still depends on its own window alone, which a larger tile would not give.
+    The transformed weight is 16 matrices of shape (M, C). A 2 × 2 tile of outputs takes 16
+    multiplications, where a direct convolution takes 36. With this tile size, each output is
+    computed only from the pixels in its own window. Larger tiles would lose that property.
     """
 
     @property
@@ -50,7 +56,7 @@ class WinogradConv(ChannelsLastConv):
 
 
 def convolve_channels_last(op: ChannelsLastConv, image: Value, weight: Value) -> Value:
-    """`weight` is a constant of shape (M, C, taps, taps)."""
+    """Applies `op` to an (N, H, W, C) image. `weight` is a constant of shape (M, C, kH, kW)."""
     (batch, height, width, channels), filters = image.shape, weight.shape[0]
     panels = ceil_div(filters, PANEL)
     if isinstance(op, WinogradConv):
@@ -62,7 +68,7 @@ def convolve_channels_last(op: ChannelsLastConv, image: Value, weight: Value) ->
 
 
 def _transformed(weight: Array) -> Array:
-    """In float64, so that each number is rounded once."""
+    """Applies Winograd's weight transform in float64, so that each result is rounded only once."""
     taps = weight.reshape(*weight.shape[:2], 9)
     with np.errstate(all="ignore"):
         matrices = (taps @ factors for factors in np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM))

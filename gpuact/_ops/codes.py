@@ -1,6 +1,6 @@
-"""Linear quantisation, in which a code stands for (code − zero point) · scale.
+"""Linear quantisation: a stored number, the *code*, represents (code − zero point) · scale.
 
-Scales and zero points broadcast against the codes. A zero point of None is 0.
+Scales and zero points broadcast against the codes. A zero point of None means 0.
 """
 
 from dataclasses import dataclass
@@ -25,20 +25,24 @@ from gpuact._ops.node import (
 )
 from gpuact._ops.pointwise import Call, cast, multiply, pointwise
 
-# More codes than this may be a weight, which is never widened on the host.
+# A tensor with more codes than this may be a weight, so constant folding must not expand it to
+# floats.
 _MAX_FOLDED = 64
-# The elements that one workgroup of `CodeRange` takes.
+# How many elements one workgroup of `CodeRange` reduces.
 RANGE_SPAN = 4096
 _WHOLE_AS_INTEGER = Call("cast", "whole_as_int")
 
 
 @dataclass(frozen=True)
 class Centre(Call):
-    """A code less its zero point, as a float. `decode` moves it into the product that reads it."""
+    """Computes code − zero point, as a float.
+
+    The `decode` pass moves this op into the matrix product or convolution that reads it.
+    """
 
     name: str = "centre"
     function: str = "centred_code"
-    # False for what may be a weight, which the host must not fold to floats.
+    # False turns off constant folding, so that a quantised weight is not expanded to floats.
     has_twin: bool = True
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
@@ -58,7 +62,7 @@ class _Quotient(Call):
 
 @dataclass(frozen=True)
 class _NearestCode(Call):
-    """Its arguments are the lowest and the highest code."""
+    """Rounds, adds the zero point and clamps. `arguments` holds the lowest and the highest code."""
 
     name: str = "quantize"
     function: str = "nearest_code"
@@ -72,9 +76,10 @@ class _NearestCode(Call):
 
 @dataclass(frozen=True)
 class CodeRange(Op):
-    """(parts, 2): the highest and the lowest of zero and each RANGE_SPAN elements of a whole node.
+    """One pass of the min/max reduction for dynamic quantisation. The node's shape is (parts, 2).
 
-    If there is just one part, it gives the scale and the zero point of uint8 codes for that range.
+    Each part holds the maximum and the minimum of RANGE_SPAN input elements and zero. The last pass
+    has a single part, which instead holds the scale and the zero point for uint8 codes.
     """
 
     kind = Kind.ROUTINE
@@ -96,7 +101,7 @@ class Quantized(NamedTuple):
         return centred(self.codes, self.zero_point)
 
     def dequantized(self) -> Value:
-        """As float32."""
+        """Returns (codes − zero point) · scale, as float32."""
         return multiply(self.centred(), self.scale)
 
 
@@ -105,7 +110,7 @@ def _code_range(dtype: DType) -> tuple[float, float]:
 
 
 def centred(codes: Value, zero_point: Value | None) -> Value:
-    """codes − zero point, as float32. It does not wrap at the width of the codes."""
+    """Returns codes − zero point as float32, so the difference cannot wrap around."""
     op = Centre(
         function="centred_float" if is_float(codes.dtype) else "centred_code",
         has_twin=codes.size <= _MAX_FOLDED or codes.dtype == INT32,
@@ -114,7 +119,10 @@ def centred(codes: Value, zero_point: Value | None) -> Value:
 
 
 def as_quantized(x: Value) -> Quantized | None:
-    """What `x` was dequantised or centred from, with each part in the shape of `x`."""
+    """Recovers the codes, scale and zero point that `x` was dequantised from, or returns None.
+
+    All three have the shape of `x`. If `x` was only centred, the scale is 1.
+    """
     op = x.node.op
     if x.dtype != FLOAT32 or not (isinstance(op, Centre | Copy) or op.label == "multiply"):
         return None
@@ -130,7 +138,10 @@ def as_quantized(x: Value) -> Quantized | None:
 
 
 def inputs_in_place(x: Value) -> list[Value] | None:
-    """The inputs of a pointwise node, viewed as `x` views it, if strides can say that."""
+    """Returns the inputs of the pointwise node behind `x`, each with the view of `x` applied.
+
+    They line up with `x` element for element. Returns None if strides cannot express one of them.
+    """
     views = [x.view.through(source.view) for source in x.node.inputs]
     found = [Value(s.node, v) for s, v in zip(x.node.inputs, views) if v and v.shape == x.shape]
     return found if len(found) == len(views) else None
@@ -141,7 +152,7 @@ def is_the_same_along(x: Value, axes: range) -> bool:
 
 
 def _known_elements(x: Value) -> Array | None:
-    """Those of the node behind `x`, if it is a constant that the host keeps."""
+    """Returns the elements of the node behind `x` if it is a constant but not a weight, or None."""
     op = x.node.op
     if isinstance(op, Scalar) and op.number is not None:
         return np.array([op.number])
@@ -149,7 +160,10 @@ def _known_elements(x: Value) -> Array | None:
 
 
 def _simplest(zero_point: Value | None, dtype: DType) -> Value:
-    """Symmetric weights have the same zero point for every channel, which then needs no buffer."""
+    """Returns the zero point as a scalar if all its elements are equal, so it needs no buffer.
+
+    That is the case for symmetrically quantised weights.
+    """
     if zero_point is None:
         return full((), 0, dtype)
     known = _known_elements(zero_point)
@@ -159,23 +173,23 @@ def _simplest(zero_point: Value | None, dtype: DType) -> Value:
 
 
 def quotient(a: Value, b: Value) -> Value:
-    """a / b as float32, correctly rounded on every adapter."""
+    """Returns a / b as float32, correctly rounded on every adapter."""
     return pointwise(_Quotient(), (cast(a, FLOAT32), cast(b, FLOAT32)), FLOAT32)
 
 
 def nearest_codes(steps: Value, zero_point: Value | None, dtype: DType) -> Value:
-    """round(steps) + zero point, within the range of an integer type. Halves go to even."""
+    """Returns round(steps) + zero point, clamped to the integer `dtype`. Ties round to even."""
     op = _NearestCode(arguments=_code_range(dtype))
     return pointwise(op, (steps, _simplest(zero_point, dtype)), dtype)
 
 
 def whole_as_integer(x: Value, dtype: DType) -> Value:
-    """A quicker `cast`, for whole numbers of at most 2²⁴."""
+    """A faster `cast` to an integer type, for whole numbers no larger than 2²⁴."""
     return pointwise(_WHOLE_AS_INTEGER, (x,), dtype)
 
 
 def float_behind(x: Value) -> Value | None:
-    """The floats of which `whole_as_integer` made `x`, if it did."""
+    """If `x` is the result of `whole_as_integer`, returns its float input. Otherwise None."""
     inputs = inputs_in_place(x) if x.node.op == _WHOLE_AS_INTEGER else None
     return inputs[0] if inputs else None
 
@@ -185,10 +199,10 @@ def quantize_linear(x: Value, scale: Value, zero_point: Value | None, dtype: DTy
 
 
 def quantize_dynamically(x: Value) -> Quantized:
-    """As uint8 codes that span the range of `x`, stretched to include zero."""
+    """Quantises `x` to uint8 codes that cover its range of values, extended to include zero."""
     if x.size == 0:
         return Quantized(full(x.shape, 0, UINT8), full((), 1, FLOAT32), full((), 0, UINT8))
-    # The order of the elements does not matter.
+    # A minimum and a maximum do not depend on the order, so a permuted `x` needs no copy.
     ends = in_memory(x).node if x.view.covers(x.node.size) else as_node(x)
     parts = None
     while parts != 1:

@@ -1,4 +1,4 @@
-"""Arrays that are known when a graph is built, such as a model's weights, as leaves of it."""
+"""Constants: graph inputs whose values are known when it is built, such as a model's weights."""
 
 import math
 import mmap
@@ -12,20 +12,26 @@ from gpuact._core.errors import UnsupportedError
 from gpuact._core.view import Shape
 from gpuact._ops.node import Input, Node, Value, full, make
 
-# More floats than this are a weight. It decides no shape, so the host need not keep it.
+# A float array with more elements than this counts as a weight. No shape is computed from a weight,
+# so the host need not keep it after the upload.
 _MAX_KEPT = 64
+# An array of at least this size gets a memory mapping of its own (see `_empty`).
 LARGE_BYTES = 2**17
-# About how much of a deferred weight is on the host at once.
+# Roughly how many bytes of a deferred weight are in host memory at a time.
 PART_BYTES = 2**20
-# Elements in one array that the host computes.
+# The most elements in any one array that is computed on the host.
 MAX_ON_HOST = 2**26
 
 
 class Constant(Input):
-    """`elements()` gives the array, and `parts()` the same elements, flat, a stretch at a time.
+    """A graph input whose elements are known ahead of time.
 
-    A large weight may be read from its file only when one of them is called, so that the host never
-    holds all of it. The engine replaces both for a weight that it has uploaded.
+    `elements()` returns the whole array. `parts()` yields the same elements as consecutive flat
+    chunks.
+
+    A large weight may be *deferred*: it is read from its file only when one of the two is called,
+    so an upload never needs all of it in host memory. After uploading a weight, the engine replaces
+    both functions through `read_from`.
     """
 
     def __init__(
@@ -36,7 +42,7 @@ class Constant(Input):
     ) -> None:
         super().__init__()
         self.is_weight = is_weight
-        # The other forms that kernels read it in. All of a model's plans share them.
+        # Rearranged copies of this constant that kernels read. All of a model's plans share them.
         self.forms: dict[Hashable, Value] = {}
         self.read_from(elements, parts)
 
@@ -51,7 +57,7 @@ class Constant(Input):
 
 
 def constant(array: Array) -> Value:
-    """One number travels as a uniform, and takes no buffer."""
+    """Returns `array` as a graph value. A single number becomes a uniform, and needs no buffer."""
     if array.size == 1:
         return full(array.shape, array.item(), array.dtype)
     kept = _row_major(array)
@@ -65,13 +71,16 @@ def deferred(
     parts: Callable[[], Iterable[Array]],
     elements: Callable[[], Array] | None = None,
 ) -> Value:
-    """A weight that is made when it is needed. `elements` is a quicker way than by its parts."""
+    """Returns a weight whose elements are produced only when they are needed.
+
+    `elements`, if given, is a faster way to get the whole array than joining the `parts`.
+    """
     op = Constant(elements or partial(_joined, shape, dtype, parts), True, parts)
     return make(op, (), shape, dtype)
 
 
 def derived(weight: Value, function: Callable[[Array], Array], shape: Shape, dtype: DType) -> Value:
-    """`function` of a constant's elements, as a constant that is made when it is uploaded."""
+    """Returns `function` of a constant's elements, as a new constant computed at upload time."""
     source, key = weight.node.op, (weight.view, function)
     assert isinstance(source, Constant)
 
@@ -84,7 +93,7 @@ def derived(weight: Value, function: Callable[[Array], Array], shape: Shape, dty
 
 
 def rearranged(weight: Value) -> Value:
-    """A view of a constant, as a constant that starts with its elements in row-major order."""
+    """Returns a view of a constant as a row-major constant at offset 0, copying it if needed."""
     (node, view), source = weight, weight.node.op
     assert isinstance(source, Constant)
     if view.is_contiguous and not view.offset:
@@ -93,7 +102,7 @@ def rearranged(weight: Value) -> Value:
         return derived(weight, np.ascontiguousarray, view.shape, node.dtype)
     if view not in source.forms:
         source.forms[view] = constant(view.of(np.ascontiguousarray(source.elements())))
-        # The new form has every element, so the host need not keep the old one.
+        # The copy has every element, so free the original, and read it from the copy if needed.
         kept, shape = source.forms[view].node.op, node.shape
         assert isinstance(kept, Constant)
         source.read_from(lambda: kept.elements().transpose(view.memory_order()).reshape(shape))
@@ -101,7 +110,7 @@ def rearranged(weight: Value) -> Value:
 
 
 def keep_in_memory(node: Node) -> None:
-    """Makes a deferred constant now, after which its file may change or go."""
+    """Loads a deferred constant into host memory, so that its file may be changed or deleted."""
     if isinstance(node.op, Constant) and node.op.is_deferred:
         array = _joined(node.shape, node.dtype, node.op.parts)
         node.op.read_from(lambda: array)
@@ -124,7 +133,11 @@ def _row_major(array: Array) -> Array:
 
 
 def _empty(shape: Shape, dtype: DType) -> Array:
-    """A large one gets pages of its own, as the heap would keep them after it is uploaded."""
+    """Allocates an uninitialised array.
+
+    A large array gets its own memory mapping, which goes back to the system when the array is
+    freed. The heap would hold on to that memory after the upload.
+    """
     size = math.prod(shape) * dtype.itemsize
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size >= LARGE_BYTES else None
     return np.ndarray(shape, dtype, pages)
@@ -137,5 +150,6 @@ def is_constant(node: Node) -> bool:
 def check_fits_host(count: int) -> None:
     if count > MAX_ON_HOST:
         raise UnsupportedError(
-            f"it needs {count:,} numbers on the host, and the limit is {MAX_ON_HOST:,}."
+            f"this operation needs an array of {count:,} numbers on the host, and the limit is "
+            f"{MAX_ON_HOST:,}. Use smaller sizes."
         )

@@ -1,4 +1,4 @@
-"""Two-dimensional convolution."""
+"""Convolution in one and two dimensions, with PyTorch's arguments."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,10 @@ from gpuact._ops.window import Window, require_images
 
 @dataclass(frozen=True)
 class Conv(Op):
-    """(N, G, C, H, W) by (G, M, C, taps, taps) gives (N, G, M, H', W'), for G groups."""
+    """A 2-D convolution in G groups, each with C input channels and M filters.
+
+    The image is (N, G, C, H, W), the weight (G, M, C, kH, kW), and the result (N, G, M, H', W').
+    """
 
     kind = Kind.CONTRACTION
     rows: Window
@@ -23,7 +26,7 @@ class Conv(Op):
         return "conv2d"
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
-        # Both gradients are made of convolutions, so their module builds on this one.
+        # Imported here to avoid a cycle: the gradients are themselves built from convolutions.
         from gpuact._ops.conv_gradients import image_gradient, weight_gradient
 
         x, weight = node.inputs
@@ -33,7 +36,7 @@ class Conv(Op):
 
 
 def convolve(x: Value, weight: Value, rows: Window, columns: Window, groups: int = 1) -> Value:
-    """(N, C, H, W) by (M, C / groups, taps, taps), as float32."""
+    """Convolves an (N, C, H, W) image with an (M, C / groups, kH, kW) weight. Returns float32."""
     (batch, _, height, width), (filters, per_group) = x.shape, weight.shape[:2]
     _check_groups("conv2d", x, weight, groups)
     shape = (batch, filters, rows.positions("conv2d", height), columns.positions("conv2d", width))
@@ -66,7 +69,7 @@ def check_channel_bias(label: str, bias: Value | None, channels: int) -> None:
 
 
 def convolve_groups(x: Value, weight: Value, rows: Window, columns: Window) -> Value:
-    """With the shapes of `Conv`. A window of one tap is a plain product."""
+    """Convolves operands that have the shapes of `Conv`. A plain 1 × 1 filter becomes a matmul."""
     batch, groups, channels, height, width = x.shape
     plane = (rows.positions("conv2d", height), columns.positions("conv2d", width))
     shape = (batch, *weight.shape[:2], *plane)

@@ -1,4 +1,7 @@
-"""The gradients of `Conv`, with its shapes: (N, G, C, H, W) and (G, M, C, taps, taps)."""
+"""The gradients of `Conv`, for an image (N, G, C, H, W) and a weight (G, M, C, kH, kW).
+
+A *tap* is one position in the filter. H' and W' are the height and width of the result.
+"""
 
 import functools
 import math
@@ -16,7 +19,7 @@ from gpuact._ops.pointwise import add
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.window import Window
 
-# At most so many partial sums of a weight's gradient are in memory, unless the weight is larger.
+# The most partial sums of a weight gradient in memory at once, unless the weight itself is larger.
 _MAX_PARTIAL_SUMS = 2**24
 
 
@@ -31,7 +34,7 @@ def image_gradient(
 
 @dataclass(frozen=True)
 class WeightGradient(Op):
-    """From the images and the gradient of their convolution, the gradient of its weight."""
+    """Computes the gradient of a convolution's weight from the images and the result's gradient."""
 
     kind = Kind.COMPOSITE
     rows: Window
@@ -45,7 +48,7 @@ class WeightGradient(Op):
         x, grad = node.inputs
         if grad.shape[3] >= grad.shape[4]:
             return _by_columns(x, grad, self.rows, self.columns)
-        # There is a partial sum for each column, so the shorter axis takes that part.
+        # `_by_columns` stores a partial sum for each column, so transpose to get fewer columns.
         return transposed(_by_columns(transposed(x), transposed(grad), self.columns, self.rows))
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
@@ -61,9 +64,10 @@ def weight_gradient(x: Value, grad: Value, rows: Window, columns: Window) -> Val
 
 
 def _by_columns(x: Value, grad: Value, rows: Window, columns: Window) -> Value:
-    """A product for each tap and each column of the convolution's result, summed over the columns.
+    """Computes the weight gradient as one matrix product per tap and per column of the result.
 
-    The products read one padded copy of the images, so no window is ever stored.
+    Each product sums over the result's rows and the batch, and the columns are added up afterwards.
+    All products read one padded copy of the images, so no im2col matrix is stored.
     """
     (batch, groups, filters, height, width), channels = grad.shape, x.shape[2]
     windows = _windows(x, rows, columns, height, width)
@@ -73,7 +77,8 @@ def _by_columns(x: Value, grad: Value, rows: Window, columns: Window) -> Value:
     parts = ((4, first, min(step, width - first)) for first in range(0, width, step))
     products = (product(slopes.narrow(*part), windows.narrow(*part)) for part in parts)
     sums = functools.reduce(add, (accumulate("sum", each, (4,)) for each in products))
-    # (G, cells, phases, column taps, M, column taps × C), with one of the column taps' axes at 1.
+    # `sums` is (G, cells, phases, a, M, b × C). One of a and b is the number of column taps, and
+    # the other is 1 (see `_windows`).
     down = math.prod(sums.shape[1:3])
     sums = reshape(
         sums.permute((0, 4, 1, 2, 3, 5)), (groups, filters, down, columns.taps, channels)
@@ -83,11 +88,18 @@ def _by_columns(x: Value, grad: Value, rows: Window, columns: Window) -> Value:
 
 
 def _windows(x: Value, rows: Window, columns: Window, height: int, width: int) -> Value:
-    """A view of (G, cells, phases, column taps, W', H' × N, C), in which the last two are a matrix.
+    """Returns the right-hand matrices for `_by_columns`, as a view of a padded copy of `x`.
 
-    A cell is one stride of rows, and a row's phase is its place in it. The copy is laid out as
-    (G, cells, N, phases, W, C), so that cells and images make one axis to sum over. The last cell
-    may reach past the window. Column taps that lie side by side join the channels instead.
+    The view's shape is (G, cells, phases, column taps, W', H' × N, C), and its last two axes are
+    the matrix.
+
+    A *cell* is a run of `rows.stride` image rows, and a row's *phase* is its index within its cell.
+    So a cell and a phase together select a row of the window. The last cell may extend past the
+    window. The copy has the layout (G, cells, N, phases, W, C), which lets the result's rows and
+    the batch merge into the one axis that the product sums over.
+
+    If the columns are not dilated, their taps are adjacent in memory. They then merge into the
+    channel axis, and the axis of column taps has size 1.
     """
     batch, groups, channels = x.shape[:3]
     reach = ceil_div(rows.span, rows.stride)

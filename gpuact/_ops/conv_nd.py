@@ -1,4 +1,4 @@
-"""Convolution over any number of axes, and its transpose, by way of the two-dimensional kernel."""
+"""Convolution and transposed convolution over any number of axes, built from 2-D convolutions."""
 
 import itertools
 import math
@@ -15,23 +15,27 @@ from gpuact._ops.pad import pad
 from gpuact._ops.pointwise import add, cast
 from gpuact._ops.window import Window
 
-# Two-dimensional convolutions that one op may take.
+# The most 2-D convolutions that one op may be split into.
 _MAX_PIECES = 4096
 
 
 def _check_pieces(count: int) -> None:
     if count > _MAX_PIECES:
-        raise LimitError(f"it takes {count:,} convolutions, and the limit is {_MAX_PIECES:,}.")
+        raise LimitError(
+            f"this convolution would run as {count:,} convolutions in two dimensions, and the "
+            f"limit is {_MAX_PIECES:,}. Use a smaller kernel."
+        )
 
 
 def convolve_nd(x: Value, weight: Value, windows: Sequence[Window], groups: int) -> Value:
-    """(N, C, …) with a window for each further axis, as float32."""
+    """Convolves `x`, of shape (N, C, …), with one window per spatial axis. Returns float32."""
     if len(windows) == 2:
         return convolve(x, weight, windows[0], windows[1], groups)
     if len(windows) == 1:
         x, weight = (reshape(v, (*v.shape[:2], 1, v.shape[2])) for v in (x, weight))
         return convolve(x, weight, Window(1), windows[0], groups).select(2, 0)
-    # The outermost axis joins the batch, and each of its taps is a convolution of its own.
+    # Fold the outermost spatial axis into the batch. Each filter tap along that axis then is a
+    # convolution over the remaining axes, and the results are summed.
     _check_pieces(math.prod(window.taps for window in windows[:-2]))
     outer, batch, swap = windows[0], x.shape[0], (0, 2, 1, *range(3, x.ndim))
     count = outer.positions("conv", x.shape[2])
@@ -51,7 +55,11 @@ def with_bias(y: Value, bias: Value | None, dtype: DType) -> Value:
 
 
 def _phases(window: Window, length: int, size: int) -> Iterator[tuple[range, range, Window]]:
-    """Outputs one stride apart meet the same taps: those outputs, those taps, and their window."""
+    """Splits one axis of a transposed convolution into plain convolutions with a stride of 1.
+
+    Outputs that are one stride apart use the same filter taps, and form a *phase*. For each phase,
+    yields its outputs, its taps in reverse order, and the window of its convolution.
+    """
     common = math.gcd(window.stride, window.dilation)
     period, dilation = window.stride // common, window.dilation // common
     for first in range(min(period, window.taps)):
@@ -71,14 +79,17 @@ def convolve_transposed(
     sizes: Sequence[int],
     groups: int,
 ) -> Value:
-    """`windows` are those of the convolution that takes an image of `sizes` to the shape of `x`.
+    """Returns the transposed convolution of `x`, whose spatial axes have the given `sizes`.
 
-    Each phase of the stride is a plain convolution, so no work is spent on inserted zeros.
+    `windows` describe the forward convolution, which maps an image of `sizes` to the shape of `x`.
+    Each phase (see `_phases`) is a plain convolution, so no work is spent on inserted zeros.
     """
     channels, per_group, *taps = weight.shape
     if groups < 1 or channels % groups or channels != x.shape[1]:
         raise ShapeError(
-            f"weight {weight.shape} in {groups} groups does not fit an input of shape {x.shape}."
+            f"weight {weight.shape} in {groups} groups does not fit an input of shape {x.shape}. "
+            "The weight's first axis must equal the input's channels, and the number of groups "
+            "must divide it."
         )
     shape = (x.shape[0], groups * per_group, *sizes)
     check_size("conv_transpose", shape)
@@ -95,6 +106,7 @@ def convolve_transposed(
             part = part.narrow(axis, used.start, len(used), used.step)
         y = convolve_nd(x, part, [window for _, _, window in phase], groups)
         pieces.append((target, with_bias(y, bias, x.dtype)))
+    # Outputs that no tap reaches hold only the bias.
     if sum(target.size for target, _ in pieces) < math.prod(shape):
         pieces.insert(0, (View.row_major(shape), with_bias(full(shape, 0, FLOAT32), bias, x.dtype)))
     return pieces[0][1] if len(pieces) == 1 else assemble(shape, x.dtype, pieces)

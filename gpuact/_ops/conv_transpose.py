@@ -1,4 +1,7 @@
-"""The transposed convolution as PyTorch has it, which is also a convolution's input gradient."""
+"""PyTorch's transposed convolution, which is also the gradient of a convolution's input.
+
+Outputs that are one stride apart use the same taps (positions in the filter), and form a *phase*.
+"""
 
 import itertools
 import math
@@ -15,7 +18,8 @@ from gpuact._ops.node import Value, check_size, full, reshape
 from gpuact._ops.pointwise import cast, require_float
 from gpuact._ops.window import Window, require_images
 
-# Past this many phases of the stride, a dispatch for each costs more than shuffling one result.
+# With more phases than this, one dispatch per phase costs more than computing the phases together
+# and rearranging the result.
 _MAX_PHASES = 4
 
 
@@ -27,7 +31,7 @@ def spread_back(
     sizes: Shape,
     groups: int,
 ) -> Value:
-    """`convolve_transposed` over two axes, in a few dispatches however long the stride is."""
+    """A 2-D `convolve_transposed` that takes few dispatches, even when the stride is large."""
     phases = math.prod(min(window.stride, window.taps) for window in windows)
     if phases <= _MAX_PHASES or any(w.dilation > 1 and w.taps > 1 for w in windows):
         return convolve_transposed(x, weight, bias, windows, sizes, groups)
@@ -35,7 +39,10 @@ def spread_back(
 
 
 def _runs_of_phases(window: Window) -> Iterator[tuple[int, int, int]]:
-    """The first phase of each run, its length, and the number of taps that each of them meets."""
+    """Groups the phases of one axis into at most two runs, by how many taps they use.
+
+    Yields the first phase of each run, its number of phases, and the number of taps per phase.
+    """
     taps, longer = divmod(window.taps, window.stride)
     runs = ((0, longer, taps + 1), (longer, window.stride - longer, taps))
     return (run for run in runs if run[1] and run[2])
@@ -44,9 +51,11 @@ def _runs_of_phases(window: Window) -> Iterator[tuple[int, int, int]]:
 def _phases_as_channels(
     x: Value, weight: Value, windows: Sequence[Window], sizes: Shape, groups: int
 ) -> Value:
-    """Phases that meet equally many taps are the channels of one convolution, with a stride of 1.
+    """Computes a transposed convolution with the phases as extra output channels.
 
-    Its results are then laid out as cells of stride × stride pixels, which tile the padded image.
+    All phases that use the same number of taps share one convolution with a stride of 1. Each pixel
+    of its result is then spread over a cell of stride × stride pixels. The cells tile the padded
+    output, and the padding is cropped at the end.
     """
     (rows, columns), (channels, per_group) = windows, weight.shape[:2]
     cells = [ceil_div(w.before + size, w.stride) for w, size in zip(windows, sizes)]
@@ -75,7 +84,7 @@ def _phases_as_channels(
 
 
 def _taps_by_phase(x: Value, axis: int, stride: int, first: int, count: int, taps: int) -> Value:
-    """Splits `axis` in two: the taps that a phase meets, the last one first, and the phases."""
+    """Splits a filter axis into two axes: each phase's taps in reverse order, and the phases."""
     shape, strides, offset = x.view
     step = strides[axis]
     shape = (*shape[:axis], taps, count, *shape[axis + 1 :])
@@ -118,8 +127,8 @@ def conv_transpose2d(
     )
     if min(*sizes, *x.shape[-2:]) < 1:
         raise ShapeError(
-            f"{label}: an image of {x.shape[-2:]} would become one of {sizes}. "
-            "Neither may be empty; use less padding."
+            f"{label}: an input of size {x.shape[-2:]} would give an output of size {sizes}. "
+            "Neither may be empty. If the output is too small, use less padding."
         )
     images = cast(x.expand((1,) * (4 - x.ndim) + x.shape), promote(x.dtype, weight.dtype))
     y = spread_back(images, weight, bias, windows, sizes, groups)

@@ -15,12 +15,13 @@ from gpuact._ops.pointwise import cast
 from gpuact._ops.reduce import accumulate
 
 _OPERAND = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
-# The next pair is chosen among this many terms, so that the search stays short for any equation.
+# The search for the next pair to multiply looks at no more than this many terms, so that it stays
+# fast for any equation.
 _SEARCHED_TERMS = 16
 
 
 class _Term:
-    """An operand, with a different letter for each axis."""
+    """An operand, with a distinct letter for each axis. A repeated letter selects a diagonal."""
 
     def __init__(self, x: Value, letters: str) -> None:
         self.letters = "".join(dict.fromkeys(letters))
@@ -28,7 +29,10 @@ class _Term:
         sizes, strides = self.sizes, Counter[str]()
         for letter, size, stride in zip(letters, x.shape, x.view.strides, strict=True):
             if sizes.setdefault(letter, size) != size:
-                raise ShapeError(f"einsum: {letter} has two sizes in shape {x.shape}.")
+                raise ShapeError(
+                    f"einsum: {letter} has two sizes in shape {x.shape}. "
+                    "Axes with the same letter must have the same size."
+                )
             strides[letter] += stride
         view = x.view._replace(shape=tuple(sizes.values()), strides=tuple(strides.values()))
         self.value = Value(x.node, view)
@@ -43,6 +47,7 @@ class _Term:
 
 
 def _contract(a: _Term, b: _Term, kept: str) -> _Term:
+    """Multiplies two terms as one batched matmul, and sums over each letter not in `kept`."""
     a, b = a.summed_but_for(kept + b.letters), b.summed_but_for(kept + a.letters)
     shared = [letter for letter in a.letters if letter in b.letters]
     sizes = a.sizes | b.sizes
@@ -62,7 +67,10 @@ def _contract(a: _Term, b: _Term, kept: str) -> _Term:
 
 
 def _cheapest_pair(terms: Sequence[_Term], result: str) -> tuple[int, int]:
-    """The two terms whose product is smallest. The written order may start with a huge one."""
+    """Returns the indices of the two terms whose product has the fewest elements.
+
+    Multiplying the terms from left to right could create a huge intermediate result.
+    """
     uses = Counter(result + "".join(term.letters for term in terms))
 
     def size(pair: tuple[int, int]) -> int:
@@ -81,24 +89,31 @@ def _check_operands(words: Sequence[str], operands: Sequence[Value]) -> None:
     for word, x in zip(words, operands):
         named = len(word.replace("...", ""))
         if named > x.ndim or (named < x.ndim and "..." not in word):
-            raise ShapeError(f"einsum: {word!r} does not fit shape {x.shape}. Name each axis once.")
+            raise ShapeError(
+                f"einsum: {word!r} does not fit shape {x.shape}. Give each axis one letter."
+            )
 
 
 def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]:
-    """The terms and the result, with a letter for every axis, those under `...` too."""
+    """Returns the terms and the result's letters. Each axis under `...` gets a letter too."""
     equation = equation.replace(" ", "")
     if not re.fullmatch(f"{_OPERAND}(,{_OPERAND})*(->{_OPERAND})?", equation):
-        raise ParameterError(f"einsum: {equation!r} is no equation. Write one like 'ij,jk->ik'.")
+        raise ParameterError(
+            f"einsum: {equation!r} is not a valid equation. Write one like 'ij,jk->ik'."
+        )
     left, arrow, result = equation.partition("->")
     _check_operands(left.split(","), operands)
     words = list(zip(left.split(","), operands))
     hidden = [x.ndim - len(letters) + 3 if "..." in letters else 0 for letters, x in words]
-    # Characters that no equation holds stand for the axes under the dots.
+    # Name the axes under `...` with characters that cannot occur in an equation.
     dots = "".join(chr(256 + axis) for axis in range(max(hidden)))
     if not arrow:
         result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
     if stray := set(result) - set(left) - {"."}:
-        raise ParameterError(f"einsum: no operand of {equation!r} has the result's {min(stray)!r}.")
+        raise ParameterError(
+            f"einsum: the result of {equation!r} has the letter {min(stray)!r}, but no operand "
+            "does. Use only the operands' letters after '->'."
+        )
     result = result.replace("...", dots)
     if len(set(result)) < len(result):
         raise ParameterError(f"einsum: {equation!r} repeats a letter in its result.")
@@ -110,7 +125,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], str]:
 
 
 def einsum(equation: str, *operands: Value) -> Value:
-    """As `np.einsum`."""
+    """Evaluates `equation` as `np.einsum` does, multiplying two operands at a time."""
     terms, result = _parse(equation, operands and of_one_kind("einsum", *operands))
     while len(terms) > 1:
         first, second = _cheapest_pair(terms, result)

@@ -1,6 +1,7 @@
-"""The catalogue's rows for the circular, hyperbolic and logarithmic functions.
+"""The rows of `catalogue.py` for the trigonometric, hyperbolic and logarithmic functions.
 
-Each slope is written so that it neither cancels nor overflows before its true value does.
+Each slope (derivative) is written to avoid cancellation, and to overflow only where its true value
+does.
 """
 
 import math
@@ -13,7 +14,11 @@ from gpuact._ops.function import Function
 
 
 def _row(name: str, twin: Any, *slopes: Callable[..., Any], in_onnx: bool = True) -> Function:
-    """There is a slope for each operand. It takes (f, *operands), with the operands in float32."""
+    """Builds a row from the function's NumPy version and its partial derivative for each operand.
+
+    A slope is called as `slope(f, *operands)`, with the operands in float32. `f.<name>(...)`
+    applies a function of the catalogue.
+    """
 
     def derivative(slope: Callable[..., Any]) -> Callable[..., Any]:
         return lambda f, g, y, *operands: f.multiply(g, slope(f, *map(f.in_float32, operands)))
@@ -41,7 +46,7 @@ def _acosh_slope(f: Any, x: Any) -> Any:
 
 
 def _over_square_of_radius(f: Any, top: Any, a: Any, b: Any) -> Any:
-    """top / (a² + b²), and 0 at the origin, as in PyTorch."""
+    """Returns top / (a² + b²), or 0 where a = b = 0, as in PyTorch."""
     radius = f.hypot(a, b)
     return f.where(f.equal(radius, 0), 0, f.divide(f.divide(top, radius), radius))
 

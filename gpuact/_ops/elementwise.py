@@ -1,4 +1,4 @@
-"""The elementwise functions that are a few rows of the catalogue put together."""
+"""Elementwise functions that have no WGSL of their own, and combine those in `catalogue.py`."""
 
 import math
 
@@ -23,7 +23,7 @@ def imaginary_part(x: Value) -> Value:
 
 
 def rounded(x: Value, name: str) -> Value:
-    """`name` is floor, ceil, round or trunc."""
+    """Applies `name`, which is floor, ceil, round or trunc. Integers are copied unchanged."""
     return apply(name, x) if is_float(x.dtype) else clone(x)
 
 
@@ -44,7 +44,7 @@ def signbit(x: Value) -> Value:
 
 
 def logical(a: Operand, b: Operand, name: str) -> Value:
-    """`name` is a bitwise row. Anything but zero is true."""
+    """Converts both operands to bool, and applies `name`, such as "bitwise_and"."""
     return apply(name, _truth(a), _truth(b))
 
 
@@ -57,7 +57,10 @@ def _truth(x: Operand) -> Value:
 
 
 def nextafter(a: Operand, b: Operand) -> Value:
-    """A step is one of the result's type, so a plain number is rounded to that type first."""
+    """Returns the next float after `a` in the direction of `b`.
+
+    The step is one of the result's dtype, so a Python number is first rounded to that dtype.
+    """
     if common_type(a, b) != FLOAT16:
         return apply("nextafter", a, b)
     halves = [x if isinstance(x, Value) else full((), x, FLOAT16) for x in (a, b)]
@@ -65,7 +68,10 @@ def nextafter(a: Operand, b: Operand) -> Value:
 
 
 def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
-    """The result has the type of x. At a bound the gradient goes to x, as in PyTorch."""
+    """Clamps `x` to the bounds, and keeps its dtype.
+
+    Where `x` equals a bound, the gradient goes to `x` and not to the bound, as in PyTorch.
+    """
     bounds = [_as_bound(bound, x) for bound in (low, high)]
     result = clone(x)
     if bounds[0] is not None:
@@ -81,14 +87,15 @@ def _as_bound(bound: Operand | None, x: Value) -> Value | None:
     if isinstance(bound, Value):
         if is_float(bound.dtype) and not is_float(x.dtype):
             raise DTypeError(
-                f"clip: the result is {x.dtype}, as x is, so a bound cannot be {bound.dtype}. "
-                "Convert one of them with .astype()."
+                f"clip: the result keeps the dtype of x, {x.dtype}, so a bound cannot be "
+                f"{bound.dtype}. Convert x or the bound with .astype()."
             )
         return bound
     return full((), bound, x.dtype, "clip")
 
 
 def _replaced(x: Value, bound: Value, is_past: Value) -> Value:
+    """Returns `bound` where `is_past` is true or the bound is NaN, and `x` elsewhere."""
     if is_float(bound.dtype):
         is_past = apply("bitwise_or", is_past, isnan(bound))
     return where(is_past, bound, x)

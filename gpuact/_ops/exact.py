@@ -1,8 +1,11 @@
-"""Exact products and convolutions of 8-bit codes, on the kernels for floats.
+"""Exact matrix products and convolutions of 8-bit integers, computed by the float kernels.
 
-float32 holds every whole number up to 2²⁴, so a sum of products of codes is exact, in any order, if
-no part of it can pass that. For a weight, the host works out how far its sums can reach, and nearly
-every real layer then takes one kernel. A deeper sum is cut into parts, which are added as integers.
+float32 holds every integer up to 2²⁴. So a sum of integer products is exact, in any order, as long
+as no partial sum can exceed 2²⁴. For a constant weight, the host computes a bound on the partial
+sums, and nearly every real layer turns out to fit in one kernel. A sum that does not fit is split
+into parts, which are added as integers.
+
+The operands come from `codes.centred`: they are 8-bit codes minus their zero points, as floats.
 """
 
 import math
@@ -24,34 +27,41 @@ from gpuact._ops.pointwise import add, cast, multiply
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.window import Window
 
+# The largest magnitude of an 8-bit code minus its zero point.
 _WIDEST = 255
-# How large the weights of one sum may be in all, when each meets a code that is _WIDEST from zero.
+# The largest reach (see `_reach`) at which a weight's sums are sure to be exact.
 _MAX_REACH = 2**24 // _WIDEST
-# Any codes at all can be summed to this depth.
+# A sum of this many products is exact for any codes, since 256 · 255² < 2²⁴.
 _SAFE_DEPTH = 256
-# Partial sums up to this many are computed by one kernel, and then added up by another.
+# The most partial sums that one kernel stores for a second kernel to add up.
 _MAX_PARTIAL_SUMS = 2**22
-# The views of one weight whose reach is kept.
+# The size of the cache of reaches for one weight, which has an entry for each view of it.
 _MAX_VIEWS = 256
 
-# A model's plans share what was worked out about its weights, for as long as those live.
+# The cached reaches of each weight. All of a model's plans share them while the weight is alive.
 _reaches: weakref.WeakKeyDictionary[Constant, BoundedCache[int]] = weakref.WeakKeyDictionary()
 
 
 def integer_product(a: Value, b: Value) -> Value:
-    """The product of two `centred` 8-bit operands, as int32, with NumPy's rules for ranks."""
+    """Returns the exact product of two centred operands as int32. Ranks follow `np.matmul`."""
     left, right = as_matrices("matmul", a, b)
     return without_added_axes(_product(left, right), a, b)
 
 
 def scaled_product(a: Quantized, b: Quantized) -> Value:
-    """The exact product times both scales, as float32. Those may vary by row and by column."""
+    """Returns the exact integer product times both scales, as float32.
+
+    The scale of `a` may vary by row, and the scale of `b` by column.
+    """
     sums = centred(integer_product(a.centred(), b.centred()), None)
     return multiply(sums, multiply(a.scale, b.scale))
 
 
 def integer_convolution(x: Value, weight: Value, windows: Sequence[Window], groups: int) -> Value:
-    """As `convolve_nd`, for two `centred` 8-bit operands, and as int32."""
+    """Returns the exact `convolve_nd` of two centred operands, as int32.
+
+    If the sums could be inexact, it halves the filter along its longest axis and recurses.
+    """
     reach = 0 if math.prod(weight.shape[1:]) <= _SAFE_DEPTH else _reach(weight, 1)
     if reach is not None and reach <= _MAX_REACH:
         return _as_integer(convolve_nd(x, weight, windows, groups))
@@ -69,7 +79,7 @@ def _as_integer(sums: Value) -> Value:
 
 
 def _channels(x: Value, groups: int, first: int, count: int) -> Value:
-    """Those channels of each group."""
+    """Selects `count` channels from each group, starting at the group's channel `first`."""
     batch, channels, *plane = x.shape
     grouped = reshape(x, (batch, groups, channels // groups, *plane))
     return reshape(grouped.narrow(2, first, count), (batch, groups * count, *plane))
@@ -94,7 +104,10 @@ def _part(a: Value, b: Value, first: int, count: int) -> tuple[Value, Value]:
 
 
 def _product_in_safe_parts(a: Value, b: Value) -> Value:
-    """Split-K: as many parts as memory allows at a time become one more batch axis."""
+    """Multiplies operands that have no known bound, by split-K into parts of _SAFE_DEPTH.
+
+    The parts form an extra batch axis. Each product takes as many as _MAX_PARTIAL_SUMS allows.
+    """
     depth, rank = a.shape[-1], max(a.ndim, b.ndim)
     whole = depth - depth % _SAFE_DEPTH
     tail = product(*_part(a, b, whole, depth - whole))
@@ -113,10 +126,13 @@ def _stacked(x: Value) -> Value:
 
 
 def _reach(x: Value, first_summed: int) -> int | None:
-    """For a weight: a bound on each part of its sums, over _WIDEST. None for anything else.
+    """Returns the *reach* of a constant weight, or None if `x` is not such a weight.
 
-    The other side's codes lie in a range of _WIDEST that includes zero. So a sum is largest where
-    they meet only the weight's positive elements, or only its negative ones.
+    A row is the elements on the axes from `first_summed` on. Add up a row's positive elements, and
+    separately the magnitudes of its negative ones. The reach is the largest such total in any row.
+
+    The other operand's values lie in a range of width _WIDEST that includes zero. So no partial sum
+    of the product can exceed reach · _WIDEST in magnitude.
     """
     found = as_quantized(x) if x.size else None
     if not (found and found.zero_point and isinstance(weight := found.codes.node.op, Constant)):
@@ -133,13 +149,14 @@ def _reach(x: Value, first_summed: int) -> int | None:
 def _largest_one_sided_sum(codes: Value, zero_point: Value, first_summed: int) -> int:
     depth = math.prod(codes.shape[first_summed:])
     lines = _elements(codes).reshape(-1, depth)
-    # Each line has one zero point.
+    # Each row of the weight has one zero point.
     by_line = zero_point.view.axes(0, first_summed, zero_point.view.offset)
     zeros = _elements(Value(zero_point.node, by_line)).reshape(-1, 1)
     step, largest = ceil_div(PART_BYTES, depth), 0
     for first in range(0, len(lines), step):
         part = lines[first : first + step].astype(np.int16) - zeros[first : first + step]
-        # The larger of the positive and the negative side is half of this.
+        # If the positive elements add up to P and the negative ones to −N, then
+        # 2 · max(P, N) = (P + N) + |P − N|.
         doubled = np.abs(part).sum(1, np.int64) + np.abs(part.sum(1, np.int64))
         largest = max(largest, int(doubled.max()) // 2)
     return largest

@@ -1,4 +1,4 @@
-"""Ops over the windows of an image that need to know where each tap lies."""
+"""Sliding-window ops that address each tap (element of a window): unfold, fold, pool indices."""
 
 import math
 from collections.abc import Sequence
@@ -19,9 +19,10 @@ from gpuact._ops.window import Window
 
 
 def unfolded(x: Value, windows: Sequence[Window], counts: Shape, filler: float) -> Value:
-    """(…, positions…, taps…): a view of `x`, once its last axes have been padded.
+    """Pads the last axes of `x` with `filler`, and returns a view of all their windows.
 
-    Windows may overlap, which autodiff does not allow for, so no gradient may flow through it.
+    The view's shape is (…, *counts, *taps), where `counts` is the number of windows along each
+    axis. No gradient may flow through it, because autodiff does not handle overlapping views.
     """
     lead = x.ndim - len(windows)
     margins = {
@@ -38,9 +39,9 @@ def unfolded(x: Value, windows: Sequence[Window], counts: Shape, filler: float) 
 
 
 def max_pool_indices(x: Value, maxima: Value, windows: Sequence[Window], by_columns: bool) -> Value:
-    """The flat index in `x` of the first element of each window that is its maximum.
+    """Returns the flat index in `x` of the first maximum in each window.
 
-    `by_columns` numbers the pixels of each plane in column-major order.
+    With `by_columns`, the pixels within each channel are numbered in column-major order.
     """
     if x.size == 0:
         return full(maxima.shape, 0, INT64)
@@ -58,7 +59,11 @@ def max_pool_indices(x: Value, maxima: Value, windows: Sequence[Window], by_colu
 
 
 def _overlap_add(blocks: Value, axis: int, window: Window, size: int) -> Value:
-    """`axis` has each tap's positions in turn. Each pixel gathers the few that fall on it."""
+    """Folds one axis: adds up the overlapping windows into `size` pixels.
+
+    On entry, `axis` is (taps, positions) flattened. Each pixel gathers the few elements that land
+    on it, so no scatter is needed.
+    """
     count = blocks.shape[axis] // window.taps
     overlap = min(ceil_div(window.span, window.stride), count)
     check_fits_host(overlap * size)
@@ -72,7 +77,7 @@ def _overlap_add(blocks: Value, axis: int, window: Window, size: int) -> Value:
 
 
 def fold(columns: Value, sizes: Shape, windows: Sequence[Window]) -> Value:
-    """Adds blocks, (N, C × taps, positions), into images of `sizes`: the transpose of im2col."""
+    """Sums blocks of shape (N, C × taps, positions) into images of `sizes`. This is col2im."""
     taps = [window.taps for window in windows]
     counts = [window.positions("fold", size) for window, size in zip(windows, sizes)]
     if (

@@ -1,6 +1,7 @@
 """Discrete Fourier transforms of any length, in O(n log n).
 
-The last axis of an array holds each number's parts: real and imaginary, or just real.
+The last axis of every array holds the components of a number. Its size is 2 for a complex number
+(real, imaginary), and 1 for a real number.
 """
 
 import math
@@ -17,16 +18,17 @@ from gpuact._ops.pointwise import add, apply, cast, multiply, where
 from gpuact._ops.routine import make_routine
 
 MAX_LENGTH = 2**24
-# One invocation keeps this many complex numbers in registers.
+# The largest radix of a pass. One invocation keeps this many complex numbers in registers.
 _MAX_RADIX = 16
 
 
 @dataclass(frozen=True)
 class FourierPass(Op):
-    """One pass of a Stockham FFT, from (rows, samples, parts) to (rows, bins, 2).
+    """One pass of a Stockham FFT, from (rows, samples, 1 or 2) to (rows, bins, 2).
 
-    It merges transforms of `done` points, `radix` at a time. Samples that the input lacks are zero,
-    and bins that the node has no room for are dropped. An inverse's last pass divides by `length`.
+    It merges each `radix` transforms of `done` points into one longer transform. An input shorter
+    than `length` is read as padded with zeros, and only the first `bins` outputs are stored. The
+    last pass of an inverse transform divides by `length`.
     """
 
     kind = Kind.ROUTINE
@@ -41,7 +43,11 @@ class FourierPass(Op):
 
 
 def fft(x: Value, axis: int, length: int, inverse: bool = False, bins: int | None = None) -> Value:
-    """As float32. `axis` is first cut, or padded with zeros, to `length`. `bins` are kept."""
+    """Returns the FFT of `x` along `axis`, as float32.
+
+    The axis is first truncated or zero-padded to `length`. If `bins` is given, only that many
+    outputs are kept.
+    """
     _check_length(length)
     bins = length if bins is None else bins
     order = [*(other for other in range(x.ndim - 1) if other != axis), axis, x.ndim - 1]
@@ -57,15 +63,16 @@ def fft(x: Value, axis: int, length: int, inverse: bool = False, bins: int | Non
 
 
 def rfft(x: Value, axis: int, length: int) -> Value:
-    """The bins of a real signal that are not conjugates of others."""
+    """Returns the first half of a real signal's FFT. The other bins are their conjugates."""
     return fft(x, axis, length, bins=length // 2 + 1)
 
 
 def irfft(x: Value, axis: int, length: int) -> Value:
-    """The real signal whose `rfft` is `x`."""
+    """Returns the real signal of `length` samples whose `rfft` is `x`."""
     _check_length(length)
     bins = x.narrow(axis, 0, min(length // 2 + 1, x.shape[axis]))
-    # A bin's conjugate adds the same real part again. The first and the middle bin have none.
+    # The missing conjugate of a bin would add the same real part again, so double the bin. The
+    # first bin and the middle (Nyquist) bin have no such partner.
     twice = along(multiply(arange(bins.shape[axis]), 2), axis, x.ndim)
     is_alone = apply("maximum", apply("equal", twice, 0), apply("equal", twice, length))
     doubled = multiply(cast(bins, FLOAT32), where(is_alone, 1.0, 2.0))
@@ -73,11 +80,14 @@ def irfft(x: Value, axis: int, length: int) -> Value:
 
 
 def frames(x: Value, axis: int, length: int, step: int) -> Value:
-    """A view in which `axis` becomes two: one for each whole frame, and one within it."""
+    """Returns a view of `x` cut into frames of `length` samples, which start `step` apart.
+
+    `axis` becomes two axes: (frames, length). Samples after the last whole frame are dropped.
+    """
     if step < 1 or not 1 <= length <= x.shape[axis]:
         raise ParameterError(
             f"frames of {length} samples, {step} apart, do not fit a signal of {x.shape[axis]}. "
-            "Both must be positive, and a frame no longer than the signal."
+            "The frame length and step must be positive, and a frame no longer than the signal."
         )
     shape, strides, offset = x.view.narrow(axis, 0, (x.shape[axis] - length) // step + 1, step)
     shape = (*shape[: axis + 1], length, *shape[axis + 1 :])
@@ -92,7 +102,7 @@ def _check_length(length: int) -> None:
 
 
 def _radices(length: int) -> list[int]:
-    """The factors of `length`, one for each pass. Empty if it has too large a prime factor."""
+    """Factors `length` into one radix per pass. Returns [] if a prime factor exceeds _MAX_RADIX."""
     radices = []
     for radix in range(_MAX_RADIX, 1, -1):
         while length % radix == 0:
@@ -110,9 +120,10 @@ def _stockham(rows: Value, length: int, bins: int, inverse: bool) -> Value:
 
 
 def _bluestein(rows: Value, length: int, bins: int, inverse: bool) -> Value:
-    """As jk = (j² + k² − (k − j)²) / 2, any transform is a convolution with a chirp.
+    """Computes an FFT of any length by Bluestein's algorithm.
 
-    That convolution is done by transforms whose length is a power of two.
+    Since jk = (j² + k² − (k − j)²) / 2, the transform can be written as a convolution with a chirp.
+    The convolution is computed with FFTs whose length is a power of two.
     """
     samples = rows.shape[1]
     size = 1 << (samples + bins - 2).bit_length()
@@ -132,7 +143,7 @@ def _bluestein(rows: Value, length: int, bins: int, inverse: bool) -> Value:
 
 
 def _complex_product(a: Value, b: Value) -> Value:
-    """`a` may be real."""
+    """Multiplies complex numbers. `a` may also be real, with a last axis of size 1."""
     if a.shape[-1] == 1:
         return multiply(a, b)
     real, imaginary = (a.narrow(a.ndim - 1, part, 1) for part in (0, 1))

@@ -1,4 +1,4 @@
-"""What a row of the table of elementwise functions holds, and how its parameters are checked."""
+"""`Function`, a row of the table in `catalogue.py`, and the validation of its parameters."""
 
 import difflib
 import math
@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuact._core.errors import ParameterError
 
+# The stem of an activation's WGSL function names, and the arguments that they take after x.
 Kernel = tuple[str, tuple[float, ...]]
 
 
@@ -20,7 +21,7 @@ class _Required(Enum):
 
 
 REQUIRED: Final = _Required.REQUIRED
-"""Stands in `Function.defaults` for a parameter that has no default."""
+"""Marks a parameter in `Function.defaults` that has no default."""
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -31,15 +32,16 @@ class Domain:
 
     description: str
     admits: Callable[[float], bool]
-    """Asked about real numbers, never about NaN."""
+    """Whether a number is allowed. It is never called with NaN."""
     choices: tuple[str | None, ...] = ()
-    """The values admitted besides numbers."""
+    """The values other than numbers that are allowed."""
 
 
 FINITE = Domain("a number that is finite in float32", lambda v: abs(v) <= _LARGEST)
 WIDTH = Domain("a finite number, 0 or more", lambda v: 0 <= v <= _LARGEST)
 DIVISOR = Domain(
-    "a nonzero number from 2**-126 to 2**126 in size", lambda v: 2.0**-126 <= abs(v) <= 2.0**126
+    "a nonzero number from 2**-126 to 2**126 in magnitude",
+    lambda v: 2.0**-126 <= abs(v) <= 2.0**126,
 )
 BOUND = Domain("a number or an infinity", lambda _: True)
 OPTIONAL_BOUND = Domain("a number, an infinity or None", lambda _: True, (None,))
@@ -48,7 +50,7 @@ GELU_FORM = Domain("'none' or 'tanh'", lambda _: False, ("none", "tanh"))
 
 @dataclass(frozen=True)
 class Signature:
-    """The parameters of an activation, built in or a user's own. `Function` explains the fields."""
+    """The parameters of a built-in or user-defined activation. `Function` documents the fields."""
 
     name: str
     defaults: Mapping[str, Any]
@@ -56,7 +58,7 @@ class Signature:
     ordered: tuple[str, str] | None = None
 
     def resolve(self, /, **params: Any) -> tuple[tuple[str, Any], ...]:
-        """Every parameter in order, with defaults filled in, validated and normalised."""
+        """Validates `params`, and returns (name, value) pairs in order, with defaults filled in."""
         for key in params:
             if key not in self.defaults:
                 raise ParameterError(f"{self.name}: no parameter {key!r}. {self._suggest(key)}")
@@ -103,60 +105,62 @@ def in_float32(numbers: Iterable[float]) -> tuple[float, ...]:
 
 
 class Types(Enum):
-    """Which dtypes a function takes, and which it gives. Mixed operands are promoted first."""
+    """Which dtypes a function accepts and returns. Operands of mixed dtypes are promoted first."""
 
     FLOATS = auto()
-    # Not bool.
+    # Integers, but not bool.
     INTEGERS = auto()
     # Integers and bool.
     BITS = auto()
     # Floats and integers, but not bool.
     NUMBERS = auto()
     ANY = auto()
-    # Takes any dtype, and gives bool.
+    # Accepts any dtype, and returns bool.
     COMPARISON = auto()
-    # A bool, then operands of any dtype.
+    # A bool condition, followed by operands of any dtype.
     CHOICE = auto()
 
 
 @dataclass(frozen=True)
 class Function:
-    """One elementwise function. Its WGSL for integers, if it takes them, is `<name>_int`.
+    """One elementwise function.
 
-    A row without `derivatives` is an *activation*: a public function of one tensor, with a file in
-    wgsl/activations that defines `<name>_value` and `<name>_slope`. For any other row, wgsl/lib
-    defines `<name>_float`.
+    A row whose `derivatives` is None is an *activation*: a public function of one tensor. Its file
+    in wgsl/activations defines `<name>_value` and `<name>_slope`. For any other row, wgsl/lib
+    defines `<name>_float`. A function that accepts integers also has `<name>_int`.
     """
 
     name: str
     formula: str
     twin: Callable[..., Any]
-    """The same function in NumPy, with which constants and shapes are folded on the host."""
+    """The same function in NumPy, used to fold constants and compute shapes on the host."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """The public parameters in positional order. The twin takes them by name."""
+    """The public parameters and their defaults, in positional order. `twin` takes them by name."""
     types: Types = Types.FLOATS
     derivatives: tuple[Callable[..., Any], ...] | None = None
-    """For each operand, its gradient, from (f, the result's gradient, the result, *operands).
+    """One function per operand, which returns the gradient of that operand.
 
-    `f.<name>(...)` applies a function of the table. An empty tuple stands for no gradient.
+    Each is called as `derivative(f, result_gradient, result, *operands)`, where `f.<name>(...)`
+    applies a function of the table. An empty tuple means that the function has no gradient.
     """
     onnx: str = ""
-    """The ONNX operator that is exactly this function. The importer gets it from this row."""
+    """The ONNX operator that is exactly this function. The model loader uses this row for it."""
     onnx_attributes: Mapping[str, str] = field(default_factory=dict)
     """ONNX's name for each parameter, where it differs."""
     like_onnx: str = ""
-    """For the manual: the nearest ONNX operator, where none is exactly this function."""
+    """The closest ONNX operator, if none matches exactly. It is shown in the manual."""
+    # The names of the matching function in PyTorch, Metal Performance Shaders and TIM-VX, if any.
     torch: str = ""
     mps: str = ""
     timvx: str = ""
     domains: Mapping[str, Domain] = field(default_factory=dict)
-    """For parameters that are not just any finite number."""
+    """The allowed values of each parameter. One that is not listed may be any finite number."""
     ordered: tuple[str, str] | None = None
-    """Two parameters, of which the first may not exceed the second."""
+    """The names of two parameters, where the first must not exceed the second."""
     lower: Callable[..., Kernel] | None = None
-    """For a kernel that is not `name` with the parameters as its arguments."""
+    """Maps the parameters to a `Kernel`. By default that is `name` and the parameters unchanged."""
     output_suffices: Callable[..., bool] = lambda **_: False
-    """Whether the slope can be recovered from the output."""
+    """Given the parameters, whether the slope can be computed from the output alone."""
 
     @property
     def is_activation(self) -> bool:
@@ -166,7 +170,7 @@ class Function:
         return Signature(self.name, self.defaults, self.domains, self.ordered).resolve(**params)
 
     def kernel(self, /, **resolved: Any) -> Kernel:
-        """The stem of the WGSL functions, and their arguments rounded to float32."""
+        """Returns the stem of the WGSL function names, and their arguments rounded to float32."""
         if self.lower:
             stem, arguments = self.lower(**resolved)
         else:
@@ -174,5 +178,5 @@ class Function:
         return stem, in_float32(arguments)
 
     def grad_from(self, /, **resolved: Any) -> Literal["input", "output"]:
-        """What the backward pass needs to have kept."""
+        """Returns which tensor of the forward pass must be kept for the backward pass."""
         return "output" if self.output_suffices(**resolved) else "input"

@@ -1,6 +1,7 @@
-"""GGML's block formats, as ONNX's DequantizePacked defines them.
+"""Decoders for GGML's quantised block formats, as ONNX's DequantizePacked defines them.
 
-Each decoder takes a matrix of bytes with a row for each block, and gives that block's floats.
+Each decoder takes a matrix of bytes with one row per block, and returns a matrix of floats with one
+row per block.
 """
 
 from collections.abc import Callable
@@ -16,12 +17,16 @@ from gpuact._ops.node import Value, along, arange, full, reshape
 from gpuact._ops.pointwise import Call, add, apply, bit_cast, cast, multiply, pointwise, subtract
 
 _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-# Twice the values of float4_e2m1.
+# The values of float4_e2m1, doubled so that they are integers. `_mxfp4` halves the scale to match.
 _FP4_LEVELS = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 
 def _fields(blocks: Value, first: int, count: int, bits: int, run: int = 1) -> Value:
-    """The codes in `count` bytes. A run of bytes gives the lowest field of each, then the next."""
+    """Unpacks `count` bytes of each block, from byte `first` on, into fields of `bits` bits.
+
+    The bytes are taken `run` at a time. Each run gives the lowest field of all its bytes, then the
+    next field of all its bytes, and so on. Returns float32.
+    """
     runs = reshape(blocks.narrow(1, first, count), (blocks.shape[0], count // run, 1, run))
     places = along(multiply(arange(8 // bits), bits), 0, 2)
     codes = pointwise(Call("unpack", "bit_field"), (runs, places, full((), bits, INT64)), FLOAT32)
@@ -33,11 +38,13 @@ def _signed_bytes(blocks: Value, first: int, count: int) -> Value:
 
 
 def _half(blocks: Value, first: int) -> Value:
+    """Reads the little-endian float16 at byte `first` of each block, as float32."""
     low, high = (cast(blocks.narrow(1, first + n, 1), np.dtype("uint16")) for n in (0, 1))
     return cast(bit_cast(add(low, multiply(high, 256)), FLOAT16), FLOAT32)
 
 
 def _joined(low: Value, high: Value, low_bits: int = 4) -> Value:
+    """Combines the low and the high bits of numbers that are stored in two places."""
     return add(low, multiply(high, 2**low_bits))
 
 
@@ -46,13 +53,14 @@ def _levels(levels: tuple[int, ...], codes: Value) -> Value:
 
 
 def _scaled(codes: Value, scales: Value, minimums: Value | None = None) -> Value:
-    """Each scale, and each minimum that is subtracted, serves an equal share of a block."""
+    """Returns codes · scale − minimum, where each scale and minimum covers one equal sub-block."""
     share = codes.shape[1] // scales.shape[1]
     y = multiply(codes, repeat(scales, 1, share, each=True))
     return subtract(y, repeat(minimums, 1, share, each=True)) if minimums else y
 
 
 def _small_block(blocks: Value, bits: int, has_offset: bool) -> Value:
+    """Decodes q4_0, q4_1, q5_0 and q5_1, the formats with 32 codes of 4 or 5 bits in a block."""
     first = 4 if has_offset else 2
     codes = _fields(blocks, blocks.shape[1] - 16, 16, 4, run=16)
     if bits == 5:
@@ -81,7 +89,11 @@ def _q3_k(blocks: Value) -> Value:
 
 def _q4_or_q5_k(blocks: Value, bits: int) -> Value:
     def six_bit_numbers(which: int) -> Value:
-        """Four fill a byte each. Those bytes' top bits and a nibble each make four more."""
+        """Decodes a block's eight 6-bit scales (`which` is 0) or minimums (`which` is 1).
+
+        The first four are the low 6 bits of four bytes. Each of the other four has its low 4 bits
+        in a separate nibble, and its high 2 bits at the top of one of those bytes.
+        """
         own = blocks.narrow(1, 4 + 4 * which, 4)
         nibbles = _fields(blocks, 12, 4, 4, run=4).narrow(1, 4 * which, 4)
         later = _joined(nibbles, apply("shift_right", own, 6))
@@ -111,7 +123,7 @@ def _iq4_xs(blocks: Value) -> Value:
 
 
 def _mxfp4(blocks: Value) -> Value:
-    """The first byte is e, for a scale of 2^(e − 128). A subnormal scale counts as zero."""
+    """Decodes MXFP4. The first byte, e, gives the scale 2^(e − 128), or 0 if that is subnormal."""
     exponent = apply("maximum", subtract(cast(blocks.narrow(1, 0, 1), INT32), 1), 0)
     scale = bit_cast(apply("shift_left", exponent, 23), FLOAT32)
     return multiply(_levels(_FP4_LEVELS, _fields(blocks, 1, 16, 4, run=16)), scale)

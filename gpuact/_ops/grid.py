@@ -8,7 +8,11 @@ from gpuact._ops.pointwise import add, cast, divide, multiply, subtract
 
 
 def affine_grid(theta: Value, size: Shape, align_corners: bool) -> Value:
-    """For an image of `size`, (N, C, …), gives (N, …, 2 or 3): each pixel's x, y and perhaps z."""
+    """Applies the affine transforms `theta` to the coordinates of every pixel, as in PyTorch.
+
+    `size` is (N, C, H, W) or (N, C, D, H, W). The result is (N, H, W, 2) or (N, D, H, W, 3), with
+    x, y and, in three dimensions, z on the last axis.
+    """
     extents, rank = size[2:], len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
         raise ShapeError(
@@ -18,7 +22,7 @@ def affine_grid(theta: Value, size: Shape, align_corners: bool) -> Value:
     matrices = reshape(cast(theta, FLOAT32), (size[0], *[1] * rank, rank, rank + 1))
     grid = matrices.select(rank + 2, rank)
     for column, extent in enumerate(reversed(extents)):
-        # From −1 to 1: the centres of the outer pixels if corners align, or else their edges.
+        # −1 and 1 are the centres of the outer pixels with `align_corners`, or else their edges.
         doubled = subtract(multiply(arange(extent), 2), extent - 1)
         coordinates = divide(doubled, max(extent - align_corners, 1))
         term = multiply(

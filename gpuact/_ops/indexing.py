@@ -1,4 +1,4 @@
-"""Users' axes, shapes and subscripts, checked and turned into plain integers and views."""
+"""Validates users' axes, shapes and subscripts, and converts them to integers and views."""
 
 import math
 import numbers
@@ -20,7 +20,7 @@ def _is_0d_int(array: Any) -> bool:
 
 
 def as_ints(label: str, name: str, values: Any) -> Shape:
-    """One integer, or a sequence of them, as a tuple."""
+    """Converts an integer, or a sequence of integers, to a tuple."""
     many = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0
     return tuple(as_int(label, name, value) for value in (values if many else (values,)))
 
@@ -28,12 +28,14 @@ def as_ints(label: str, name: str, values: Any) -> Shape:
 def as_shape(label: str, shape: Any) -> Shape:
     sizes = as_ints(label, "shape", shape)
     if any(size < 0 for size in sizes):
-        raise ShapeError(f"{label}: shape {sizes} has a negative size. Give each in full.")
+        raise ShapeError(
+            f"{label}: shape {sizes} has a negative size. Every size must be 0 or more."
+        )
     return sizes
 
 
 def as_pair(label: str, name: str, values: Any, least: int) -> tuple[int, int]:
-    """A height and a width, which one integer may stand for."""
+    """Converts one or two integers to (height, width). A single integer is used for both."""
     sizes = as_ints(label, name, values)
     if len(sizes) not in (1, 2) or not least <= min(sizes) <= max(sizes) < 2**30:
         raise ParameterError(
@@ -52,7 +54,7 @@ def resolve_axis(label: str, axis: Any, shape: Shape) -> int:
 
 
 def resolve_axes(label: str, axes: Any, shape: Shape) -> Shape:
-    """None stands for every axis."""
+    """Returns `axes` as distinct non-negative integers. None means every axis."""
     if axes is None:
         return tuple(range(len(shape)))
     resolved = tuple(resolve_axis(label, axis, shape) for axis in as_ints(label, "axis", axes))
@@ -64,12 +66,15 @@ def resolve_axes(label: str, axes: Any, shape: Shape) -> Shape:
 def resolve_permutation(axes: Any, shape: Shape) -> Shape:
     order = resolve_axes("permute", as_ints("permute", "axis", axes), shape)
     if len(order) != len(shape):
-        raise ShapeError(f"permute: shape {shape} has {len(shape)} axes. Name each, not {axes}.")
+        raise ShapeError(
+            f"permute: shape {shape} has {len(shape)} axes, but the order is {axes}. "
+            "Name each axis once."
+        )
     return order
 
 
 def resolve_new_shape(wanted: Any, shape: Shape) -> Shape:
-    """The shape that `reshape` was asked for, with its −1 filled in."""
+    """Validates the target shape of `reshape`, and returns it with any −1 filled in."""
     sizes, size = as_ints("reshape", "shape", wanted), math.prod(shape)
     known = math.prod(length for length in sizes if length != -1)
     if sizes.count(-1) == 1 and known > 0 and size % known == 0:
@@ -77,13 +82,13 @@ def resolve_new_shape(wanted: Any, shape: Shape) -> Shape:
     if math.prod(sizes) != size or any(length < 0 for length in sizes):
         raise ShapeError(
             f"reshape: the {size} elements of shape {shape} do not fill shape {sizes}. "
-            "Keep the product of the sizes; one of them may be -1."
+            f"The sizes must multiply to {size}. One of them may be -1, to have it inferred."
         )
     return sizes
 
 
 def resolve_expansion(wanted: Any, shape: Shape) -> Shape:
-    """The shape that `expand` was asked for, in which −1 keeps a size."""
+    """Validates the target shape of `expand`, and returns it with each −1 set to the old size."""
     sizes = as_ints("expand", "shape", wanted)
     new = len(sizes) - len(shape)
     kept = tuple(old if size == -1 else size for old, size in zip(shape, sizes[new:]))
@@ -108,18 +113,25 @@ def broadcast_shapes(label: str, *shapes: Shape) -> Shape:
 
 
 class Picks(NamedTuple):
-    """The axes of a view that integer tensors index, and where those tensors' own axes go."""
+    """Where the integer tensors of a subscript apply (NumPy's advanced indexing)."""
 
+    # The axes of the view that the tensors index.
     axes: Shape
+    # The axis of the result at which the tensors' own axes are inserted.
     position: int
 
 
-# These stand in a subscript for an integer tensor, and for one that indexes a new axis of size 1.
+# Placeholders in a subscript. TENSOR marks an integer tensor. NEW_TENSOR_AXIS marks an integer
+# tensor that indexes a newly inserted axis of size 1.
 TENSOR, NEW_TENSOR_AXIS = object(), object()
 
 
 def apply_basic_indices(view: View, key: Any) -> tuple[View, Picks]:
-    """Applies the basic indices, and keeps whole each axis that has a `TENSOR`."""
+    """Applies the integers, slices, `...` and None in `key` to `view`.
+
+    An axis whose index is a tensor placeholder is left whole, and is listed in the returned
+    `Picks`.
+    """
     items, shape = key if isinstance(key, tuple) else (key,), view.shape
     spare = len(shape) - sum(
         item is not None and item is not Ellipsis and item is not NEW_TENSOR_AXIS for item in items
@@ -143,7 +155,8 @@ def apply_basic_indices(view: View, key: Any) -> tuple[View, Picks]:
         else:
             view = view.select(axis, _position(item, view.shape[axis]))
             advanced.append(number)
-    # As in NumPy, the tensors' axes come first if anything stands between the tensors and integers.
+    # As in NumPy, the tensors' axes stay in place if all tensor and integer indices are adjacent.
+    # Otherwise they move to the front.
     stays = picked and advanced[-1] - advanced[0] < len(advanced)
     return view, Picks(tuple(picked), picked[0] if stays else 0)
 

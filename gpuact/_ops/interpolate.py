@@ -1,4 +1,4 @@
-"""Reading images between their pixels: at a grid's points, or at a convolution's moved taps."""
+"""Sampling images at fractional coordinates, for `grid_sample` and deformable convolution."""
 
 import math
 from collections.abc import Sequence
@@ -14,31 +14,34 @@ from gpuact._ops.node import Kind, Op, Value, full, make, reshape
 from gpuact._ops.pointwise import add, cast, multiply, subtract
 from gpuact._ops.window import Window
 
-# For each mode, the pixels that a point weighs along one axis.
+# For each mode, how many pixels along one axis contribute to a sample.
 TAPS = {"linear": 2, "nearest": 1, "cubic": 4}
 PADDINGS = ("zeros", "border", "reflection")
-# The pixels that a point may weigh in all: those of a cubic in five dimensions.
+# The most pixels that may contribute to one sample: enough for cubic mode on five axes.
 _MAX_TAPS = 1024
 
 
 @dataclass(frozen=True)
 class Interpolate(Op):
-    """Images, (N, C, …), at (N, P, axes) coordinates in pixels. The node is (N, C, P)."""
+    """Samples (N, C, …) images at P points each, and gives (N, C, P).
+
+    The second input, (N, P, spatial axes), holds the points' coordinates in pixels.
+    """
 
     kind = Kind.CONTRACTION
     mode: str
     padding: str
-    # Whether a reflection turns at the centres of the outer pixels, or else at their edges.
+    # Reflection padding mirrors at the centres of the outer pixels if True, else at their edges.
     align_corners: bool = False
 
 
 def _interpolate(x: Value, points: Value, op: Interpolate) -> Value:
-    """As float32. A point with a NaN coordinate gives NaN."""
+    """Samples `x` at `points`, as float32. A point with a NaN coordinate gives NaN."""
     shape, taps = (*x.shape[:2], points.shape[1]), TAPS[op.mode] ** (x.ndim - 2)
     if taps > _MAX_TAPS:
         raise LimitError(
-            f"{op.mode} interpolation over {x.ndim - 2} axes weighs {taps:,} pixels for each "
-            f"point, and the limit is {_MAX_TAPS:,}. Use nearest."
+            f"{op.mode} interpolation over {x.ndim - 2} axes reads {taps:,} pixels for each "
+            f"point, and the limit is {_MAX_TAPS:,}. Use the mode 'nearest'."
         )
     if x.size == 0:
         return full(shape, 0, FLOAT32)
@@ -47,12 +50,16 @@ def _interpolate(x: Value, points: Value, op: Interpolate) -> Value:
 
 
 def grid_sample(x: Value, grid: Value, op: Interpolate) -> Value:
-    """`grid`, (N, …, axes), runs from −1 to 1 over the image, and has the innermost axis first."""
+    """Samples `x` at the points of `grid`, as PyTorch's `grid_sample` does.
+
+    `grid` is (N, …, spatial axes). Its coordinates run from −1 to 1 across the image, and are
+    listed innermost axis first: (x, y), not (y, x).
+    """
     rank = x.ndim - 2
     if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
         raise ShapeError(
             f"grid_sample: x has shape {x.shape} and the grid {grid.shape}. They must be "
-            "(N, C, H, W) and (N, H', W', 2), or alike with another number of axes."
+            "(N, C, H, W) and (N, H', W', 2), or the equivalent for another number of axes."
         )
     flat = reshape(grid, (x.shape[0], math.prod(grid.shape[1:-1]), rank))
     sizes = np.array(x.shape[:1:-1], FLOAT32) - op.align_corners
@@ -63,7 +70,11 @@ def grid_sample(x: Value, grid: Value, op: Interpolate) -> Value:
 
 
 def _tap_coordinates(windows: Sequence[Window], positions: Sequence[int]) -> tuple[Value, Value]:
-    """(taps, axes, 1) and (axes, positions). Their sum is where a plain convolution reads."""
+    """Returns two tables whose sum is the coordinates that an ordinary convolution reads.
+
+    The first, (taps, axes, 1), is the offset of each filter tap within the window. The second,
+    (axes, positions), is the first corner of each window.
+    """
     check_fits_host(math.prod(positions) * len(windows))
     strides, dilations, befores = np.array([(w.stride, w.dilation, w.before) for w in windows]).T
     taps = np.indices([w.taps for w in windows]).reshape(len(windows), -1).T * dilations
@@ -80,20 +91,28 @@ def convolve_deformed(
     groups: int,
     offset_groups: int,
 ) -> Value:
-    """A convolution whose taps move by `offsets`, and are weighed by `mask`. As float32."""
+    """Returns a deformable convolution, as float32.
+
+    Each filter tap samples the image at its usual position plus its entry in `offsets`, and the
+    sample is multiplied by its entry in `mask`.
+    """
     (batch, channels, *sizes), filters, rank = x.shape, weight.shape[0], len(windows)
     fits = min(groups, offset_groups) > 0 and channels == weight.shape[1] * groups
     if not fits or filters % groups or channels % offset_groups:
         raise ShapeError(
             f"deform_conv: weight {weight.shape}, in {groups} groups and with {offset_groups} "
-            f"groups of offsets, does not fit an input of shape {x.shape}."
+            f"groups of offsets, does not fit an input of shape {x.shape}. The weight must be "
+            "(filters, channels / groups, ...). The groups must divide the filters, and the "
+            "groups of offsets must divide the channels."
         )
     positions = [w.positions("deform_conv", size) for w, size in zip(windows, sizes)]
     taps, count, sets = math.prod(weight.shape[2:]), math.prod(positions), batch * offset_groups
     for name, given, each in (("offsets", offsets, rank), ("mask", mask, 1)):
         wanted = (batch, offset_groups * taps * each, *positions)
         if given and given.shape != wanted:
-            raise ShapeError(f"deform_conv: {name} of shape {given.shape} must have {wanted}.")
+            raise ShapeError(
+                f"deform_conv: {name} of shape {given.shape} must have {wanted} instead."
+            )
     if 0 in (x.size, weight.size):
         return full((batch, filters, *positions), 0, FLOAT32)
     moves = reshape(cast(offsets, FLOAT32), (sets, taps, rank, count))

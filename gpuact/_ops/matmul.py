@@ -21,13 +21,14 @@ from gpuact._ops.pointwise import Activate, activate, add, cast, require_float
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """(…, M, K) by (…, K, N), both with the same leading axes and any strides.
+    """Multiplies (…, M, K) by (…, K, N). Both have the same batch axes, and any strides.
 
-    The node's dtype is that of the sums. Those of integers wrap.
+    The node's dtype is the type that the sums are accumulated in. Integer sums wrap on overflow.
     """
 
     kind = Kind.CONTRACTION
-    # What each side's elements are multiplied by as they are loaded. Set only after autodiff.
+    # A factor for each operand, applied as its elements are loaded. `gradient` ignores these, so
+    # they may be set only after autodiff.
     scales: tuple[float, float] = (1.0, 1.0)
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
@@ -43,9 +44,9 @@ _UNSCALED = MatMul()
 
 
 def product(a: Value, b: Value, op: MatMul = _UNSCALED) -> Value:
-    """The product of two stacks of matrices whose shapes are known to fit.
+    """Multiplies two stacks of matrices. The caller has checked that their inner sizes match.
 
-    Floats are summed in float32, 64-bit integers in their type, and narrower ones in int32.
+    Floats are summed in float32, 64-bit integers in their own type, and narrower integers in int32.
     """
     is_narrow = not is_float(a.dtype) and max(a.dtype.itemsize, b.dtype.itemsize) < 8
     dtype = INT32 if is_narrow else register_dtype(a.dtype)
@@ -55,7 +56,7 @@ def product(a: Value, b: Value, op: MatMul = _UNSCALED) -> Value:
     if depth == 0 or 0 in shape:
         return full(shape, 0, dtype)
     if batch and b.size == depth * columns:
-        # One matrix serves the whole batch, so the batch is just more rows.
+        # The whole batch shares one right-hand matrix, so fold the batch into the rows of `a`.
         tall = product(reshape(a, (a.size // depth, depth)), reshape(b, (depth, columns)), op)
         return reshape(tall, shape)
     inputs = (a.expand((*batch, rows, depth)), b.expand((*batch, depth, columns)))
@@ -63,7 +64,10 @@ def product(a: Value, b: Value, op: MatMul = _UNSCALED) -> Value:
 
 
 def finish_layer(y: Value, bias: Value | None, activation: Activate | None, dtype: DType) -> Value:
-    """Bias and activation see the float32 sums, so that a float16 result is rounded once."""
+    """Adds the bias, applies the activation, and then casts to `dtype`.
+
+    Casting last means that a float16 result is rounded only once.
+    """
     y = y if bias is None else add(y, bias)
     return cast(y if activation is None else activate(y, activation), dtype)
 
@@ -73,22 +77,25 @@ def product_of_any_rank(label: str, a: Value, b: Value) -> Value:
 
 
 def as_matrices(label: str, a: Value, b: Value) -> tuple[Value, Value]:
-    """As in NumPy, a vector is a row on the left and a column on the right."""
+    """Checks that `a` and `b` can be multiplied, and returns them with at least two axes each.
+
+    As in NumPy, a vector on the left becomes a row, and a vector on the right becomes a column.
+    """
     if a.ndim == 0 or b.ndim == 0:
-        raise ShapeError(f"{label}: a 0-d tensor is no matrix. Use * to scale.")
+        raise ShapeError(f"{label}: a 0-d tensor is not a matrix. Use * to multiply by a scalar.")
     left = reshape(a, (1, a.size)) if a.ndim == 1 else a
     right = reshape(b, (b.size, 1)) if b.ndim == 1 else b
     if left.shape[-1] != right.shape[-2]:
         raise ShapeError(
             f"{label}: shapes {a.shape} and {b.shape} do not multiply: the first has "
             f"{left.shape[-1]} columns, and the second {right.shape[-2]} rows. They must be equal; "
-            "transpose one if it is the other way."
+            "check whether one operand needs transposing."
         )
     return left, right
 
 
 def without_added_axes(y: Value, a: Value, b: Value) -> Value:
-    """The product `y`, less the axes that `as_matrices` gave to a vector."""
+    """Removes from the product `y` the axes that `as_matrices` added to a vector `a` or `b`."""
     y = y.select(y.ndim - 2, 0) if a.ndim == 1 else y
     return y.select(y.ndim - 1, 0) if b.ndim == 1 else y
 
@@ -99,7 +106,10 @@ def matmul(a: Value, b: Value, activation: Activate | None = None) -> Value:
 
 
 def of_one_kind(label: str, *factors: Value) -> list[Value]:
-    """All floats or all integers, as `product` needs them, and with room for their common type."""
+    """Casts the factors so that all are floats or all are integers, as `product` requires.
+
+    If the common type is int64, all are cast to it, so that the sums are not accumulated in int32.
+    """
     common = promote(*(x.dtype for x in factors))
     if common == BOOL:
         raise DTypeError(f"{label}: does not take bool. Convert it with .astype('int32').")

@@ -1,4 +1,4 @@
-"""Ops that move elements where no view can: writes into part of an array, and gathers."""
+"""Data movement that a strided view cannot express: partial writes, scatters and gathers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,17 +29,17 @@ from gpuact._ops.pointwise import add, apply, cast, where
 class Write(Op):
     """The first input, with some of its elements replaced by those of the second.
 
-    The first input keeps its old value for whatever else reads it. The planner still writes into
-    its buffer, and sees to it that those readers come first.
+    In the graph this op is pure: other readers of the first input still see the old value. The
+    planner does the write in place, and schedules those readers before it.
     """
 
     kind = Kind.POINTWISE
-    # Where each element of the second input goes. A `Scatter` adds to that.
+    # Where each element of the second input is written. A `Scatter` adds an offset to each.
     view: View
 
     @property
     def overwrites(self) -> View:
-        """All the elements that it may replace."""
+        """A view of every element that the op might replace."""
         return self.view
 
     def needs_buffer(self, position: int) -> bool:
@@ -51,6 +51,8 @@ class Write(Op):
 
 @dataclass(frozen=True)
 class Store(Write):
+    """A write to the fixed positions in `view`, such as `x[2:5] = y`."""
+
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
         if position == 1:
             return Value(as_node(grad), self.view)
@@ -59,17 +61,21 @@ class Store(Write):
         return overwrite(grad, self.view, full(self.view.shape, 0, grad.dtype))
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
-        """`evaluate` passes a first input that nothing else needs."""
+        """Writes in place. `evaluate` makes sure that nothing else needs the first input."""
         self.view.of(inputs[0])[...] = inputs[1]
         return inputs[0]
 
 
 @dataclass(frozen=True)
 class Scatter(Write):
-    """The mirror of `Take`: each element goes as far along an axis as the third input says.
+    """A write at computed indices, the counterpart of `Take`.
 
-    Negative indices count from the end, and one out of range writes nothing. Two elements may not
-    go to one place, unless they are equal or the op `keeps_maximum`, which is for uint32.
+    The third input has an index for each element, along an axis of the given `length` and `stride`.
+    The element is written to its offset in `view`, plus index · stride. A negative index counts
+    from the end, and an index out of range writes nothing.
+
+    Two elements may have the same destination only if they are equal, or if `keeps_maximum` is set.
+    That option keeps the largest of them, and works only for uint32.
     """
 
     length: int
@@ -103,12 +109,13 @@ class Scatter(Write):
 
 @dataclass(frozen=True)
 class Take(Op):
-    """For each element of the second input, that index along the last axis of the first.
+    """A gather: each index in the second input selects from the last axis of the first.
 
-    Negative indices count from the end. One out of range gives NaN, or 0 among integers.
+    A negative index counts from the end. An index out of range gives NaN, or 0 for an integer type.
 
-    The first input has a whole row for each index, which is far too large a shape for a gradient.
-    So autodiff adds the gradient straight into that of the node behind it, with `AddTaken`.
+    The first input is a broadcast view with a whole row for each index. A gradient of that shape
+    would be far too large, so this op has no `gradient` method. Instead, autodiff uses `AddTaken`
+    to add straight into the gradient of the node behind the view.
     """
 
     kind = Kind.POINTWISE
@@ -129,19 +136,22 @@ def is_in_range(indices: Value, length: int) -> Value:
 
 
 def take_or_zero(rows: Value, indices: Value) -> Value:
-    """A `Take` that gives 0 for an index out of range, as the gradient of a skipped write must."""
+    """A `Take` that gives 0 for an index out of range, which is the gradient of a skipped write."""
     taken = make(Take(), (rows, indices), indices.shape, rows.dtype)
     return where(is_in_range(indices, rows.shape[-1]), taken, 0)
 
 
 def from_the_front(indices: Value, length: int) -> Value:
-    """As int64, with the negative ones counted from the end."""
+    """Returns the indices as int64, with `length` added to the negative ones."""
     wide = cast(indices, INT64)
     return where(apply("less", wide, 0), add(wide, length), wide)
 
 
 def _written(op: Write, target: Node, *inputs: Value) -> Node:
-    """Every input has the shape of the op's view. The work is done in the order of memory."""
+    """Returns the node for `target` after the write `op`. Each input has the shape of `op.view`.
+
+    The axes are permuted so that the kernel writes in the memory order of the target.
+    """
     if op.view.size == 0:
         return target
     check_size(op.label, op.view.shape)
@@ -152,7 +162,7 @@ def _written(op: Write, target: Node, *inputs: Value) -> Node:
 
 
 def store(target: Node, view: View, x: Value) -> Node:
-    """What `target` is once `x` has been written to `view` of it."""
+    """Returns a node that equals `target` with `x` written to the elements in `view`."""
     return _written(Store(view), target, x)
 
 
@@ -161,7 +171,7 @@ def scatter(target: Node, op: Scatter, x: Value, indices: Value) -> Node:
 
 
 def assemble(shape: Shape, dtype: DType, pieces: Sequence[tuple[View, Value]]) -> Value:
-    """A new array, with each piece written in turn to its view. Together they must cover it."""
+    """Builds an array by writing each piece to its view, in order. The views must cover it."""
     node = make(Empty(), (), shape, dtype).node
     for view, piece in pieces:
         node = store(node, view, piece)
@@ -169,7 +179,7 @@ def assemble(shape: Shape, dtype: DType, pieces: Sequence[tuple[View, Value]]) -
 
 
 def overwrite(whole: Value, view: View, part: Value) -> Value:
-    """`whole` in row-major order, with `part` at `view`."""
+    """Returns `whole` with `part` written to `view`, which indexes `whole` in row-major order."""
     return Value(store(as_node(whole), view, part), View.row_major(whole.shape))
 
 
@@ -187,7 +197,7 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
-    """NumPy's `take_along_axis`. Off `axis`, `x` has the sizes of `indices`, or 1."""
+    """NumPy's `take_along_axis`. On every other axis, `x` has the size of `indices`, or size 1."""
     if x.shape[axis] == 0 and indices.size:
         raise ShapeError(f"gather: axis {axis} of shape {x.shape} is empty, so no index fits it.")
     starts = x.view.narrow(axis, 0, 1).expand(indices.shape)
@@ -196,7 +206,10 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
 
 
 def put_along(x: Value, indices: Value, axis: int, values: Value) -> Value:
-    """`x` with `values` written where `take_along` would read them. Only `axis` may be shorter."""
+    """Returns `x` with `values` written where `take_along` would read them.
+
+    `values` must have the shape of `x` on every axis but `axis`.
+    """
     whole = View.row_major(x.shape)
     op = Scatter(whole.narrow(axis, 0, 1).expand(values.shape), x.shape[axis], whole.strides[axis])
     return Value(scatter(as_node(x), op, values, indices.expand(values.shape)), whole)
@@ -211,7 +224,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 
 def repeat(x: Value, axis: int, times: int, each: bool) -> Value:
-    """Repeats each element along `axis`, or else the whole axis."""
+    """Repeats along `axis`: each element (a a b b) if `each`, or else the whole axis (a b a b)."""
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape = (*before, length * times, *after)
     check_size("repeat", shape)

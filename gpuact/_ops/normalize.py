@@ -1,4 +1,4 @@
-"""Softmax and standardization: ops that reduce a row, then rewrite each of its elements."""
+"""Softmax and standardisation: ops that reduce a row, then use the result on all its elements."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,9 +23,10 @@ from gpuact._ops.reduce import accumulate, mean
 
 @dataclass(frozen=True)
 class Softmax(Op):
-    """Along the last axis, which has `length` elements.
+    """Softmax or log-softmax along the last axis, which has `length` elements.
 
-    `legalize` sets a `span` for long rows, and adds their `SoftmaxSpans` as a second input.
+    If the rows are too long for one kernel, the `legalize` pass splits them into parts of `span`
+    elements, and adds their `SoftmaxSpans` as a second input.
     """
 
     kind = Kind.REDUCTION
@@ -53,9 +54,10 @@ class Softmax(Op):
 
 @dataclass(frozen=True)
 class SoftmaxSpans(Op):
-    """For each `span` elements of a row: their maximum, how many equal it, and the others' powers.
+    """The first step of a softmax over long rows. The node's shape is (spans, rows, 3).
 
-    The node's shape is (spans, rows, 3).
+    For every `span` elements of a row it holds three numbers: their maximum, the count of elements
+    that equal the maximum, and the sum of exp(x − maximum) over the other elements.
     """
 
     kind = Kind.REDUCTION
@@ -73,7 +75,7 @@ class SoftmaxSpans(Op):
 
 @dataclass(frozen=True)
 class Standardize(Op):
-    """Divides the last axis by its root mean square, taken about the mean or about 0."""
+    """Divides each row by its root mean square. If `centred`, it subtracts the row's mean first."""
 
     kind = Kind.REDUCTION
     length: int
@@ -92,7 +94,8 @@ class Standardize(Op):
         y, last = node.value, (grad.ndim - 1,)
         x = cast(node.inputs[0], FLOAT32)
         shifted = subtract(x, x.narrow(x.ndim - 1, 0, 1)) if self.centred else x
-        # The mean of x·y is variance / spread, and spread² = variance + eps: one pass finds it.
+        # Recover spread = sqrt(variance + eps) with one reduction. The mean of x·y is m = variance
+        # / spread, so spread² − m · spread − eps = 0, and spread is the positive root.
         half = multiply(mean(multiply(shifted, y), last, True), 0.5)
         spread = add(half, apply("sqrt", add(multiply(half, half), self.eps)))
         free = subtract(grad, multiply(y, mean(multiply(grad, y), last, True)))
@@ -100,7 +103,10 @@ class Standardize(Op):
 
 
 def _by_rows(x: Value, axes: Sequence[int], rewrite: Callable[[Value], Value]) -> Value:
-    """Rewrite `x` with `axes` as one last axis. The result has the memory order of `x`."""
+    """Flattens `axes` into one last axis, applies `rewrite`, and restores the shape of `x`.
+
+    The result has the same memory order as `x`.
+    """
     memory_order = x.view.memory_order()
     order = sorted(memory_order, key=lambda axis: axis in axes)
     rows = x.permute(order)
@@ -124,7 +130,10 @@ def softmax(x: Value, axis: int, log: bool) -> Value:
 
 
 def standardize(x: Value, axes: Sequence[int], eps: float, centred: bool = True) -> Value:
-    """(x − mean) / sqrt(variance + eps) over `axes`, as float32. Not centred, it is RMS norm."""
+    """Returns (x − mean) / sqrt(variance + eps) over `axes`, as float32.
+
+    If not `centred`, the mean is taken to be 0, which gives RMS norm.
+    """
 
     def rewrite(rows: Value) -> Value:
         return make(Standardize(rows.shape[-1], eps, centred), (rows,), rows.shape, FLOAT32)

@@ -1,4 +1,4 @@
-"""The norms of neural networks. All work in float32, and round once to the type of `x`."""
+"""Normalisation layers. All compute in float32, and round once to the dtype of `x`."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from gpuact._ops.window import Window
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean and the variance over `axes`, which are kept."""
+    """Returns the mean and the variance over `axes`, which are kept with size 1."""
     centre = mean(cast(x, FLOAT32), axes, keepdims=True)
     deviation = subtract(x, centre)
     return centre, mean(multiply(deviation, deviation), axes, keepdims=True)
@@ -38,7 +38,7 @@ def layer_norm(
     eps: float,
     centred: bool = True,
 ) -> Value:
-    """Not `centred`, it is RMS norm."""
+    """Layer norm over the last axes, whose sizes are `shape`. RMS norm if not `centred`."""
     label, given = "layer_norm" if centred else "rms_norm", {"weight": weight, "bias": bias}
     require_float(label, x, *(value for value in given.values() if value is not None))
     if not shape or x.shape[-len(shape) :] != shape:
@@ -54,13 +54,15 @@ def layer_norm(
 
 
 def batch_norm(x: Value, centre: Value, factor: Value, shift: Value) -> Value:
-    """(x − centre) · factor + shift, where the factor is the scale over the standard deviation."""
+    """Returns (x − centre) · factor + shift. `factor` is the scale / the standard deviation."""
     return cast(affine(subtract(cast(x, FLOAT32), centre), factor, shift), x.dtype)
 
 
 def instance_norm(x: Value, scale: Value, shift: Value, eps: float) -> Value:
     if x.ndim < 3:
-        raise ShapeError(f"instance_norm: shape {x.shape} is not (N, C, D, ...).")
+        raise ShapeError(
+            f"instance_norm: shape {x.shape} is not (N, C, D, ...). It needs at least three axes."
+        )
     y = standardize(x, range(2, x.ndim), eps)
     return cast(affine(y, per_channel(scale, x), per_channel(shift, x)), x.dtype)
 
@@ -73,7 +75,7 @@ def group_norm(
     eps: float,
     per_group: bool = False,
 ) -> Value:
-    """The scale and the shift have a number for each channel or, if `per_group`, for each group."""
+    """Group norm. `scale` and `shift` have one value per channel, or per group if `per_group`."""
     if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
         raise ShapeError(
             f"group_norm: {groups} groups do not divide the channels of shape {x.shape}."
@@ -86,9 +88,12 @@ def group_norm(
 
 
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
-    """x / (bias + alpha · the mean of x² over `size` neighbouring channels) ** beta."""
+    """Returns x / (bias + alpha · m) ** beta, with m the mean of x² over `size` nearby channels."""
     if x.ndim < 3 or size < 1:
-        raise ShapeError("local_response_norm: it takes (N, C, D, ...) and a positive size.")
+        raise ShapeError(
+            f"local_response_norm: x has shape {x.shape} and size is {size}. "
+            "It takes (N, C, D, ...) and a positive size."
+        )
     wide = cast(x, FLOAT32)
     squares = reshape(multiply(wide, wide), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     nearby = Window(size, before=(size - 1) // 2, after=size // 2)

@@ -1,11 +1,13 @@
-"""Weight matrices in the layout that their kernels read, as floats or as 4-bit or 8-bit codes.
+"""Packed weights: matrices of floats or quantised codes, stored in the order that kernels read.
 
-A weight has a row for each output. Its rows are stored in panels of 32, interleaved: an array of
-shape (rows, n) is kept as (panels, n, 32). So neighbouring invocations, which compute neighbouring
-outputs, read neighbouring words, and a workgroup reads one unbroken stretch of memory.
+A weight has one row per output, and its *depth* is the length of a row. Every 32 rows are
+interleaved into a *panel*, so an array of shape (rows, n) is stored as (panels, n, 32).
+Neighbouring invocations compute neighbouring outputs, so they read neighbouring words, and a
+workgroup reads one contiguous range of memory.
 
-A quantised weight is (code − zero point) · scale, with a scale and a zero point for each block of a
-row. The codes of a row fill 32-bit words from the lowest bits up.
+A quantised weight stores 4-bit or 8-bit codes, each of which represents (code − zero point) ·
+scale. Each block of a row has its own scale and zero point. The codes of a row are packed into
+32-bit words, starting at the lowest bits.
 """
 
 import math
@@ -38,20 +40,24 @@ from gpuact._ops.pointwise import (
 )
 
 PANEL = 32
-# A weight is cut by rows into pieces that any device can bind whole.
+# A large weight is split by rows into *pieces*, each small enough to bind on any device.
 MAX_PIECE_BYTES = Capabilities().binding_bytes
-# One invocation may walk a whole row, and some drivers cap its loop iterations.
+# The longest row. One invocation may loop over a whole row, and some drivers cap loop iterations.
 MAX_PACKED_DEPTH = 2**17
 
-# Some of a weight's panels: (floats,), or (codes, scales), or (codes, scales, zero points).
+# The arrays of one piece: (floats,), or (codes, scales), or (codes, scales, zero points).
 Piece: TypeAlias = tuple[Value, ...]
 
 
 class Packing(NamedTuple):
-    """0 bits stands for plain floats. Without zero points, the middle code means zero."""
+    """The storage format of a weight. `bits` is the width of a code, or 0 for plain floats.
+
+    If a quantised weight has no zero points, the middle code, 2^(bits − 1), represents zero.
+    """
 
     bits: int = 0
-    # A row is padded to whole blocks. Floats have no scales, but kernels take four at a step.
+    # Rows are padded to a multiple of this. For codes, it is how many share a scale. For floats it
+    # is 4, because kernels read four at a time.
     block_size: int = 4
 
 
@@ -62,7 +68,7 @@ class PackedWeight(NamedTuple):
     pieces: tuple[Piece, ...]
 
     def spans(self) -> list[tuple[int, int]]:
-        """For each piece: its first row, and how many of its rows are not padding."""
+        """Returns the first row of each piece, and its number of rows without the padding."""
         spans, first = [], 0
         for piece in self.pieces:
             spans.append((first, min(len_of(piece), self.rows - first)))
@@ -71,7 +77,7 @@ class PackedWeight(NamedTuple):
 
 
 def len_of(piece: Piece) -> int:
-    """The rows of a piece, with the padding of its last panel."""
+    """Returns the number of rows in a piece, including the padding of its last panel."""
     return piece[0].shape[0] * PANEL
 
 
@@ -89,7 +95,10 @@ def check_depth(label: str, depth: int) -> None:
 
 @dataclass(frozen=True)
 class PackedProduct(Op):
-    """The first input, (M, K), times the transpose of the piece that the other inputs make up."""
+    """Multiplies the first input, (M, K), by the transpose of one piece of a packed weight.
+
+    The remaining inputs are the arrays of that piece.
+    """
 
     kind = Kind.CONTRACTION
     is_fused = True
@@ -112,11 +121,13 @@ class PackedProduct(Op):
 
 @dataclass(frozen=True)
 class RowProduct(PackedProduct):
-    """A packed product of one row, which may also do the work on either side of it.
+    """A packed product of a single row, optionally fused with a norm before it and a gate after it.
 
-    With an `eps`, the row is first RMS-normalised, and multiplied by the last input. With a `gate`,
-    the result is that activation of the columns from `columns[0]` on, times those from
-    `columns[1]` on. It is made after autodiff, so it needs no gradient.
+    If `eps` is set, the row is first RMS-normalised and multiplied by the last input, the norm's
+    weight. If `gate` is set, the result is gate(a) · b, where a and b are the ranges of the
+    product's columns that start at `columns[0]` and `columns[1]`.
+
+    This op is created after autodiff, so it needs no gradient.
     """
 
     is_fused = False
@@ -135,7 +146,7 @@ class RowProduct(PackedProduct):
 
 
 def packed_product(x: Value, weight: PackedWeight, label: str = "linear") -> Value:
-    """x · weightᵀ over the last axis of `x`, as float32."""
+    """Returns x · weightᵀ, summed over the last axis of `x`, as float32."""
     if x.shape[-1:] != (weight.depth,):
         raise ShapeError(
             f"{label}: x has shape {x.shape} and weight {(weight.rows, weight.depth)}. "
@@ -156,13 +167,16 @@ def packed_product(x: Value, weight: PackedWeight, label: str = "linear") -> Val
 
 
 def product_in_panels(x: Value, weight: Value) -> Value:
-    """x · weightᵀ, for a constant matrix of floats whose depth is a multiple of four."""
+    """Returns x · weightᵀ for a constant float matrix, whose depth must be a multiple of four."""
     rows, depth = weight.shape
     return packed_product(x, PackedWeight(rows, depth, Packing(), ((in_panels(weight),),)))
 
 
 def in_panels(weight: Value) -> Value:
-    """A constant with a row for each index of its first axis, as (panels, length, PANEL)."""
+    """Rearranges a constant into panels, of shape (panels, row length, PANEL).
+
+    The first axis of `weight` counts the rows. Its other axes are flattened to form a row.
+    """
     rows, rest = weight.shape[0], weight.shape[1:]
     shape = (ceil_div(rows, PANEL), math.prod(rest), PANEL)
     if rows % PANEL:
@@ -179,7 +193,10 @@ def padded_panels(weight: Array) -> Array:
 
 
 def packed_rows(weight: PackedWeight, indices: Value) -> Value:
-    """Those rows, as float32. A negative index counts from the end; one out of range gives NaN."""
+    """Gathers the rows of `weight` at `indices`, as float32.
+
+    A negative index counts from the end, and an index out of range gives NaN.
+    """
     shape = (*indices.shape, weight.depth)
     if not weight.pieces:
         return full(shape, 0, FLOAT32)
@@ -195,7 +212,10 @@ def packed_rows(weight: PackedWeight, indices: Value) -> Value:
 
 
 def _rows_of(piece: Piece, packing: Packing, indices: Value) -> Value:
-    """(indices, padded depth). Any index outside the piece gives NaN."""
+    """Gathers and dequantises rows of one piece, with shape (len(indices), padded depth).
+
+    An index outside the piece gives NaN.
+    """
     if not packing.bits:
         return cast(_gathered(piece[0], indices), FLOAT32)
     words, scales, *zero_points = (_gathered(array, indices) for array in piece)
@@ -208,14 +228,14 @@ def _rows_of(piece: Piece, packing: Packing, indices: Value) -> Value:
 
 
 def unpacked(words: Value, bits: int) -> Value:
-    """The codes in each unsigned integer, as float32 along one more axis."""
+    """Unpacks the `bits`-wide codes in each unsigned integer, as float32 along a new last axis."""
     places = multiply(arange(8 * words.dtype.itemsize // bits), bits)
     fields = (along(words, 0, words.ndim + 1), places, full((), bits, INT64))
     return pointwise(Call("unpack", "bit_field"), fields, FLOAT32)
 
 
 def _gathered(array: Value, indices: Value) -> Value:
-    """Those rows of an array that is stored in panels."""
+    """Gathers the rows at `indices` from an array that is stored in panels."""
     length = array.shape[1]
     operands = (indices, full((), length * PANEL, INT64), full((), array.shape[0] * PANEL, INT64))
     starts = pointwise(Call("panel_offset", "row_in_panels"), operands, INT64)
@@ -227,5 +247,5 @@ def _gathered(array: Value, indices: Value) -> Value:
 
 
 def in_pieces(arrays: Sequence[Value], each: int) -> tuple[Piece, ...]:
-    """Groups a flat list of arrays, of which each piece has `each`."""
+    """Groups a flat list of arrays into pieces of `each` arrays."""
     return tuple(tuple(arrays[first : first + each]) for first in range(0, len(arrays), each or 1))

@@ -1,4 +1,4 @@
-"""Padding: with one value, or with the elements near each edge."""
+"""Padding, either with a constant or with copies of the tensor's own elements."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,15 +15,16 @@ from gpuact._ops.node import Kind, Node, Op, Value, arange, full, make
 from gpuact._ops.pointwise import apply, subtract
 from gpuact._ops.reduce import accumulate
 
-# For some axes, how many elements to add before and after. A negative number crops.
+# Maps an axis to the number of elements to add before and after it. A negative number crops.
 Margins: TypeAlias = Mapping[int, tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """The first input inside a border of the second, which is 0-d.
+    """Surrounds the first input with a border, filled with the second input, which is a scalar.
 
-    It stays one op until `legalize`, so that a convolution can take it over as its own padding.
+    It stays a single op until the `legalize` pass, so that a convolution that follows can absorb it
+    into its own padding.
     """
 
     kind = Kind.COMPOSITE
@@ -52,7 +53,9 @@ class Pad(Op):
 def pad(x: Value, margins: Margins, filler: Value) -> Value:
     shape = tuple(size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape))
     if min(shape, default=0) < 0:
-        raise ShapeError(f"pad: the margins crop shape {x.shape} to {shape}. Crop less.")
+        raise ShapeError(
+            f"pad: the negative padding would crop shape {x.shape} to {shape}. Crop less."
+        )
     x, margins = _cropped(x, margins)
     if x.size == 0:
         return filler.expand(shape)
@@ -63,18 +66,23 @@ def pad(x: Value, margins: Margins, filler: Value) -> Value:
 
 
 def pad_from_edges(x: Value, margins: Margins, mode: Literal["reflect", "edge", "wrap"]) -> Value:
-    """The modes are those of `np.pad`."""
+    """Pads `x` with its own elements, as `np.pad` does. The host builds the table of indices."""
     x, margins = _cropped(x, margins)
     for axis, margin in margins.items():
         if not x.shape[axis]:
-            raise ShapeError(f"pad: axis {axis} is empty, so it has nothing to repeat.")
+            raise ShapeError(
+                f"pad: axis {axis} is empty, so it has nothing to repeat. Use 'constant'."
+            )
         check_fits_host(x.shape[axis] + sum(margin))
         x = take(x, constant(np.pad(np.arange(x.shape[axis], dtype=INT32), margin, mode)), axis)
     return x
 
 
 def extend(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
-    """As `pad_from_edges` for one axis, and "symmetric" too, with no table from the host."""
+    """Pads one axis like `pad_from_edges`, but computes the indices on the device.
+
+    It also supports the mode "symmetric".
+    """
     length = x.shape[axis]
     if not length:
         raise ShapeError(f"pad: axis {axis} is empty, so it has nothing to repeat. Use 'constant'.")
@@ -89,7 +97,7 @@ def extend(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
 
 
 def _cropped(x: Value, margins: Margins) -> tuple[Value, Margins]:
-    """Applies the negative margins, and gives those that are left."""
+    """Crops `x` by the negative margins. Returns the result, and the margins still to be added."""
     for axis, (before, after) in margins.items():
         kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
         x = x.narrow(axis, max(-before, 0), kept)

@@ -1,4 +1,4 @@
-"""Applies the elementwise functions of the catalogue: their type rules, layout and gradients."""
+"""Builds elementwise ops from the table in `catalogue.py`: their dtypes, layout and gradients."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -35,15 +35,18 @@ Operand: TypeAlias = Value | float | Variable
 
 @dataclass(frozen=True)
 class Call(Op):
-    """A WGSL function of the inputs' elements, then of `arguments`, which travel as uniforms."""
+    """Calls a WGSL function on each element of the inputs.
+
+    The function takes one element of each input, followed by `arguments`, which are uniforms.
+    """
 
     kind = Kind.POINTWISE
     name: str
     function: str
     arguments: tuple[float | Variable, ...] = ()
-    # The definition of `function`, where it is not in our library.
+    # The WGSL source of `function`, if it is not in our library.
     source: str = ""
-    # None for what is not in the catalogue: a slope, or a user's own activation.
+    # The function's row in the catalogue. None if it has none, like a slope or a user's activation.
     row: Function | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -71,14 +74,14 @@ class Call(Op):
             return super().on_host(node, *inputs)
         operands = [in_registers(x) for x in inputs]
         if any(x.dtype == UINT64 for x in operands):
-            # NumPy would take uint64 and int64 together to float64.
+            # NumPy would promote a mix of uint64 and int64 to float64.
             operands = [x.astype(UINT64) for x in operands]
         return self.row.twin(*operands)
 
 
 @dataclass(frozen=True)
 class Convert(Call):
-    """From a float to an integer or back. A cast within either kind is just a `Copy`."""
+    """A cast between a float and an integer type. Float to float, or int to int, is a `Copy`."""
 
     has_twin = True
 
@@ -88,7 +91,8 @@ class Convert(Call):
 
 @dataclass(frozen=True)
 class BitCast(Call):
-    # From and to. The nodes' own types will not do, as `widen_intermediates` may change them.
+    # The source and the target dtype. They are stored here because `widen_intermediates` may change
+    # the dtypes of the nodes.
     dtypes: tuple[DType, ...] = ()
     has_twin = True
 
@@ -99,7 +103,10 @@ class BitCast(Call):
 
 @dataclass(frozen=True)
 class ExplicitCast(Copy):
-    """A model's own cast to a 16-bit float. `widen_intermediates` may skip an optional one."""
+    """A cast to a 16-bit float that the model itself asks for.
+
+    `widen_intermediates`, which keeps 16-bit values in float32, may skip it only if `is_optional`.
+    """
 
     is_optional: bool
 
@@ -110,11 +117,15 @@ class ExplicitCast(Copy):
 
 @dataclass(frozen=True)
 class Activate(Call):
-    """`function` is `<stem>_value`; its slopes are `<stem>_slope` and `…_slope_from_output`."""
+    """Applies an activation, whose WGSL `function` is named `<stem>_value`.
+
+    The backward pass calls `<stem>_slope` on the input or, if `from_output`,
+    `<stem>_slope_from_output` on the output.
+    """
 
     from_output: bool = False
     has_slope: bool = True
-    # The parameters by name, from which `arguments` were worked out.
+    # The activation's public parameters, by name. `arguments` is derived from them.
     params: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
@@ -128,7 +139,10 @@ class Activate(Call):
 
 
 class _ByName:
-    """The `f` of the catalogue's derivatives, which cannot import this module."""
+    """The `f` argument of the catalogue's derivatives: `f.add(a, b)` is `apply("add", a, b)`.
+
+    It is passed in because the catalogue cannot import this module.
+    """
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return partial(apply, name)
@@ -139,9 +153,10 @@ class _ByName:
 
 
 def pointwise(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
-    """Broadcast, and compute in the memory order of the first full-sized operand.
+    """Broadcasts the operands and applies `op` to them.
 
-    This is layout inference: the result is a view with that operand's permutation.
+    The result has the memory order of the first operand that is not broadcast. So a permuted input,
+    such as a channels-last image, gives a result that is permuted the same way.
     """
     shape = broadcast_shapes(op.label, *(operand.shape for operand in operands))
     operands = [operand.expand(shape) for operand in operands]
@@ -149,13 +164,14 @@ def pointwise(op: Op, operands: Sequence[Value], dtype: DType) -> Value:
     order = lead.memory_order()
     inputs = [operand.permute(order) for operand in operands]
     result = make(op, inputs, inputs[0].shape, dtype).permute(inverse_order(order))
-    # Strides of unit axes mean nothing, but users compare them.
+    # Copy that operand's strides exactly if possible. The stride of an axis of size 1 has no
+    # effect, but users compare strides.
     same = lead._replace(offset=0)
     return Value(result.node, same) if same.covers(result.size) and result.size else result
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    """Floats go to integers by truncation, and anything but zero is True."""
+    """Converts `x` to `dtype`. Floats are truncated to integers, and any nonzero value is True."""
     if x.dtype == dtype:
         return x
     if dtype == BOOL:
@@ -170,9 +186,10 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def saturating_cast(x: Value, dtype: DType) -> Value:
-    """As `cast`, but a number past the type's range, even an infinite one, becomes its nearest end.
+    """Like `cast`, but first clamps to the finite range of `dtype`. Infinities are clamped too.
 
-    float32 must hold those ends exactly, as it does for any float and for integers of 16 bits.
+    Both ends of the range must be exact in float32. They are for every float type, and for integers
+    of up to 16 bits.
     """
     form = FORMATS[dtype]
     return cast(apply("clip", cast(x, FLOAT32), min=form.least, max=form.greatest), dtype)
@@ -183,7 +200,7 @@ def round_to_half(x: Value, dtype: DType, is_optional: bool = False) -> Value:
 
 
 def bit_cast(x: Value, dtype: DType) -> Value:
-    """The same bits, read as another type of the same width."""
+    """Reinterprets the bits of `x` as another dtype of the same width."""
     given, wanted = FORMATS[x.dtype], FORMATS[dtype]
     if given.bits != wanted.bits:
         raise DTypeError(
@@ -213,7 +230,11 @@ def require_float(label: str, *values: Value) -> None:
 
 
 def common_type(*operands: Operand) -> DType:
-    """A Python scalar keeps the tensors' dtype, unless it is a float among integers."""
+    """Returns the dtype that the operands promote to.
+
+    A Python scalar takes on the tensors' dtype, with these exceptions: a float with integer or bool
+    tensors gives float32, an int with bool tensors gives int64, and numbers alone give float32.
+    """
     dtype = promote(BOOL, *(x.dtype for x in operands if isinstance(x, Value)))
     types = [x.type if isinstance(x, Variable) else type(x) for x in operands]
     numbers = [kind for kind in types if kind not in (Value, bool)]
@@ -225,14 +246,17 @@ def common_type(*operands: Operand) -> DType:
 
 
 def _in_registers(label: str, operand: Operand, dtype: DType) -> Value:
-    """The operand as a float or as an integer, whichever `dtype` is, without narrowing it."""
+    """Makes `operand` a float value if `dtype` is a float type, or else an integer value.
+
+    A float is not rounded to `dtype`, so it keeps its precision until the op's result is rounded.
+    """
     if isinstance(operand, Value):
         return operand if is_float(operand.dtype) == is_float(dtype) else cast(operand, FLOAT32)
     return full((), operand, FLOAT32 if is_float(dtype) else dtype, label)
 
 
 def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params: Any) -> Value:
-    """A function of the catalogue. `dtype` rounds the result to another type than the usual."""
+    """Applies the catalogue's function `name`. `dtype`, if given, overrides the result's dtype."""
     row, given = FUNCTIONS[name], list(operands)
     conditions = []
     if row.types is Types.CHOICE:
@@ -249,14 +273,14 @@ def apply(name: str, /, *operands: Operand, dtype: DType | None = None, **params
             f"{name}: takes integers or bool, not {common}. Convert it with .astype()."
         )
     elif name == "bitwise_not" and common == BOOL:
-        # A bool is held as 0 or 1, and inverting all the bits of either gives a true value.
+        # A bool is held as 0 or 1, and inverting all bits would make both of them nonzero.
         return apply("equal", *given, False, dtype=dtype)
     elif row.types is Types.NUMBERS and common == BOOL:
         raise DTypeError(f"{name}: does not take bool. Convert it with .astype('float32').")
     elif row.types is Types.COMPARISON:
         common, result = common if is_float(common) else register_dtype(common), BOOL
         if is_half(common):
-            # So that a tensor made from 0.1 equals 0.1.
+            # Round scalars to the 16-bit type too, so that a tensor made from 0.1 equals 0.1.
             given = [x if isinstance(x, Value) else full((), x, common) for x in given]
     op: Call
     if row.is_activation and is_float(common):
@@ -285,7 +309,10 @@ def activate(x: Value, op: Activate, dtype: DType | None = None) -> Value:
 
 
 def backward(grad: Value, saved: Value, op: Activate, from_output: bool) -> Value:
-    """`grad` times the slope at `saved`, which is the forward pass's output or its input."""
+    """Returns `grad` times the activation's slope.
+
+    `saved` is the output of the forward pass if `from_output`, or else its input.
+    """
     require_float(f"{op.name}.backward", grad, saved)
     if not op.has_slope:
         raise GradientError(f"{op.name} has no gradient. Pass grad= to define_activation.")
@@ -316,7 +343,7 @@ def multiply(a: Operand, b: Operand) -> Value:
 
 
 def divide(a: Operand, b: Operand) -> Value:
-    """True division: integers give float32."""
+    """True division: integer operands give float32."""
     if is_float(common_type(a, b)):
         return apply("divide", a, b)
     return apply("divide", *(_in_registers("divide", x, FLOAT32) for x in (a, b)))
@@ -327,7 +354,7 @@ def negate(x: Value) -> Value:
 
 
 def power(base: Operand, exponent: Operand) -> Value:
-    """Squares, the commonest power by far, cost one multiplication."""
+    """Returns base ** exponent. A constant exponent of 2 becomes a single multiplication."""
     dtype = common_type(base, exponent)
     if isinstance(base, Value) and base.dtype == dtype and _known_number(exponent) == 2:
         shape = exponent.shape if isinstance(exponent, Value) else ()

@@ -1,4 +1,4 @@
-"""Max and average pooling. The kernel is two-dimensional, and other ranks go through it."""
+"""Max and average pooling. There is only a 2-D kernel, and other ranks are built from it."""
 
 import math
 from collections.abc import Sequence
@@ -15,9 +15,10 @@ from gpuact._ops.window import Window, require_images
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """The max, sum or mean of each window of (N, C, H, W).
+    """The max, sum or mean of each window of an (N, C, H, W) image.
 
-    A mean is over the taps inside the image, or inside its padding if that counts.
+    A mean divides by the number of window elements that are inside the image. If `padding_counts`,
+    the elements in the padding are counted too.
     """
 
     kind = Kind.CONTRACTION
@@ -31,7 +32,7 @@ class Pool(Op):
         return "max_pool2d" if self.name == "max" else "avg_pool2d"
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value:
-        # An average's gradient is made of pools, so that module builds on this one.
+        # Imported here to avoid a cycle: the gradients are themselves built from pooling.
         from gpuact._ops.pool_gradients import pool_gradient
 
         return pool_gradient(self, node, grad)
@@ -39,7 +40,11 @@ class Pool(Op):
 
 @dataclass(frozen=True)
 class WholeImageMax(Pool):
-    """A reduction computes it, but a reduction's gradient would be shared out among ties."""
+    """Max pooling whose window covers the whole image.
+
+    It runs as a max reduction, but stays a `Pool` through autodiff. Pooling sends the gradient to
+    one maximum, whereas a reduction would share it among ties.
+    """
 
     kind = Kind.COMPOSITE
 
@@ -48,7 +53,7 @@ class WholeImageMax(Pool):
 
 
 def pool(x: Value, op: Pool) -> Value:
-    """As float32."""
+    """Applies `op` to an (N, C, H, W) image. Returns float32."""
     rows, columns = op.rows, op.columns
     plane = (rows.positions(op.label, x.shape[2]), columns.positions(op.label, x.shape[3]))
     shape = (*x.shape[:2], *plane)
@@ -68,13 +73,13 @@ def _covers_the_image(op: Pool, x: Value) -> bool:
 
 
 def pool_nd(x: Value, name: str, windows: Sequence[Window], padding_counts: bool) -> Value:
-    """(N, C, …) with a window for each further axis, as float32."""
+    """Pools `x`, of shape (N, C, …), with one window per spatial axis. Returns float32."""
     if len(windows) == 2:
         return pool(x, Pool(name, windows[0], windows[1], padding_counts))
     if len(windows) == 1:
         row = reshape(x, (*x.shape[:2], 1, x.shape[2]))
         return pool(row, Pool(name, Window(1), windows[0], padding_counts)).select(2, 0)
-    # A box is pooled one axis after another.
+    # Pooling is separable: pool the inner axes first, and then the outermost spatial axis.
     batch, channels, depth, *rest = x.shape
     inner = pool_nd(reshape(x, (batch, channels * depth, *rest)), name, windows[1:], padding_counts)
     columns = reshape(inner, (batch, channels, depth, math.prod(inner.shape[2:])))

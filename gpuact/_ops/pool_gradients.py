@@ -1,7 +1,11 @@
 """The gradients of pooling.
 
-A padded axis is cut into cells of one stride. The window at position p starts at cell p, so each
-pixel finds the few windows that reach it by its cell alone, and nothing has to be scattered.
+Each padded axis is divided into *cells* of `stride` pixels, so that window p starts at cell p. A
+pixel's cell then determines the few windows that can contain it, and the pixel gathers its gradient
+from them. Only max pooling with heavily overlapping windows needs a scatter.
+
+A *tap* is one element of a window. In max pooling, a window's *winner* is the pixel that gets its
+gradient. A pixel's *number* is its row-major index within its channel.
 """
 
 import functools
@@ -22,11 +26,11 @@ from gpuact._ops.reduce import accumulate
 from gpuact._ops.scatter import scatter_along
 from gpuact._ops.window import Window
 
-# If more windows than this may reach a pixel, sorting their winners costs less than asking each.
+# If a pixel can be in more windows than this, a scatter is cheaper than checking each window.
 _MAX_WINDOWS_ASKED = 9
-# Up to this many taps, one pointwise kernel finds a winner sooner than a reduction does.
+# Up to this many taps, an unrolled pointwise kernel finds the winner faster than a reduction.
 _MAX_UNROLLED = 4
-# With more taps than this, each row of a window finds its own winner first.
+# With more taps than this, find the winner of each row of a window first, and then compare rows.
 _MAX_COMPARED_AT_ONCE = 9
 
 
@@ -43,7 +47,7 @@ def pool_gradient(op: Pool, node: Node, grad: Value) -> Value:
 
 
 def _taps_counted(op: Pool, window: Window, length: int, positions: int) -> Value:
-    """What the mean at each position along one axis divides by."""
+    """Returns, for each window along one axis, how many of its taps count toward the mean."""
     low, high = (-window.before, length + window.after) if op.padding_counts else (0, length)
     if low == -window.before and (positions - 1) * window.stride + window.taps <= high - low:
         return full((1,), window.taps, FLOAT32)
@@ -53,12 +57,12 @@ def _taps_counted(op: Pool, window: Window, length: int, positions: int) -> Valu
 
 
 def _to_every_tap(grad: Value, axis: int, window: Window, length: int) -> Value:
-    """For each pixel along `axis`, the sum over the windows that hold it."""
+    """Returns, for each pixel along `axis`, the sum of `grad` over the windows that contain it."""
     assert window.dilation == 1, "Only models dilate an average, and they are not differentiated."
     cells = ceil_div(window.before + length, window.stride)
 
     def over_the_last(count: int) -> Value:
-        """For each pixel, the sum over the windows that start in its cell or just before."""
+        """Sums, for each pixel, the windows that start in the `count` cells up to its own."""
         if count <= 1:
             sums = pad(grad, {axis: (0, cells - grad.shape[axis])}, full((), 0, grad.dtype))
         else:
@@ -70,7 +74,8 @@ def _to_every_tap(grad: Value, axis: int, window: Window, length: int) -> Value:
 
     whole_cells, rest = divmod(window.taps, window.stride)
     if rest:
-        # A window ends part of the way through a cell, so its first pixels lie in one window more.
+        # A window ends partway through a cell, so the first `rest` pixels of each cell are in one
+        # more window than the others.
         is_early = repeat(apply("less", arange(window.stride), rest), 0, cells, each=False)
         later = over_the_last(whole_cells) if whole_cells else 0
         pixels = where(along(is_early, axis, 4), over_the_last(whole_cells + 1), later)
@@ -84,9 +89,10 @@ def _pixel_numbers(plane: Shape) -> Value:
 
 
 def _winners(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
-    """The number of each window's first maximum or, as in PyTorch, of its last NaN.
+    """Returns the pixel number of each window's winner.
 
-    A window that holds only padding gets a number that no pixel has.
+    As in PyTorch, the winner is the first maximum, or the last NaN if the window has any. A window
+    that holds only padding gets a number past the last pixel.
     """
     (rows, columns), none = windows, math.prod(x.shape[2:])
     numbers = cast(_pixel_numbers(x.shape[2:]), INT32)
@@ -97,13 +103,19 @@ def _winners(x: Value, maxima: Value, windows: Sequence[Window]) -> Value:
         in_rows = pool(x, Pool("max", *across))
         ranks = _best_rank(x, numbers, in_rows, across, none, is_ranked=False)
         first = _best_rank(in_rows, cast(ranks, INT32), maxima, down, none, is_ranked=True)
+    # Convert the ranks of `_best_rank` back to pixel numbers.
     return cast(apply("maximum", first, subtract(-1, first)), INT32)
 
 
 def _best_rank(
     x: Value, numbers: Value, maxima: Value, windows: Sequence[Window], none: int, is_ranked: bool
 ) -> Value:
-    """The least rank in each window. A maximum's rank is its number, and a NaN's −1 less that."""
+    """Returns the lowest rank in each window, which identifies the window's winner.
+
+    A tap that equals the window's maximum has its pixel number as its rank. A NaN has the rank −1 −
+    number, so the last NaN comes lowest. Any other tap has the rank `none`. If `is_ranked`,
+    `numbers` already holds ranks, from an earlier call.
+    """
 
     def ranks(taps: Value, numbers: Value) -> Value:
         found = where(apply("equal", taps, along(maxima, 0, taps.ndim)), numbers, none)
@@ -121,6 +133,7 @@ def _best_rank(
 
 
 def _to_the_winners(grad: Value, winners: Value, windows: Sequence[Window], shape: Shape) -> Value:
+    """Returns, for each pixel, the sum of `grad` over the windows that it won."""
     lead, plane = shape[:2], shape[2:]
     reaches = [ceil_div(window.span, window.stride) for window in windows]
     if math.prod(reaches) > _MAX_WINDOWS_ASKED:

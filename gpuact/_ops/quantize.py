@@ -1,4 +1,4 @@
-"""Rounds a float matrix to 4-bit or 8-bit codes, in the layout of `packed.py`."""
+"""Quantises a float matrix to 4-bit or 8-bit codes, in the layout of `packed.py`."""
 
 from gpuact._core.dtypes import FLOAT32, INT64, UINT8, UINT32
 from gpuact._core.launch import round_up
@@ -10,10 +10,11 @@ from gpuact._ops.reduce import accumulate
 
 
 def quantize(weight: Value, packing: Packing) -> tuple[Value, Value, Value]:
-    """The codes, the scales and the zero points of a matrix.
+    """Returns the codes, the scales and the zero points for a matrix.
 
-    The codes of a block span its range, stretched to include zero so that zero stays exact. Each
-    element is then off by at most half a step. A block that holds NaN or an infinity becomes NaN.
+    The codes of a block cover its range of values, extended to include zero so that zero stays
+    exact. Each element's error is at most half the scale. A block that holds NaN or an infinity
+    dequantises to NaN.
     """
     (rows, depth), (bits, block_size) = weight.shape, packing
     margins = {0: (0, round_up(rows, PANEL) - rows), 1: (0, round_up(depth, block_size) - depth)}
@@ -21,7 +22,7 @@ def quantize(weight: Value, packing: Packing) -> tuple[Value, Value, Value]:
     rows, depth = padded.shape
     blocks = reshape(padded, (rows, depth // block_size, block_size))
     last_code = 2**bits - 1
-    # Dividing first keeps the width of the range from overflowing.
+    # The scale is (max − min) / last_code. Divide before subtracting, or it could overflow.
     above = divide(apply("maximum", accumulate("max", blocks, (2,)), 0), last_code)
     below = divide(apply("minimum", accumulate("min", blocks, (2,)), 0), -last_code)
     scales = add(above, below)
@@ -29,7 +30,7 @@ def quantize(weight: Value, packing: Packing) -> tuple[Value, Value, Value]:
     zero_points = apply("round", multiply(divide(below, steps), last_code))
     codes = add(apply("round", divide(blocks, along(steps, 0, 3))), along(zero_points, 0, 3))
     codes = cast(apply("clip", codes, min=0, max=last_code), INT64)
-    # Adding the difference makes the scale NaN where it is infinite.
+    # Turn an infinite scale into NaN: scale − scale is NaN for an infinity, and otherwise 0.
     scales = add(scales, apply("subtract", scales, scales))
     arrays = (_as_words(reshape(codes, (rows, depth)), bits), scales, cast(zero_points, UINT8))
     codes, scales, zero_points = map(_in_panels, arrays)

@@ -1,4 +1,4 @@
-"""Evenly spaced numbers, and the triangles and diagonals of matrices, all made from the index."""
+"""Arrays computed from the element index: evenly spaced numbers, diagonals and triangle masks."""
 
 import math
 
@@ -7,7 +7,8 @@ from gpuact._core.view import Shape
 from gpuact._ops.node import Value, along, arange, copy
 from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, subtract, where
 
-# Floats are stepped in integers with this many bits, as float32 would round the step too coarsely.
+# A float range is computed in fixed point with this many fraction bits. In float32, the rounding
+# error of the step would grow too large over a long range.
 _FIXED_BITS = 60
 
 
@@ -18,9 +19,11 @@ def integers(first: Operand, step: Operand, count: int, dtype: DType) -> Value:
 def fixed_point(
     first: float, last: float, step: float, count: int
 ) -> tuple[int, float, int, int, float]:
-    """The operands with which `floats` gives first, first + step, … last.
+    """Returns the first five arguments of `floats` for the range first, first + step, … last.
 
-    Each is measured from the one nearest to zero, the anchor, so that no digits cancel.
+    Elements are computed from the *anchor*, the element nearest to zero, which avoids cancellation.
+    The results are the anchor's index and value, the anchor and the step in fixed point, and the
+    power of two that scales the fixed-point numbers.
     """
     index = round(min(max(-first / step, 0), count - 1)) if step else 0
     anchor = last if index == count - 1 else first + index * step
@@ -38,6 +41,7 @@ def floats(
     count: int,
     dtype: DType,
 ) -> Value:
+    """Returns `count` evenly spaced floats. The other operands come from `fixed_point`."""
     steps = subtract(arange(count), index)
     fixed = cast(add(multiply(steps, stride), start), FLOAT32)
     scaled = multiply(multiply(fixed, 2.0**-_FIXED_BITS), scale)
@@ -45,7 +49,7 @@ def floats(
 
 
 def diagonal_numbers(shape: Shape) -> Value:
-    """For each element of a matrix, how far it is above the main diagonal."""
+    """Returns column − row for each element of a matrix: 0 on the diagonal, positive above it."""
     return subtract(arange(shape[-1]), along(arange(shape[-2]), 0, 2))
 
 

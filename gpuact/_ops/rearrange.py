@@ -15,7 +15,7 @@ def join(*values_and_axis: Any) -> Value:
 
 
 def roll(x: Value, shifts: Shape) -> Value:
-    """There is a shift for each axis, from 0 up to its size."""
+    """Rolls each axis by its entry in `shifts`, which must be from 0 up to the size of the axis."""
     for axis, shift in enumerate(shifts):
         if shift:
             rest = x.shape[axis] - shift
@@ -28,11 +28,11 @@ def repeat_each(x: Value, axis: int, times: int) -> Value:
 
 
 def summary(counts: Value) -> Value:
-    """The least of a vector's elements and 0, the greatest of those, and their sum."""
+    """Returns the minimum, the maximum and the sum of the vector `counts` with a 0 appended."""
     padded = concatenate([counts, full((1,), 0, counts.dtype)], 0)
     return concatenate([accumulate(name, padded, (0,), True) for name in ("min", "max", "sum")], 0)
 
 
 def repeated_indices(counts: Value, total: int) -> Value:
-    """Each index of a vector, as many times as the element there says."""
+    """Returns each index i repeated `counts[i]` times. `total` is the sum of the counts."""
     return count_before(running_sum(counts, 0), arange(total), True)

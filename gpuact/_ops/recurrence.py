@@ -1,4 +1,4 @@
-"""Recurrent layers: one routine that walks all the steps of an RNN, a GRU or an LSTM."""
+"""Recurrent layers: a single op that runs all the time steps of an RNN, a GRU or an LSTM."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -13,41 +13,45 @@ from gpuact._ops.routine import make_routine
 Cell: TypeAlias = Literal["rnn", "gru", "lstm"]
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
-# A wide layer takes a launch or two for each step, and its plan lists them all.
+# The most time steps. A wide layer takes one or two dispatches per step, and its plan has to list
+# them all.
 MAX_STEPS = 2**20
-# After the outputs, the node holds these many states' worth of scratch, and then two counters.
+# After the outputs, the node has scratch space for this many states, and then two step counters.
 _STATES = 4
 
 
 class Operands(NamedTuple):
-    # (steps, batch, directions, gates * hidden): the inputs times their weights, with the biases.
+    # (steps, batch, directions, gates * hidden): the inputs times their weights, plus the biases.
     projected: Value
-    # (directions, gates * hidden, hidden), as floats or as 8-bit codes.
+    # (directions, gates * hidden, hidden): the recurrent weights, as floats or as 8-bit codes.
     weights: Value
-    # (batch,). An item's outputs are zero from its length on, and in reverse it starts there.
+    # (batch,): the length of each sequence. Outputs past that length are zero, and a reverse pass
+    # starts at the sequence's own last step.
     lengths: Value
     # (directions, batch, hidden)
     initial_hidden: Value
     initial_cell: Value
     # (directions, 3 * hidden): an LSTM's peepholes, or a GRU's recurrent biases.
     per_unit: Value
-    # (2, directions, gates * hidden): the scales, then the zero points, of weights that are codes.
+    # (2, directions, gates * hidden): the scales and the zero points, if the weights are codes.
     quantization: Value
 
 
 @dataclass(frozen=True)
 class Recurrence(Op):
-    """The equations, and the order of the gates, are ONNX's. The second direction runs backward.
+    """A recurrent layer, with ONNX's equations and gate order. A second direction runs backward.
 
-    If the weights are codes, each step rounds the batch's hidden state to 8 bits for its product.
+    If the weights are quantised, each step also quantises the hidden state of the whole batch to 8
+    bits before multiplying it by the weights.
     """
 
     kind = Kind.ROUTINE
     cell: Cell
-    # For each direction: f, and as many of g and h as the cell has.
+    # For each direction, the activations that ONNX calls f, g and h. An RNN has only f, and a GRU
+    # has f and g.
     activations: tuple[tuple[Call, ...], ...]
     reverse: bool
-    # A bound on the size of what goes into a gate's activation.
+    # The input of each gate's activation is clamped to ±clip.
     clip: float
     input_forget: bool
     linear_before_reset: bool
@@ -57,21 +61,21 @@ class Recurrence(Op):
         return self.cell
 
     def needs_row_major(self, position: int) -> bool:
-        """Any strides work, but a copy of the weights was made to speed up every step."""
+        """Keeps the row-major copy of the weights. Any strides work, but the copy is faster."""
         return Operands._fields[position] == "weights"
 
 
 def recur(op: Recurrence, operands: Operands) -> tuple[Value, Value, Value]:
-    """The hidden state after each step, and the last hidden and cell states, as float32.
+    """Returns the hidden state after every step, and the final hidden and cell states, as float32.
 
-    The last states of an item of no steps are zero, as in ONNX Runtime.
+    A sequence of length 0 has final states of zero, as in ONNX Runtime.
     """
     steps, state = operands.projected.shape[0], operands.initial_hidden.shape
     size = operands.initial_hidden.size
     if steps > MAX_STEPS:
         raise LimitError(
-            f"{op.label}: it has {steps:,} steps, and the limit is {MAX_STEPS:,}. "
-            "Run it in pieces, and pass the state on."
+            f"{op.label}: the sequence has {steps:,} steps, and the limit is {MAX_STEPS:,}. "
+            "Run it in pieces, and start each piece from the final state of the one before."
         )
     if steps * size == 0:
         return full((steps, *state), 0, FLOAT32), full(state, 0, FLOAT32), full(state, 0, FLOAT32)

@@ -1,4 +1,4 @@
-"""Reductions, and running ones such as a cumulative sum."""
+"""Reductions, and running (cumulative) reductions such as a cumulative sum."""
 
 import math
 from collections.abc import Sequence
@@ -34,10 +34,10 @@ _COMBINE = {
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Reduces each run of `length` inputs to one result.
+    """Reduces each row of `length` consecutive input elements to one result.
 
-    `legalize` sets a `span` for long rows. Each part of that many inputs then gives a result of its
-    own, and the node's shape is (parts, rows).
+    If the rows are too long for one kernel, the `legalize` pass splits them into parts of `span`
+    elements. Each part then gives its own result, and the node's shape is (parts, rows).
     """
 
     kind = Kind.REDUCTION
@@ -51,7 +51,7 @@ class Reduce(Op):
 
     @property
     def combine(self) -> str:
-        """The function of the catalogue that takes two elements to one."""
+        """The name of the elementwise function that combines two elements."""
         return _COMBINE[self.name]
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
@@ -59,17 +59,19 @@ class Reduce(Op):
         if self.name == "sum":
             return self._spread(grad, x)
         if self.name == "prod":
-            # The product of the others. Dividing the whole by each element would fail at a zero.
+            # An element's derivative is the product of the other elements in its row. Dividing the
+            # whole product by the element would fail at a zero, so multiply those before and after
+            # it.
             rows = reshape(x, (node.size, self.length))
             others = multiply(_product_before(rows), _reversed(_product_before(_reversed(rows))))
             return multiply(self._spread(grad, x), reshape(others, x.shape))
-        # Ties share evenly, as in PyTorch.
+        # For max and min, tied elements share the gradient equally, as in PyTorch.
         ties = cast(apply("equal", x, self._spread(node.value, x)), FLOAT32)
         count = make(Reduce("sum", self.length), (ties,), node.shape, FLOAT32)
         return multiply(self._spread(divide(grad, count), x), ties)
 
     def _spread(self, result: Value, x: Value) -> Value:
-        """For each element of `x`, the element of `result` that it went into."""
+        """Broadcasts each row's `result` back over that row's elements, in the shape of `x`."""
         rows = reshape(result, (result.size, 1))
         return reshape(rows.expand((result.size, self.length)), x.shape)
 
@@ -80,7 +82,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Running(Op):
-    """Each element is the reduction of those up to it on the last axis, which has `length`."""
+    """An inclusive scan along the last axis, which has `length` elements."""
 
     kind = Kind.REDUCTION
     name: str
@@ -99,8 +101,9 @@ class Running(Op):
             return _sum_from_here_on(grad)
         if self.name != "prod":
             return super().gradient(node, grad, position)
-        # Each product is divided by the element, unless that is zero. For a row's first zero the
-        # products are taken again without it, and any later zero changes nothing.
+        # The derivative of a product by a nonzero element is the product divided by that element.
+        # For a row's first zero, recompute the products with that zero replaced by 1. Any later
+        # zero gets a gradient of 0, because every product that includes it also includes the first.
         x, last = node.inputs[0], grad.ndim - 1
         is_zero = apply("equal", x, 0)
         is_first_zero = multiply(is_zero, apply("equal", running_sum(is_zero, last), 1))
@@ -113,7 +116,7 @@ class Running(Op):
 
 
 def _reversed(x: Value) -> Value:
-    """With the last axis backwards."""
+    """Returns a view of `x` with its last axis reversed."""
     return x.narrow(x.ndim - 1, x.shape[-1] - 1, x.shape[-1], -1)
 
 
@@ -126,7 +129,7 @@ def _product_before(rows: Value) -> Value:
 
 
 def identity(name: str, dtype: DType) -> float:
-    """What a reduction over nothing gives."""
+    """Returns the result of the reduction `name` over no elements."""
     if name in ("sum", "prod"):
         return int(name == "prod")
     if dtype == BOOL:
@@ -137,7 +140,10 @@ def identity(name: str, dtype: DType) -> float:
 
 
 def accumulate(name: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    """The sum, prod, max or min over `axes`, as float32 or int64, in the memory order of `x`."""
+    """Reduces `x` over `axes`. `name` is sum, prod, max or min.
+
+    The result is float32 or a 64-bit integer type, and its axes keep the memory order of `x`.
+    """
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     final = shape if keepdims else tuple(s for axis, s in enumerate(shape) if axis not in axes)
     if x.size == 0:
@@ -155,7 +161,10 @@ def total(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
 
 
 def unwrapped(exact: Value, rough: Value) -> Value:
-    """An int64 result as float32, or the same work done in float32 where it may have wrapped."""
+    """Returns the int64 result `exact` as float32, or `rough` where `exact` may have overflowed.
+
+    `rough` is the same computation done in float32.
+    """
     return where(apply("less", apply("abs", rough), 2.0**62), cast(exact, FLOAT32), rough)
 
 
@@ -170,17 +179,23 @@ def mean(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
 
 def require_elements(label: str, shape: Shape, axes: Sequence[int]) -> None:
     if any(shape[axis] == 0 for axis in axes):
-        raise ShapeError(f"{label}: an empty axis of shape {shape} has none. Check sizes first.")
+        raise ShapeError(
+            f"{label}: an empty axis of shape {shape} has no largest or smallest element. "
+            "Check that the reduced axes are not empty."
+        )
 
 
 def extreme(name: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    """`name` is max or min. NaN wins."""
+    """Returns the max or the min over `axes`, as `name` says. Any NaN makes the result NaN."""
     require_elements(name, x.shape, axes)
     return cast(accumulate(name, x, axes, keepdims), x.dtype)
 
 
 def arg_extreme(name: str, x: Value, axis: int, last: bool = False) -> Value:
-    """Where along `axis` the max or min first occurs, or last. The axis is kept."""
+    """Returns the index of the first max or min along `axis`, or of the last one if `last`.
+
+    The axis is kept with size 1. A NaN counts as the extreme.
+    """
     best = extreme(name, x, (axis,), keepdims=True)
     hit = apply("equal", x, best)
     if is_float(x.dtype):
@@ -192,7 +207,7 @@ def arg_extreme(name: str, x: Value, axis: int, last: bool = False) -> Value:
 
 
 def running(name: str, x: Value, axis: int) -> Value:
-    """The cumulative sum, prod, max, min or logsumexp along `axis`, as float32 or int64."""
+    """Returns the cumulative sum, prod, max, min or logsumexp along `axis`, as float32 or int64."""
     order = [*(other for other in range(x.ndim) if other != axis), axis]
     rows = x.permute(order)
     totals = make(Running(name, x.shape[axis]), (rows,), rows.shape, register_dtype(x.dtype))
@@ -204,7 +219,7 @@ def running_sum(x: Value, axis: int) -> Value:
 
 
 def running_from_identity(name: str, x: Value, axis: int) -> Value:
-    """As `running`, with the result for no elements in front."""
+    """Like `running`, but prepends the reduction's identity, such as 0 for a sum."""
     totals = running(name, x, axis)
     shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     return concatenate([full(shape, identity(name, totals.dtype), totals.dtype), totals], axis)

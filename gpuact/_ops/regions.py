@@ -1,4 +1,4 @@
-"""Pooling over regions of interest, as the second stage of a detector does it."""
+"""RoIAlign and RoIPool: pooling over regions of interest, for two-stage object detectors."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,17 +16,20 @@ from gpuact._ops.reduce import accumulate
 
 @dataclass(frozen=True)
 class PoolRegions(Op):
-    """Cuts each region into bins, and pools each bin. The node is (parts, R, C, rows, columns).
+    """Divides each of R regions into a grid of bins, and pools each bin.
 
-    The inputs are the images, (N, C, H, W); each region's first pixel and its size, (R, 2), as x
-    and y; and which image it is in, (R,). Each part takes its share of a bin's samples.
+    There are four inputs: the images (N, C, H, W), each region's start (R, 2), its size (R, 2), and
+    the index of its image (R,). Starts and sizes are (x, y) pairs, in pixels.
+
+    The node's shape is (parts, R, C, rows, columns). A bin's samples are divided among the parts,
+    so that no invocation loops for too long.
     """
 
     kind = Kind.CONTRACTION
     name: Literal["mean", "max"]
     bins: tuple[int, int]
-    # RoiAlign interpolates this many samples along each axis of a bin, or with 0 about one for
-    # each pixel. None is RoIPool, which takes whole pixels.
+    # For RoIAlign, the number of samples along each axis of a bin, or 0 for about one per pixel.
+    # None selects RoIPool, which reads whole pixels.
     samples: int | None
 
     @property
@@ -34,7 +37,10 @@ class PoolRegions(Op):
         return "roi_pool" if self.samples is None else "roi_align"
 
     def most_samples(self, x: Value) -> tuple[int, int]:
-        """Down and across one bin, whatever the region. Those far outside the image are skipped."""
+        """Returns upper bounds on the samples down and across one bin, for any region.
+
+        Even a huge region has a bound, because the kernel skips samples far outside the image.
+        """
         if self.samples:
             return self.samples, self.samples
         rows, columns = (n if self.samples is None else 2 * n + 8 for n in x.shape[2:])
@@ -42,7 +48,7 @@ class PoolRegions(Op):
 
 
 def aligned_regions(corners: Value, scale: float, half_pixel: bool) -> tuple[Value, Value]:
-    """RoiAlign's starts and sizes, from (R, 4) corners."""
+    """Converts (R, 4) corners to the starts and sizes that RoIAlign uses."""
     pixels = subtract(multiply(cast(corners, FLOAT32), scale), 0.5 * half_pixel)
     starts = pixels.narrow(1, 0, 2)
     sizes = subtract(pixels.narrow(1, 2, 2), starts)
@@ -50,7 +56,10 @@ def aligned_regions(corners: Value, scale: float, half_pixel: bool) -> tuple[Val
 
 
 def whole_regions(corners: Value, scale: float) -> tuple[Value, Value]:
-    """RoIPool's starts and sizes. Corners round away from zero, and both are inside."""
+    """Converts (R, 4) corners to the starts and sizes that RoIPool uses.
+
+    Corners are rounded to whole pixels, with ties away from zero. The region includes both corners.
+    """
     exact = multiply(cast(corners, FLOAT32), scale)
     distance = apply("abs", exact)
     below = apply("floor", distance)
@@ -61,15 +70,15 @@ def whole_regions(corners: Value, scale: float) -> tuple[Value, Value]:
 
 
 def parts_for_any_region(op: PoolRegions, x: Value) -> int:
-    """Enough that no invocation loops for too long."""
+    """Returns a number of parts that keeps each part within MAX_DEPTH samples, for any region."""
     rows, columns = op.most_samples(x)
     return ceil_div(rows * columns, MAX_DEPTH)
 
 
 def parts_for(op: PoolRegions, x: Value, sizes: Value) -> Value:
-    """The same for just these regions, which nearly always need only one."""
+    """Like `parts_for_any_region`, but for regions of the given `sizes`. It is nearly always 1."""
     bins, most = (constant(np.array(n[::-1], FLOAT32)) for n in (op.bins, op.most_samples(x)))
-    # A bin may reach into one more pixel at each end. A NaN size counts as the largest.
+    # A bin may overlap one more pixel at each end. A NaN size is treated as the largest possible.
     reach = add(divide(sizes, bins), 2.0)
     samples = apply("maximum", where(apply("less", reach, most), reach, most), 1.0)
     largest = accumulate("max", multiply(samples.select(1, 0), samples.select(1, 1)), (0,))

@@ -1,4 +1,8 @@
-"""Resizing, one axis after another. The host works out which inputs each output weighs, and how."""
+"""ONNX's Resize, computed one axis at a time.
+
+Each output is a weighted sum of a few inputs, its *taps*. The host computes their indices and
+weights, and the device gathers and sums them.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,7 +19,7 @@ from gpuact._ops.node import Value, along, check_size, full
 from gpuact._ops.pointwise import add, apply, cast, multiply, subtract, where
 from gpuact._ops.reduce import accumulate, identity
 
-# The ways to map an output's index to a coordinate among the inputs, as ONNX names them.
+# ONNX's `coordinate_transformation_mode`s, which map an output index to an input coordinate.
 TRANSFORMS = (
     "asymmetric",
     "half_pixel",
@@ -31,16 +35,19 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
 }
-# Up to this many taps are terms of one pointwise kernel; more are summed by a reduction.
+# Up to this many taps are added in one pointwise kernel. More taps are summed by a reduction.
 MAX_UNROLLED = 2
 
 
 class Axis(NamedTuple):
-    """An axis of `length` becomes one of `size`. `start` and `end` crop it, as fractions."""
+    """How one axis is resized, from `length` elements to `size`.
+
+    `start` and `end` crop the input, and are fractions of the axis.
+    """
 
     length: int
     size: int
-    # Given by the model, or None if it is exactly size / length.
+    # The scale factor that the model gives, or None for exactly size / length.
     scale: float | None
     start: float = 0.0
     end: float = 1.0
@@ -49,26 +56,26 @@ class Axis(NamedTuple):
 
 
 class Sampling(NamedTuple):
-    """How an output is found from the inputs around its coordinate."""
+    """How an output is computed from the inputs around its coordinate."""
 
     # "nearest", "linear" or "cubic".
     mode: str
     transform: str
     cubic_coefficient: float = -0.75
     antialias: bool = False
-    # Whether taps past an edge are dropped, rather than given the edge's value.
+    # Whether taps outside the input are dropped. Otherwise they read the element at the edge.
     exclude_outside: bool = False
-    # The value of an output that lies outside a crop.
+    # The value of an output whose coordinate is outside the input, which only a crop can cause.
     outside: float = 0.0
 
 
 def scaled_length(scale: float, length: int) -> float:
-    """In float32, as exporters reckon: a scale of 0.7 takes 10 to 7."""
+    """Returns scale · length, rounded to float32 as exporters do, so that 0.7 · 10 is exactly 7."""
     return float(np.float32(scale * length)) if scale * length < 2**24 else scale * length
 
 
 def _coordinates(transform: str, axis: Axis) -> Array:
-    """Where each output lies among the inputs."""
+    """Returns the input coordinate of each output."""
     length, size, scale, start, end, _ = axis
     outputs = np.arange(size, dtype=np.float64)
     width = size if scale is None else scaled_length(scale, length)
@@ -77,7 +84,8 @@ def _coordinates(transform: str, axis: Axis) -> Array:
         quotient: Array = x * length / size if scale is None else x / scale
         if scale is None:
             return quotient
-        # A float32 scale stands for the ratio that it rounds: 3 / 0.6 is 5, and not just below.
+        # A float32 scale only approximates the intended ratio. Snap a quotient to the nearest half
+        # if it is within that error, so that 3 / 0.6 gives 5 and not slightly less.
         nearest_half = np.round(quotient * 2) / 2
         is_tie = abs(quotient - nearest_half) <= np.minimum(quotient * 2**-24, 0.25 / scale)
         return np.where(is_tie, nearest_half, quotient)
@@ -97,13 +105,13 @@ def _coordinates(transform: str, axis: Axis) -> Array:
 
 
 def cubic_weights(d: Array, a: float) -> Array:
-    """Keys' filter with the coefficient `a`, at the distances `d`."""
+    """Evaluates Keys' cubic filter, with the coefficient `a`, at the distances `d`."""
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
 def _taps(how: Sampling, axis: Axis, coordinates: Array) -> tuple[Array, Array]:
-    """Indices and weights, both of shape (taps, outputs)."""
+    """Returns the input indices and the weights of each output, both of shape (taps, outputs)."""
     stretch = min(axis.scale or axis.size / axis.length, 1) if how.antialias else 1
     reach = math.ceil((2 if how.mode == "cubic" else 1) / stretch)
     check_fits_host(2 * reach * axis.size)
@@ -116,7 +124,8 @@ def _taps(how: Sampling, axis: Axis, coordinates: Array) -> tuple[Array, Array]:
     if how.exclude_outside:
         weights *= (indices >= 0) & (indices < axis.length)
     sums = weights.sum(axis=0)
-    # A tap with no weight reads the nearest input, so that it spreads no NaN or infinity.
+    # Point each zero-weight tap at the nearest input. Otherwise it could pick up an unrelated NaN
+    # or infinity, which times 0 is NaN.
     indices = np.where(weights == 0, np.round(coordinates), indices)
     return indices, weights / np.where(sums == 0, 1, sums)
 
@@ -141,9 +150,13 @@ def _interpolated(x: Value, axis: int, indices: Array, weights: Array) -> Value:
 
 
 def _whole(y: Value, how: Sampling, dtype: DType) -> Value:
-    """As in ONNX Runtime, plain linear interpolation truncates, and the other filters round."""
+    """Converts interpolated floats to integers, clamped to the range of `dtype`.
+
+    As in ONNX Runtime, linear interpolation without antialiasing truncates, and other modes round.
+    """
     if how.mode == "linear" and not how.antialias:
-        # Weights may sum to just under 1, which must not take a flat area down by one.
+        # The weights may sum to slightly less than 1, and truncation would then lower a constant
+        # area by 1. So first snap values that are within rounding error of an integer.
         nearest = apply("round", y)
         error = apply("abs", subtract(y, nearest))
         y = where(apply("less", error, multiply(apply("abs", y), 2**-21)), nearest, y)
@@ -159,13 +172,16 @@ def resize(x: Value, axes: Mapping[int, Axis], how: Sampling) -> Value:
     if 0 in shape:
         return full(shape, 0, x.dtype)
     if not x.size:
-        raise ShapeError(f"resize: shape {x.shape} has nothing to resize.")
+        raise ShapeError(
+            f"resize: shape {x.shape} is empty, so it has nothing to resize to {shape}."
+        )
     crops = how.transform == "tf_crop_and_resize"
     if shape == x.shape and not crops:
-        # ONNX's formula would shift the pixels under a scale such as 1.1; its runtime does not.
+        # With a scale such as 1.1 that leaves the shape unchanged, ONNX's formula still shifts the
+        # pixels. ONNX Runtime returns the input, and so do we.
         return x
     y, insides = x, []
-    # Shrinking first keeps what lies between two axes no larger than both ends.
+    # Resize the shrinking axes first, so that no intermediate is larger than both input and output.
     for index, axis in sorted(axes.items(), key=lambda item: item[1].size / item[1].length):
         if (axis.length, axis.scale or 1, axis.start, axis.end) == (axis.size, 1, 0, 1):
             continue

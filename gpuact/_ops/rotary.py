@@ -1,4 +1,4 @@
-"""Rotary position embedding, as pointwise work that fuses with what is around it."""
+"""Rotary position embedding, built from pointwise ops so that it fuses with its neighbours."""
 
 from gpuact._core.dtypes import FLOAT32
 from gpuact._core.errors import ShapeError
@@ -8,16 +8,18 @@ from gpuact._ops.pointwise import add, cast, multiply, where
 
 
 def rotate(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    """Turns pairs of elements of the last axis, each by its own angle. Gives float32.
+    """Rotates pairs of elements on the last axis, each by its own angle. Returns float32.
 
-    `cos` and `sin` broadcast to `x`, but their last axis has one element for each pair. A pair is
-    two neighbours if `interleaved`, and else one element from each half. The rest of `x` is kept.
+    `cos` and `sin` broadcast to `x`, except that their last axis has one element per pair. With n
+    pairs, only the first 2n elements are rotated, and the rest are copied. Pair i is the elements
+    (2i, 2i + 1) if `interleaved`, or else (i, n + i).
     """
     pairs, last = cos.shape[-1], x.ndim - 1
     if cos.shape != sin.shape or 2 * pairs > x.shape[-1]:
         raise ShapeError(
             f"rotary embedding: cosines {cos.shape} and sines {sin.shape} do not fit heads of "
-            f"{x.shape[-1]}. Each needs one number for a pair of elements."
+            f"{x.shape[-1]}. They must have the same shape, with a last axis of at most half the "
+            "head size."
         )
     split, axis = ((pairs, 2), last + 1) if interleaved else ((2, pairs), last)
     paired = reshape(x.narrow(last, 0, 2 * pairs), (*x.shape[:-1], *split))

@@ -1,4 +1,4 @@
-"""Routines whose kernels read each input through its strides, or as one number."""
+"""Builds nodes for routines: ops that have their own kernels, and fuse with nothing."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,10 @@ from gpuact._ops.node import Empty, Node, Op, Scalar, Value, check_size, in_memo
 
 
 def make_routine(op: Op, inputs: Sequence[Value], shape: Shape) -> Value:
-    """As `make`, for float32, but an input that is one number stays out of memory.
+    """Like `make` for a float32 node, except that a scalar input is not stored in a buffer.
 
-    So an optional input that is left out can be `full(...)`, and takes no binding or dispatch.
+    The kernel must be able to read each input either through strides or as a single number. An
+    omitted optional input can then be passed as `full(...)`, and costs no binding or dispatch.
     """
     if 0 in shape:
         return Node(Empty(), (), shape, FLOAT32).value

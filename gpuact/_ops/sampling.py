@@ -19,7 +19,11 @@ def most_likely(logits: Value) -> Value:
 def sample(
     logits: Value, temperature: Operand, k: int | None, p: Operand | None, key: Value, draw: Value
 ) -> Value:
-    """One index of a vector, among its k likeliest, and the fewest of those that have chance p."""
+    """Samples one index from a vector of logits, with top-k and top-p (nucleus) filtering.
+
+    Top-k keeps the `k` most likely tokens. Of those, top-p keeps the fewest whose probabilities add
+    up to at least `p`. None turns a filter off.
+    """
     logits = cast(logits, FLOAT32)
     if k is None and p is None:
         return categorical(key, draw, _cooled(logits, accumulate("max", logits, (0,)), temperature))
@@ -33,5 +37,8 @@ def sample(
 
 
 def _cooled(logits: Value, largest: Value, temperature: Operand) -> Value:
-    """The largest is taken off first, so that a tiny temperature cannot make it overflow."""
+    """Returns (logits − largest) / temperature.
+
+    Subtracting first means that a tiny temperature cannot make a logit overflow to +inf.
+    """
     return divide(subtract(logits, largest), temperature)

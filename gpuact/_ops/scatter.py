@@ -1,7 +1,8 @@
-"""Scatters whose indices may repeat: the last update stays, or all of them are combined.
+"""Scatters whose indices may repeat. Either the last update wins, or all updates are combined.
 
-Combining sorts the updates by index and reduces each segment of equal indices as a tree. That takes
-no atomics, which WGSL lacks for floats and for 64 bits, and gives the same bits on every run.
+To combine updates, we sort them by index, and reduce each segment of equal indices as a tree. This
+needs no atomics, which WGSL lacks for floats and 64-bit integers, and it gives the same bits on
+every run.
 """
 
 import math
@@ -39,19 +40,22 @@ from gpuact._ops.reduce import accumulate
 from gpuact._ops.sort import sorting_order
 from gpuact._ops.subscript import is_last
 
-# The partial results that one invocation combines in a pass.
+# How many partial results one invocation combines in a pass.
 SEGMENT_FAN_IN = 128
-# Up to this many pairs of updates, comparing them all costs less than the dispatches of a sort.
+# Up to this many pairs of updates, comparing every pair is cheaper than a sort's dispatches.
 _MAX_PAIRS = 2**14
 
 
 @dataclass(frozen=True)
 class ReduceSegments(Op):
-    """One pass over (rows, count, width) values, whose keys, (rows, count), are sorted in each row.
+    """One pass of a segmented reduction.
 
-    A row is cut into pieces at each new key and at each multiple of `span`, and the first element
-    of a piece holds its total. The node has the same for a span SEGMENT_FAN_IN times as long, and
-    leaves all other elements unset.
+    The inputs are the values, (rows, count, width), and their keys, (rows, count), which are sorted
+    within each row. Think of a row as cut into pieces wherever the key changes, and at every
+    multiple of `span`. On entry, the first element of each piece holds the piece's total.
+
+    The result has the same form for a span that is SEGMENT_FAN_IN times as long. Elements that do
+    not start a piece are left unset.
     """
 
     kind = Kind.ROUTINE
@@ -65,9 +69,9 @@ class ReduceSegments(Op):
 
 @dataclass(frozen=True)
 class ScatterReduce(Op):
-    """The first input, with each element of the third combined into it where the second says.
+    """Combines updates into an array. The inputs are `x`, `indices` and `updates`.
 
-    `combine` is add, multiply, maximum or minimum. The inputs are those of `scatter_along`.
+    `scatter_along` describes the inputs. `combine` is add, multiply, maximum or minimum.
     """
 
     kind = Kind.COMPOSITE
@@ -81,7 +85,7 @@ class ScatterReduce(Op):
     def decompose(self, node: Node) -> Value:
         x, indices, updates = node.inputs
         axis, length, count = self.axis, x.shape[self.axis], updates.shape[self.axis]
-        # Axes along which the indices only repeat go last, and share one sort.
+        # Move the axes along which the indices are broadcast to the end, so they share one sort.
         shared = [a for a in range(x.ndim) if a != axis and indices.shape[a] == 1]
         order = [*(a for a in range(x.ndim) if a != axis and a not in shared), axis, *shared]
         rows = indices.size // count
@@ -122,10 +126,11 @@ class ScatterReduce(Op):
 
 @dataclass(frozen=True)
 class AddTaken(Op):
-    """The transpose of a `Take`: the first input, plus the second where that read each element.
+    """The gradient of a `Take`: adds each update to the element that the `Take` read for it.
 
-    `rows` is the `Take`'s view of an array like the first input, and the third input its indices.
-    Apart from the buffer itself, the work is that of the updates, however long the rows are.
+    The inputs are the target array, the updates and the `Take`'s indices. `rows` is the view
+    through which the `Take` read an array of the target's shape. Apart from filling or copying the
+    target, the cost depends on the number of updates, and not on the length of the rows.
     """
 
     kind = Kind.COMPOSITE
@@ -138,8 +143,9 @@ class AddTaken(Op):
     def decompose(self, node: Node) -> Value:
         target, updates, indices = node.inputs
         starts, length, stride = self.rows.axes(0, -1), self.rows.shape[-1], self.rows.strides[-1]
-        # Updates can meet only along the axes over which the row stays the same. Of the other axes,
-        # those along which the indices only repeat go last, and share one sort.
+        # Two updates can hit the same element only along the `meeting` axes, where all indices
+        # select from the same row. Along the `shared` axes the row changes but the indices are
+        # broadcast, so those axes go last and share one sort.
         axes = range(updates.ndim)
         meeting = [a for a in axes if not starts.strides[a]]
         shared = [a for a in axes if starts.strides[a] and not indices.view.strides[a]]
@@ -148,7 +154,7 @@ class AddTaken(Op):
         for axis in shared:
             indices = indices.narrow(axis, 0, 1)
         indices, updates = indices.permute(order), updates.permute(order)
-        # Along a broadcast axis, every index names the same element.
+        # If the indexed axis is broadcast (stride 0), every index refers to the same element.
         places = from_the_front(indices, length) if stride else full((), 0, INT64)
         keys = cast(where(is_in_range(indices, length), places, length), INT32)
         shape = (indices.size // count, count, width)
@@ -169,12 +175,12 @@ class AddTaken(Op):
 
 
 def add_taken(target: Value, rows: View, indices: Value, updates: Value) -> Value:
-    """`rows` is a view of `target` in row-major order."""
+    """Builds an `AddTaken`. `rows` indexes the elements of `target` in row-major order."""
     return make(AddTaken(rows), (target, updates, indices), target.shape, target.dtype)
 
 
 def _sums_by_key(keys: Value, values: Value, unused: int) -> tuple[Value, Value]:
-    """As `_totals_by_key`, but few keys are not sorted."""
+    """Like `_totals_by_key` for sums, but compares all pairs instead of sorting a few keys."""
     rows, count, width = values.shape
     if count == 1:
         return keys, values
@@ -182,12 +188,15 @@ def _sums_by_key(keys: Value, values: Value, unused: int) -> tuple[Value, Value]
         return _totals_by_key("add", keys, values, unused)
     same = apply("equal", reshape(keys, (rows, count, 1)), reshape(keys, (rows, 1, count)))
     terms = where(along(same, 0, 4), reshape(values, (rows, 1, count, width)), 0)
-    # Equal keys get the same sum, and so may all write it.
+    # Equal keys get the same sum, so it is safe for all of them to write it.
     return keys, accumulate("sum", terms, (2,))
 
 
 def _totals_by_key(combine: str, keys: Value, values: Value, unused: int) -> tuple[Value, Value]:
-    """Each row's distinct keys and their totals, among other entries whose key is `unused`."""
+    """Combines the values of equal keys in each row, and returns (keys, totals) in the same shapes.
+
+    Each distinct key appears once, with its total. The remaining entries get the key `unused`.
+    """
     count = keys.shape[1]
     order = sorting_order(keys, count, largest=False)
     keys = take_along(keys, order, 1)
@@ -202,13 +211,13 @@ def _totals_by_key(combine: str, keys: Value, values: Value, unused: int) -> tup
 
 
 def _part(view: View, updates: Value, axis: int) -> View:
-    """The part of `view` that `updates` can reach."""
+    """Crops `view` to the sizes of `updates` on every axis except `axis`."""
     shape = (*updates.shape[:axis], view.shape[axis], *updates.shape[axis + 1 :])
     return view._replace(shape=shape)
 
 
 def _put(x: Value, indices: Value, axis: int, updates: Value) -> Value:
-    """No two indices of a row may be equal, unless they are out of range."""
+    """Scatters `updates` into `x`. Within a row, the indices that are in range must be distinct."""
     whole = View.row_major(x.shape)
     starts = _part(whole, updates, axis).narrow(axis, 0, 1).expand(updates.shape)
     op = Scatter(starts, x.shape[axis], whole.strides[axis])
@@ -216,7 +225,7 @@ def _put(x: Value, indices: Value, axis: int, updates: Value) -> Value:
 
 
 def _only_the_last(indices: Value, axis: int, length: int) -> Value:
-    """`indices`, with each that a later one in its row repeats moved out of range."""
+    """Keeps the last occurrence of each index in a row, and moves the earlier ones out of range."""
     lead = (*indices.shape[:axis], 1, *indices.shape[axis + 1 :])
     rows = math.prod(lead)
     flat = add(multiply(reshape(arange(rows), lead), length), from_the_front(indices, length))
@@ -233,7 +242,8 @@ def _mean(x: Value, indices: Value, axis: int, updates: Value) -> Value:
     shares = take_along(reached, indices.expand(updates.shape), axis)
     wide = register_dtype(x.dtype)
     first, rest = cast(x, wide), cast(updates, wide)
-    # A sum may overflow where the mean does not, so each term is also divided on its own.
+    # The sum may overflow where the mean does not. Dividing each term before adding avoids that:
+    # floats use it as a fallback, and integers sum the quotients and the remainders separately.
     if is_float(x.dtype):
         mean = divide(total(first, rest), counts)
         is_finite = apply("less", apply("abs", mean), math.inf)
@@ -255,12 +265,14 @@ def scatter_along(
     combine: str | None = None,
     are_distinct: bool = False,
 ) -> Value:
-    """`x`, with `updates` put where `take_along` would read them.
+    """Returns `x` with `updates` written where `take_along` would read them.
 
-    `indices` broadcast to `updates`, which off `axis` may be smaller than `x`. A negative index
-    counts from the end, and one out of range writes nothing. `combine` is add, multiply, maximum,
-    minimum or mean, which counts the old element too and rounds integers down. With none, the last
-    of the updates that share an index stays; `are_distinct` promises that none do.
+    `indices` broadcasts to the shape of `updates`, which may be smaller than `x` on the other axes.
+    A negative index counts from the end, and an index out of range writes nothing.
+
+    `combine` is add, multiply, maximum, minimum or mean. A mean includes the old element, and
+    rounds integers down. If `combine` is None, the last update to each element wins. Pass
+    `are_distinct` to skip the search for repeated indices when there can be none.
     """
     if updates.size == 0 or x.size == 0:
         return x

@@ -1,4 +1,4 @@
-"""Binary search, as a gather for each step."""
+"""Binary search, built from one gather per step."""
 
 from gpuact._core.dtypes import INT64, is_float
 from gpuact._core.view import Shape
@@ -8,9 +8,10 @@ from gpuact._ops.pointwise import Operand, add, apply, common_type, multiply, wh
 
 
 def count_before(rows: Value, wanted: Operand, inclusive: bool) -> Value:
-    """How many elements of a sorted row go before each of `wanted`, or tie with it if `inclusive`.
+    """Counts the elements of a sorted row that are less than each `wanted`, as `np.searchsorted`.
 
-    The rows lie along the last axis, and the other axes broadcast to those of `wanted`.
+    If `inclusive`, equal elements count too. The rows lie along the last axis of `rows`, and its
+    other axes broadcast to the shape of `wanted`.
     """
     shape: Shape = wanted.shape if isinstance(wanted, Value) else ()
     rows = reshape(rows, (1,) * (len(shape) + 1 - rows.ndim) + rows.shape)
@@ -19,7 +20,8 @@ def count_before(rows: Value, wanted: Operand, inclusive: bool) -> Value:
         element = take_along(rows, reshape(index, (*shape, 1)), len(shape)).select(len(shape), 0)
         return _sorts_before(element, wanted, inclusive)
 
-    # The answer is from `found` to `found + left`. That width is the same for every search.
+    # The answer lies between `found` and `found + left`. All searches narrow at the same rate, so
+    # `left` is a plain integer.
     found, left = full(shape, 0, INT64), rows.shape[-1]
     while left:
         step = (left + 1) // 2
@@ -29,7 +31,7 @@ def count_before(rows: Value, wanted: Operand, inclusive: bool) -> Value:
 
 
 def _sorts_before(a: Value, b: Operand, or_ties: bool) -> Value:
-    """NaN comes after every number, and ties with any other NaN."""
+    """Returns a < b, or a <= b if `or_ties`. NaN sorts after every number, and ties with NaN."""
     ordered = apply("less_equal" if or_ties else "less", a, b)
     if not is_float(common_type(a, b)):
         return ordered

@@ -1,6 +1,7 @@
-"""Ops whose result has a size that depends on the data.
+"""Ops whose result size depends on the data, such as `nonzero` and `unique`.
 
-Each fills a buffer of the largest size that it could need, and gives the count that is in use.
+Each fills a buffer of the largest size that it could need, and also returns how many entries are
+valid.
 """
 
 from typing import NamedTuple
@@ -15,9 +16,9 @@ from gpuact._ops.sort import top_k
 
 
 def compact(keep: Value) -> tuple[Value, Value]:
-    """The positions at which a vector is not zero, in order, and how many there are.
+    """Returns the indices of a vector's nonzero elements, in order, and their count.
 
-    The rest of the result holds the vector's length.
+    The entries after those indices are filled with the vector's length.
     """
     (length,), keep = keep.shape, cast(keep, BOOL)
     if length == 0:
@@ -30,16 +31,21 @@ def compact(keep: Value) -> tuple[Value, Value]:
 
 
 class Distinct(NamedTuple):
-    # For each distinct row: where it first occurs, and how often.
+    # For each distinct row: the index of its first occurrence, and its number of occurrences.
     firsts: Value
     counts: Value
-    # For each row: which of the distinct ones it is.
+    # For each input row: its index among the distinct rows.
     inverse: Value
+    # The number of distinct rows.
     total: Value
 
 
 def distinct_rows(matrix: Value, in_order_of_value: bool) -> Distinct:
-    """The matrix may not be empty. NaNs count as equal, and come last."""
+    """Finds the distinct rows of a matrix, which must not be empty.
+
+    They are sorted if `in_order_of_value`, or else in order of first occurrence. NaNs equal each
+    other, and sort last.
+    """
     length = matrix.shape[0]
     order, is_new = _sorted_runs(_row_keys(matrix))
     order, is_new = order.select(0, 0), is_new.select(0, 0)
@@ -56,20 +62,26 @@ def distinct_rows(matrix: Value, in_order_of_value: bool) -> Distinct:
 
 
 def _row_keys(matrix: Value) -> Value:
-    """(1, rows): numbers that compare as the rows do. Each round merges the columns in pairs."""
+    """Returns one key per row, with shape (1, rows), such that the keys sort as the rows do.
+
+    Each round replaces every column by its ranks, and merges neighbouring columns into one key.
+    """
     length, keys = matrix.shape[0], matrix.permute((1, 0))
     while keys.shape[0] > 1:
         order, is_new = _sorted_runs(keys)
         ranks = run_of_each(is_new, order)
         pairs = ceil_div(keys.shape[0], 2)
-        # An odd column out is paired with itself.
+        # If the number of columns is odd, the last column is paired with itself.
         seconds = apply("minimum", add(multiply(arange(pairs), 2), 1), keys.shape[0] - 1)
         keys = add(multiply(ranks.narrow(0, 0, pairs, 2), length), take(ranks, seconds, 0))
     return keys
 
 
 def _sorted_runs(rows: Value) -> tuple[Value, Value]:
-    """The order that sorts each row, and whether each sorted element differs from the last."""
+    """Returns the indices that sort each row, and whether each sorted element starts a new run.
+
+    A run is a stretch of equal elements. NaNs count as equal to each other.
+    """
     length = rows.shape[1]
     values, order = top_k(rows, length, largest=False)
     before = apply("maximum", subtract(arange(length), 1), 0)
@@ -81,7 +93,10 @@ def _sorted_runs(rows: Value) -> tuple[Value, Value]:
 
 
 def starts_of_runs(vector: Value, order: Value) -> Value:
-    """Whether each element, taken in `order`, differs from the one before it, as any NaN does."""
+    """Returns whether each element of `vector[order]` differs from the one before it.
+
+    The first element always counts as different, and so does every NaN.
+    """
     positions = arange(vector.size)
     before = take(order, subtract(positions, 1), 0)
     differs = apply("not_equal", take(vector, order, 0), take(vector, before, 0))
@@ -89,10 +104,10 @@ def starts_of_runs(vector: Value, order: Value) -> Value:
 
 
 def run_of_each(is_start: Value, order: Value) -> Value:
-    """For each element as it was before the sort, the number of the run that it is in."""
+    """Returns the index of each element's run of equal values, in the order before the sort."""
     return _unsorted(subtract(running_sum(is_start, order.ndim - 1), 1), order)
 
 
 def _unsorted(values: Value, order: Value) -> Value:
-    """Puts each value back where its element was before the sort."""
+    """Undoes a sort: moves `values[i]` to position `order[i]` along the last axis."""
     return put_along(full(values.shape, 0, values.dtype), order, values.ndim - 1, values)

@@ -1,7 +1,8 @@
-"""Top-k and sorting, by two stable merge sorts.
+"""Top-k and sorting, with two stable merge sorts.
 
-One merges many runs of indices at once and keeps the first k of each, in few dispatches. The other
-merges keys in pairs of runs, which is far less work where many elements are wanted.
+`MergeRuns` merges several sorted runs of indices at once, and keeps only the first k of each
+result, so it needs few dispatches. `MergeKeys` merges two runs of keys at a time, which is far less
+work when k is large.
 """
 
 import math
@@ -16,23 +17,27 @@ from gpuact._ops.node import Kind, Node, Op, Value, along, arange, full, make, r
 from gpuact._ops.pointwise import Call, add, apply, cast, multiply, pointwise, subtract, where
 from gpuact._ops.reduce import accumulate
 
-# The runs that one pass merges. More take fewer passes, but more searches for each element.
+# How many runs a `MergeRuns` pass merges. More runs mean fewer passes, but more binary searches for
+# each element.
 FAN_IN = 8
-# With more elements than this, ruling most of them out before the sort repays its dispatches.
+# With more elements than this, it is worth extra dispatches to rule most of them out before the
+# sort (see `_contenders`).
 _FEW_ELEMENTS = 2**16
 _MIN_CHUNK = 4
-# Past both of these, the elements in all and those wanted of a row, merging keys is the faster.
+# `MergeKeys` is faster when there are more than _FEW_KEYS elements in total and k exceeds _SMALL_K.
 _FEW_KEYS = 2**12
 _SMALL_K = 64
 
 
 @dataclass(frozen=True)
 class MergeRuns(Op):
-    """One pass over the rows of the first input, which is a matrix.
+    """One pass of a top-k merge sort over the rows of a matrix, which is the first input.
 
-    A row is cut into runs of `run` elements. The second input, (rows, runs, min(run, k)), has the
-    indices of each run's first elements in order; runs of one need none. The node has the same for
-    runs that are FAN_IN times as long. A row's last run may be short, and leaves the rest unset.
+    Each row is divided into runs of `run` elements. The second input, (rows, runs, min(run, k)),
+    holds the indices of each run's top k elements in sorted order. It is omitted when `run` is 1.
+
+    The result has the same form, for runs that are FAN_IN times as long. If a row's last run is
+    short, its spare entries are left unset.
     """
 
     kind = Kind.ROUTINE
@@ -50,9 +55,10 @@ class MergeRuns(Op):
 
 @dataclass(frozen=True)
 class MergeKeys(Op):
-    """One pass over an int64 matrix, whose rows repeat no key and are sorted in runs of `run`.
+    """One pass of a merge sort over the rows of an int64 matrix.
 
-    The node has the same keys, sorted in runs that are twice as long.
+    The keys in a row must be distinct, and already sorted in runs of `run`. The result has the same
+    keys, sorted in runs that are twice as long.
     """
 
     kind = Kind.ROUTINE
@@ -64,7 +70,7 @@ class MergeKeys(Op):
 
 
 def _best_of(chunks: Value, largest: bool) -> Value:
-    """The element of each (rows, chunks, size) chunk that a sort would put first."""
+    """Returns the element of each chunk that would sort first. `chunks` is (rows, chunks, size)."""
     if largest or not is_float(chunks.dtype):
         return cast(accumulate("max" if largest else "min", chunks, (2,)), chunks.dtype)
     is_number = apply("equal", chunks, chunks)
@@ -73,9 +79,11 @@ def _best_of(chunks: Value, largest: bool) -> Value:
 
 
 def _contenders(rows: Value, k: int, largest: bool, size: int) -> Value:
-    """Ascending indices that include each row's first k: those of its k best chunks, and its tail.
+    """Returns a short, ascending list of indices for each row that is sure to include its top k.
 
-    An element of any other chunk has at least k before it, the best of each of those.
+    The row is divided into chunks of `size`, which are ranked by their best element. The list has
+    the k best chunks, and the leftover elements at the end of the row. No element of another chunk
+    can be in the top k, because the best elements of those k chunks all sort before it.
     """
     count, length = rows.shape
     chunks, tail = divmod(length, size)
@@ -88,8 +96,8 @@ def _contenders(rows: Value, k: int, largest: bool, size: int) -> Value:
 
 
 def sorting_order(rows: Value, k: int, largest: bool) -> Value:
-    """For each row of a matrix, the int32 indices of its first k elements in order."""
-    # Chunks of this size make the sort of their bests as long as that of the contenders.
+    """Returns the int32 indices of the k largest or smallest elements of each row, in order."""
+    # This chunk size balances the two sorts: that of the chunks, and that of the contenders.
     size = math.isqrt(rows.shape[1] // max(k, 1))
     if rows.size <= _FEW_ELEMENTS or size < _MIN_CHUNK or k == 0:
         return _merged(rows, k, largest)
@@ -110,7 +118,10 @@ def _merged(rows: Value, k: int, largest: bool) -> Value:
 
 
 def _ranks(rows: Value) -> list[Value]:
-    """Numbers within int32's range that sort as the elements do, the least significant first."""
+    """Maps the elements to integers in int32's range that sort the same way.
+
+    A 64-bit type gives two arrays, the less significant one first. Other types give one.
+    """
     if is_float(rows.dtype):
         return [pointwise(Call("sorting_rank", "sorting_rank"), (rows,), INT64)]
     wide = cast(rows, INT64)
@@ -122,9 +133,11 @@ def _ranks(rows: Value) -> list[Value]:
 
 
 def _order_by_keys(rows: Value, largest: bool) -> Value:
-    """A key has a rank in its high word and an index in its low one, which makes the sort stable.
+    """Returns the indices that sort each row, using `MergeKeys`.
 
-    Elements of 64 bits are therefore sorted twice, by each of their words.
+    Each key has an element's rank in its high word and the element's index in its low word, which
+    makes the sort stable. A 64-bit element does not fit in one rank, so such rows are sorted twice:
+    by the low word, and then by the high word.
     """
     length = rows.shape[1]
 
@@ -143,9 +156,9 @@ def _order_by_keys(rows: Value, largest: bool) -> Value:
 
 
 def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
-    """The k largest or smallest elements along `axis`, in order, and their int64 indices.
+    """Returns the k largest or smallest elements along `axis`, in order, and their int64 indices.
 
-    Of equal elements the earlier comes first. NaN counts as larger than any number.
+    Equal elements keep their original order. NaN counts as larger than any number.
     """
     axis %= x.ndim
     length = x.shape[axis]

@@ -38,38 +38,42 @@ def detached(x: Value) -> Value:
 
 
 def _terms(x: Value, dtype: DType | None) -> tuple[Value, DType]:
-    """What a sum or a product runs over, and its type."""
+    """Returns the elements to sum or multiply, cast to `dtype` if given, and the result's dtype."""
     if dtype is not None:
         return cast(x, dtype), dtype
     return x, x.dtype if is_float(x.dtype) else INT64
 
 
 def _folded(fold: Callable[[str, Value], Value], name: str, terms: Value) -> Value:
-    """A product of finite floats with a zero among them is 0, though a part of it may overflow."""
+    """Applies the reduction `fold`, and corrects float products that overflow before a zero.
+
+    A product of finite numbers that include a zero is 0. Computed directly, it may be inf · 0 =
+    NaN.
+    """
     found = fold(name, terms)
     if name != "prod" or not is_float(terms.dtype):
         return found
-    # The greatest of these marks is 1 just where there is a zero, and no infinity or NaN.
+    # The largest mark is 1 exactly when the terms include a zero, but no infinity or NaN.
     marks = where(isfinite(terms), apply("equal", terms, 0), 2)
     is_lost = multiply(isnan(found), apply("equal", fold("max", marks), 1))
     return where(is_lost, 0, found)
 
 
 def reduction(x: Value, name: str, axes: Shape, keepdims: bool, dtype: DType | None) -> Value:
-    """`name` is sum or prod."""
+    """Returns the sum or the product over `axes`. `name` is "sum" or "prod"."""
     terms, result = _terms(x, dtype)
     return cast(_folded(partial(accumulate, axes=axes, keepdims=keepdims), name, terms), result)
 
 
 def cumulative(x: Value, name: str, axis: int, has_initial: bool, dtype: DType | None) -> Value:
-    """`name` is sum or prod."""
+    """Returns the cumulative sum or product along `axis`. `name` is "sum" or "prod"."""
     terms, result = _terms(x, dtype)
     fold = partial(running_from_identity if has_initial else running, axis=axis)
     return cast(_folded(fold, name, terms), result)
 
 
 def truth(x: Value, name: str, axes: Shape, keepdims: bool) -> Value:
-    """Whether all elements are nonzero if `name` is min, and whether any is if it is max."""
+    """Computes `all` over `axes` if `name` is "min", or `any` if it is "max"."""
     return cast(accumulate(name, cast(x, BOOL), axes, keepdims), BOOL)
 
 
@@ -78,19 +82,22 @@ def count_nonzero(x: Value, axes: Shape, keepdims: bool) -> Value:
 
 
 def variance(x: Value, axes: Shape, keepdims: bool, divisor: Operand, root: bool) -> Value:
-    """The sum of the squared deviations over `divisor`, or the square root of that."""
+    """Returns the sum of squared deviations divided by `divisor`, or its square root if `root`."""
     deviations = _deviations(x, axes) if x.size else cast(x, FLOAT32)
     found = divide(accumulate("sum", multiply(deviations, deviations), axes, keepdims), divisor)
     if root:
-        # The choice changes no value. It makes the gradient 0 where the slope is infinite.
+        # The `where` changes no value. It makes the gradient 0 at 0, where sqrt's slope is
+        # infinite.
         found = apply("sqrt", where(apply("equal", found, 0), 0, found))
     return cast(found, x.dtype) if is_float(x.dtype) else found
 
 
 def _deviations(x: Value, axes: Shape) -> Value:
-    """x less its mean, in float32. A constant row gives zeros, and a large mean does no harm.
+    """Returns x − mean(x) in float32.
 
-    The mean is first estimated as an offset from the first element, and then corrected.
+    To stay accurate when the mean is large, and to give exactly 0 for a constant row, it works in
+    two steps. It subtracts a rough estimate of the mean, based on the row's first element, and then
+    subtracts the mean of what is left.
     """
     first = x
     for axis in axes:
@@ -107,7 +114,7 @@ def _deviations(x: Value, axes: Shape) -> Value:
 
 
 def difference(x: Value, before: Operand | None, after: Operand | None, axis: int, n: int) -> Value:
-    """NumPy's `diff`."""
+    """Returns the `n`-th difference along `axis`, as `np.diff` with prepend and append."""
     parts = [part for part in (before, x, after) if part is not None]
     if len(parts) > 1:
         dtype = common_type(*parts)
@@ -120,7 +127,7 @@ def difference(x: Value, before: Operand | None, after: Operand | None, axis: in
 
 
 def _as_end(part: Operand, shape: Shape, axis: int, dtype: DType) -> Value:
-    """What can be joined along `axis` to an array of `shape`. One number is repeated."""
+    """Prepares `diff`'s prepend or append for concatenation along `axis`. A scalar is broadcast."""
     layer = (*shape[:axis], 1, *shape[axis + 1 :])
     if not isinstance(part, Value):
         return full(layer, part, dtype, "diff")

@@ -1,4 +1,7 @@
-"""`x[key]` and `x[key] = value` with NumPy's meaning, once the key's basic part is applied."""
+"""`x[key]` and `x[key] = value` with NumPy's semantics, including index tensors and masks.
+
+`indexing.apply_basic_indices` has already applied the key's slices and integers to the view.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +15,12 @@ from gpuact._ops.node import Empty, Node, Value, along, arange, full, make, resh
 from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, where
 from gpuact._ops.reduce import accumulate
 
-# Up to this many indices, repeats are found by comparing every pair, which takes no scratch.
+# Up to this many indices, repeats are found by comparing every pair, with no scratch table.
 _MAX_PAIRED = 256
 
 
 class Fill(Scatter):
-    """A scatter whose indices may repeat, as each of them is given the same value."""
+    """A scatter that writes the same value at every index, so its indices may repeat."""
 
     @property
     def label(self) -> str:
@@ -29,19 +32,19 @@ class Fill(Scatter):
             return found
         for axis, stride in enumerate(self.view.strides):
             index = index.narrow(axis, 0, 1) if stride else index
-        # An element that is written twice holds the value once, and so counts once.
+        # An element that is written twice holds the value only once, so count its gradient once.
         places = _combined([index], [self.length], [1], 0, self.length)
         return where(is_last(places, self.length), found, 0)
 
 
 def assign(target: Value, value: Operand) -> Node:
-    """What the node of `target` becomes."""
+    """Returns the node that replaces `target.node` after `target[...] = value`."""
     require_writable(target.view)
     return store(target.node, target.view, _fitted(value, target.shape, target))
 
 
 def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks: Picks) -> Node:
-    """Of the elements that go to one index, the last one stays."""
+    """Like `assign`, for `target[indices] = value`. If an index repeats, its last value wins."""
     require_writable(target.view)
     op, index = _as_one_axis(target.view, indices, picks)
     fitted = _fitted(value, op.view.shape, target)
@@ -56,22 +59,27 @@ def assign_picked(target: Value, value: Operand, indices: Sequence[Value], picks
 
 
 def assign_masked(target: Value, value: Operand, mask: Value, axis: int) -> Node:
-    """For a mask whose axes start at `axis`, and a value that is the same for all that it picks."""
+    """Like `assign`, for `target[mask] = value`, where the mask's axes start at `axis`.
+
+    `value` must be the same for every position that the mask selects.
+    """
     each = _fitted(value, target.shape[axis + mask.ndim :], target)
     return assign(target, where(along(mask, axis, target.ndim), each, target))
 
 
 def pick(x: Value, indices: Sequence[Value], picks: Picks) -> Value:
+    """Returns `x[indices]`, for integer index tensors."""
     op, index = _as_one_axis(x.view, indices, picks)
     inputs = (Value(x.node, op.overwrites), _spread(index, op.view.shape, picks))
     return make(Take(), inputs, op.view.shape, x.dtype)
 
 
 def report_out_of_range(report: Value, index: Value, length: int) -> Node:
-    """Writes an index that is out of range, and `length`, to the two int64s of `report`."""
+    """If any index is out of range, writes it and `length` to the two int64s of `report`."""
     indices, field = reshape(cast(index, INT64), (index.size, 1)), arange(2)
     numbers = where(apply("equal", field, 0), indices, length)
-    # Those in range go to position 2, which is past the end, and so write nothing.
+    # Valid indices are sent to position 2, which is past the end of `report`, so they write
+    # nothing.
     positions = where(is_in_range(indices, length), 2, field)
     return scatter(report.node, Scatter(View(numbers.shape, (0, 0)), 2, 1), numbers, positions)
 
@@ -85,6 +93,7 @@ def require_writable(view: View) -> None:
 
 
 def _fitted(value: Operand, shape: Shape, target: Value) -> Value:
+    """Casts `value` to the dtype of `target`, and broadcasts it to `shape`."""
     if not isinstance(value, Value):
         return full(shape, value, target.dtype, "t[index] = value")
     given = value.shape
@@ -106,7 +115,7 @@ def _spread(index: Value, shape: Shape, picks: Picks) -> Value:
 def _combined(
     indices: Sequence[Value], sizes: Sequence[int], steps: Sequence[int], first: int, end: int
 ) -> Value:
-    """first + Σ index · step, or `end` where any index is out of range."""
+    """Returns first + Σ index · step, or `end` where any index is out of range."""
     total = full((), first, INT64)
     for index, size, step in zip(indices, sizes, steps):
         total = add(total, multiply(from_the_front(index, size), step))
@@ -116,7 +125,11 @@ def _combined(
 
 
 def _as_one_axis(view: View, indices: Sequence[Value], picks: Picks) -> tuple[Scatter, Value]:
-    """Several indexed axes act as one that steps through memory an element at a time."""
+    """Reduces indexing by several tensors to indexing along one axis.
+
+    Returns a `Scatter` that describes the axis, and the indices along it. With more than one
+    tensor, the axis has a stride of 1, and each index is an offset into the storage.
+    """
     try:
         picked = broadcast_shapes("index", *(index.shape for index in indices))
     except ShapeError as error:
@@ -138,19 +151,23 @@ def _as_one_axis(view: View, indices: Sequence[Value], picks: Picks) -> tuple[Sc
 
 
 def _row_major_index(shape: Shape, indices: Sequence[Value], picks: Picks) -> tuple[Value, int]:
-    """One number for each element that the indices can pick, and how many of those there are."""
+    """Returns the row-major flat index over the indexed axes, and the total size of those axes."""
     grid = View.row_major([shape[axis] for axis in picks.axes])
     return _combined(indices, grid.shape, grid.strides, 0, grid.size), grid.size
 
 
 def is_last(index: Value, length: int) -> Value:
-    """For each element of `index`, whether no later one is equal to it."""
+    """Returns, for each element of `index`, whether no later element is equal to it.
+
+    The answer is valid for the elements that are in [0, length).
+    """
     flat, order = reshape(index, (index.size,)), arange(index.size)
     if index.size <= _MAX_PAIRED or index.size**2 <= length:
         equal = apply("equal", along(flat, 0, 2), flat)
         last = accumulate("max", where(equal, order, 0), (1,))
     else:
-        # Only the entries that the indices pick are ever set, so the time is that of the indices.
+        # Record the last position of each index in a table. Only the entries in use are cleared and
+        # set, so the time depends on the number of indices, and not on `length`.
         table, op = Node(Empty(), (), (length,), UINT32), Scatter(View(flat.shape, (0,)), length, 1)
         table = scatter(table, op, full(flat.shape, 0, UINT32), flat)
         last = take(scatter(table, replace(op, keeps_maximum=True), order, flat).value, flat, 0)

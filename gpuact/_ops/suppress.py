@@ -1,6 +1,7 @@
-"""Non-maximum suppression: of boxes that overlap, the one with the best score stays.
+"""Non-maximum suppression: among boxes that overlap, keep only the one with the best score.
 
-Each class of each image is one list. Its candidates are sorted, and then taken greedily.
+There is one *list* of candidate boxes for each class of each image. A list is sorted by score, and
+its boxes are then accepted greedily. The accepted boxes are its *survivors*.
 """
 
 import math
@@ -18,38 +19,42 @@ from gpuact._ops.sort import sorting_order
 
 @dataclass(frozen=True)
 class Suppress(Op):
-    """For each place in each list, how many of the boxes up to it stay.
+    """Gives, for each position in each sorted list, the number of survivors up to and including it.
 
-    The inputs are the boxes, (images, count, 4); each list's indices into them, best first,
-    (lists, depth); and how many of those are candidates, (lists,).
+    There are three inputs: the boxes (images, count, 4), each list's box indices with the best
+    first (lists, depth), and the number of candidates in each list (lists,).
     """
 
     kind = Kind.ROUTINE
-    # A box goes if its intersection over union with one that stays is greater than this.
+    # A box is dropped if its intersection over union with a survivor is greater than this.
     overlap: float
-    # The most boxes that stay in one list.
+    # The most survivors in one list.
     limit: int
 
 
 class Candidates(NamedTuple):
-    # (lists, width): negated scores, and NaN for what is no candidate, which a sort puts last.
+    # (lists, width): the sort keys. A candidate has its negated score. Any other entry has NaN,
+    # which sorts last.
     keys: Value
-    # (lists, width): the box that each key stands for.
+    # (lists, width): the index of the box that each key belongs to.
     indices: Value
-    # (lists,)
+    # (lists,): the number of candidates in each list.
     counts: Value
 
 
 class Survivors(NamedTuple):
-    # Rows of (image, class, box), of which the first `total` are set.
+    # Rows of (image, class, box). Only the first `total` rows are valid.
     rows: Value
     total: Value
-    # Whether some list had room for more, and candidates past the depth that was examined.
+    # Whether a larger `depth` is needed: a list is below its limit, and has unexamined candidates.
     is_unfinished: Value
 
 
 def ordered_corners(boxes: Value, are_centred: bool) -> Value:
-    """(…, 4) from two opposite corners, or a centre and sizes, to the low and the high corner."""
+    """Converts (…, 4) boxes to the form (low corner, high corner).
+
+    An input box is a centre and a size if `are_centred`, or else any two opposite corners.
+    """
     axis = boxes.ndim - 1
     first, second = (cast(boxes.narrow(axis, start, 2), FLOAT32) for start in (0, 2))
     if are_centred:
@@ -59,7 +64,7 @@ def ordered_corners(boxes: Value, are_centred: bool) -> Value:
 
 
 def candidates_of(scores: Value, threshold: Value | None) -> Candidates:
-    """Of (lists, count) scores, those that pass the threshold. NaN never does."""
+    """Marks as candidates the (lists, count) scores that exceed `threshold`. NaN is never one."""
     scores = cast(scores, FLOAT32)
     passes = apply("less", threshold, scores) if threshold else apply("equal", scores, scores)
     keys = where(passes, negate(scores), math.nan)
@@ -68,7 +73,10 @@ def candidates_of(scores: Value, threshold: Value | None) -> Candidates:
 
 
 def packed(candidates: Candidates, width: int) -> Candidates:
-    """The same in shorter lists, which are quicker to sort. None may have more than `width`."""
+    """Moves the candidates into shorter lists of `width` entries, which are faster to sort.
+
+    No list may have more than `width` candidates.
+    """
     keys, indices, counts = candidates
     passes, shape = apply("equal", keys, keys), (keys.shape[0], width)
     places = where(passes, subtract(running_sum(passes, 1), 1), width)
@@ -80,7 +88,7 @@ def packed(candidates: Candidates, width: int) -> Candidates:
 
 
 def suppress(corners: Value, candidates: Candidates, op: Suppress, depth: int) -> Survivors:
-    """Examines the best `depth` candidates of each list."""
+    """Runs non-maximum suppression on the best `depth` candidates of each list."""
     keys, indices, counts = candidates
     lists, classes = keys.shape[0], keys.shape[0] // corners.shape[0]
     order = cast(take_along(indices, sorting_order(keys, depth, largest=False), 1), INT32)

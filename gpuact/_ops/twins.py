@@ -1,7 +1,8 @@
-"""The elementwise functions that NumPy lacks, written in NumPy. They share no code with the WGSL.
+"""NumPy versions (*twins*) of the elementwise functions that NumPy lacks.
 
-The host folds constants with them, and `gpuact check` takes them, in float64, as the truth. So each
-keeps its digits in the tails, and gives the limit at ±inf. The tests hold them against mpmath.
+Constant folding uses them, and `gpuact check` runs them in float64 as its reference. So they share
+no code with the WGSL, stay accurate for very large and very small arguments, and return the limit
+at ±inf. The tests compare them with mpmath.
 """
 
 import math
@@ -19,19 +20,19 @@ GELU_CUBIC = 0.044715
 
 
 def in_float64(function: Callable[..., Any], x: Array, params: Mapping[str, Any]) -> Array:
-    """An activation or its slope at `x`. NaN stays NaN, even where a comparison would drop it."""
+    """Evaluates an activation or its slope in float64. A NaN in `x` always gives NaN."""
     with np.errstate(all="ignore"):
         wide = np.asarray(x, np.float64)
         return np.where(np.isnan(wide), np.nan, function(wide, **params))
 
 
 def times(a: Any, b: Any) -> Array:
-    """a * b, where a factor that has reached 0 outweighs an infinite one."""
+    """Returns a * b, except that 0 times an infinity or NaN is 0."""
     return np.where((a == 0) | (b == 0), 0.0, a * b)
 
 
 def bound(value: float | None, absent: float = math.nan) -> float:
-    """A bound is compared in float32, as in PyTorch."""
+    """Rounds a bound to float32, in which PyTorch compares it. None becomes `absent`."""
     return absent if value is None else float(np.float32(value))
 
 
@@ -66,7 +67,7 @@ def gelu(x: Array, approximate: str) -> Array:
 
 
 def hard_line(x: Array, alpha: float, beta: float) -> Array:
-    """alpha * x + beta, measured from its root so that nothing cancels there."""
+    """Returns alpha * x + beta, computed as alpha * (x − root) to avoid cancellation."""
     return (x + beta / alpha) * alpha if alpha else np.full_like(x, beta)
 
 
@@ -75,28 +76,32 @@ def clip(x: Array, min: float | None, max: float | None) -> Any:
 
 
 def tanhshrink(x: Array) -> Array:
+    """Returns x − tanh(x). Near 0, where the two would cancel, it uses the Taylor series."""
     s = x * x
     series = x * s * (1 / 3 - s * (2 / 15 - s * (17 / 315 - s * (62 / 2835 - s * 1382 / 155925))))
     return np.where(s < 0.005, series, x - np.tanh(x))
 
 
 def divide(a: Array, b: Array) -> Any:
-    """Integers are divided toward zero, as in C."""
+    """Returns a / b. Integer quotients are truncated toward zero, as in C."""
     return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
 def floor_divide(a: Array, b: Array) -> Any:
-    """With an infinite operand it is the plain quotient, as the array API standard has it."""
+    """Returns a // b, or a / b if an operand is infinite, as the array API standard specifies."""
     return np.where(np.isinf(a) | np.isinf(b), a / b, a // b) if is_float(a.dtype) else a // b
 
 
 def next_after(a: Array, b: Array) -> Array:
-    """Of two equal operands it gives b. NumPy gives a in float16, which differs for zeros."""
+    """Like `np.nextafter`, but always returns `b` if a == b.
+
+    For float16, NumPy returns `a`, which is different when the two are zeros of opposite signs.
+    """
     return np.where(a == b, b, np.nextafter(a, b))
 
 
 def power(base: Array, exponent: Array) -> Any:
-    """A negative power of an integer is rounded toward zero."""
+    """Returns base ** exponent. A negative power of an integer is truncated toward zero."""
     if is_float(base.dtype):
         return base**exponent
     return np.where((exponent < 0) & (abs(base) != 1), 0, base ** abs(exponent))

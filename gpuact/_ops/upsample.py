@@ -1,6 +1,7 @@
-"""PyTorch's `interpolate`, one axis after another.
+"""PyTorch's `interpolate`, computed one axis at a time.
 
-The host works out which inputs each output weighs, and how. Those tables come in as operands.
+Each output is a weighted sum of a few inputs, its *taps*. The host computes tables of their indices
+and weights, which `resample` takes as operands.
 """
 
 import math
@@ -20,23 +21,30 @@ from gpuact._ops.resize import MAX_UNROLLED, cubic_weights
 
 
 class Stretch(NamedTuple):
-    """An axis of `length` becomes one of `size`."""
+    """How one axis is resized, from `length` elements to `size`."""
 
     length: int
     size: int
-    # How many inputs lie between one output and the next.
+    # The distance between neighbouring outputs, measured in input elements.
     step: float
 
 
 class Taps(NamedTuple):
-    """Both are (taps, outputs). With no weights, each output is a copy of one input."""
+    """The input indices and the weights of each output, both of shape (taps, outputs).
+
+    If `weights` is None, each output is a copy of one input.
+    """
 
     indices: Array
     weights: Array | None = None
 
 
 def nearest_taps(axis: Stretch, is_exact: bool) -> Taps:
-    """In float32, as PyTorch reckons, since rounding decides between two neighbours."""
+    """Returns the taps for "nearest", or for "nearest-exact" if `is_exact`.
+
+    Coordinates are rounded to float32 as in PyTorch, because the rounding can decide which of two
+    neighbours is picked.
+    """
     check_fits_host(axis.size)
     outputs = np.arange(axis.size) + (0.5 if is_exact else 0.0)
     places = (outputs * float(np.float32(axis.step))).astype(FLOAT32)
@@ -44,7 +52,7 @@ def nearest_taps(axis: Stretch, is_exact: bool) -> Taps:
 
 
 def area_taps(axis: Stretch) -> Taps:
-    """Each output is the plain mean of all the inputs that it touches."""
+    """Returns the taps for "area": each output is the plain mean of the inputs that it overlaps."""
     check_fits_host(axis.length + 2 * axis.size)
     edges = np.arange(axis.size + 1) * axis.length
     starts, ends = edges[:-1] // axis.size, -(-edges[1:] // axis.size)
@@ -60,7 +68,8 @@ def _lanczos(distances: Array) -> Array:
     return np.where(distances < 3, np.sinc(distances) * np.sinc(distances / 3), 0)
 
 
-# For a mode, and whether it antialiases: how far its filter reaches, and the weight at a distance.
+# Maps (mode, antialias) to the filter's radius and its weight as a function of the distance. Any
+# other mode uses the triangle filter, which is linear interpolation.
 _FILTERS: dict[tuple[str, bool], tuple[int, Callable[[Array], Array]]] = {
     ("bicubic", False): (2, lambda distances: cubic_weights(distances, -0.75)),
     ("bicubic", True): (2, lambda distances: cubic_weights(distances, -0.5)),
@@ -69,7 +78,10 @@ _FILTERS: dict[tuple[str, bool], tuple[int, Callable[[Array], Array]]] = {
 
 
 def filter_taps(axis: Stretch, mode: str, align_corners: bool, antialias: bool) -> Taps:
-    """A plain filter repeats the edge. One that antialiases leaves out what lies past it."""
+    """Returns the taps for the linear, bicubic and Lanczos modes.
+
+    A tap outside the input reads the element at the edge. With antialiasing, it is dropped instead.
+    """
     radius, weigh = _FILTERS.get((mode, antialias), (1, _triangle))
     step = (
         (axis.length - 1) / max(axis.size - 1, 1) * (axis.size > 1) if align_corners else axis.step
@@ -77,7 +89,7 @@ def filter_taps(axis: Stretch, mode: str, align_corners: bool, antialias: bool) 
     widening = max(step, 1) if antialias else 1
     reach = math.ceil(radius * widening)
     check_fits_host(2 * reach * axis.size)
-    # With antialiasing, PyTorch keeps to the pixels' centres even where corners are aligned.
+    # With antialiasing, PyTorch applies the half-pixel offset even if `align_corners` is set.
     half = 0 if align_corners and not antialias else 0.5
     centres = (np.arange(axis.size) + half) * step - half
     indices = np.floor(centres) + np.arange(1 - reach, reach + 1)[:, None]
@@ -88,7 +100,8 @@ def filter_taps(axis: Stretch, mode: str, align_corners: bool, antialias: bool) 
 
 
 def _normalized(indices: Array, weights: Array, axis: Stretch) -> Taps:
-    # A tap with no weight reads the heaviest one's input, so that it spreads no NaN.
+    # Point each zero-weight tap at the input with the largest weight. Otherwise it could pick up an
+    # unrelated NaN, which times 0 is still NaN.
     heaviest = np.take_along_axis(indices, weights.argmax(axis=0)[None], axis=0)
     indices = np.where(weights == 0, heaviest, indices).clip(0, axis.length - 1)
     sums = weights.sum(axis=0)
@@ -96,7 +109,7 @@ def _normalized(indices: Array, weights: Array, axis: Stretch) -> Taps:
 
 
 def repeats_in(taps: Taps, length: int) -> int:
-    """How often each input is repeated, if that is all that the taps do, or else 0."""
+    """If the taps just repeat each input n times, returns n. Otherwise returns 0."""
     times = taps.indices.size // length
     is_plain = taps.weights is None and np.array_equal(
         taps.indices[0], np.arange(length).repeat(times)
@@ -105,7 +118,11 @@ def repeats_in(taps: Taps, length: int) -> int:
 
 
 def resample(x: Value, *tables_and_steps: Any) -> Value:
-    """Takes the indices and the weights of each step, and then each step's axis and repeats."""
+    """Resizes `x`, one axis per step.
+
+    The arguments after `x` are the indices and the weights of each step in turn (see `Taps`). The
+    last argument has an (axis, repeats) pair for each step, with `repeats` from `repeats_in`.
+    """
     *tables, steps = tables_and_steps
     y = x
     for (axis, times), indices, weights in zip(steps, tables[::2], tables[1::2]):
