@@ -1,6 +1,7 @@
-"""PyTorch ops that its ONNX exporter lacks, or exports wrongly, in ONNX's operators.
+"""ONNX translations for the PyTorch ops that PyTorch's exporter lacks or gets wrong.
 
-Each function has the signature of its ATen op. Shapes are static, so ranks and sizes are known.
+Each function in `TRANSLATIONS` has the signature of its ATen op. Shapes are static during the
+export, so ranks and sizes are known.
 """
 
 from __future__ import annotations
@@ -15,13 +16,14 @@ _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin"
 
 
 def _first(x: Any, k: int, dim: int, largest: bool) -> Any:
+    """Returns the values and indices of the top `k` along `dim`. `x` may be 0-d."""
     if not x.shape:
         return op.Identity(x), op.Constant(value_int=0)
     return op.TopK(x, op.Constant(value_ints=[k]), axis=dim, largest=largest)
 
 
 def _sort(x: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
-    """Our TopK is always stable."""
+    """Sorts with a TopK of the whole axis. `stable` is ignored, as our TopK is always stable."""
     return _first(x, x.shape[dim] if x.shape else 1, dim, descending)
 
 
@@ -38,7 +40,11 @@ def _kthvalue(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
 
 
 def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
-    """The lower of the two in the middle, or else the first NaN, which sorts as the largest."""
+    """Returns the median and its index. For an even count, that is the lower of the middle two.
+
+    If there is a NaN, returns the first NaN instead. NaN sorts as the largest value, so top-1 finds
+    it.
+    """
     middle = _kth(x, (x.shape[dim] + 1) // 2 if x.shape else 1, dim, keepdim, largest=False)
     top = _kth(x, 1, dim, keepdim, largest=True)
     has_no_nan = op.Equal(top[0], top[0])
@@ -46,7 +52,11 @@ def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
 
 
 def _scattered(x: Any, dim: int, index: Any, src: Any, reduction: str) -> Any:
-    """PyTorch uses only as much of `src` as the index covers, and lets any of them be 0-d."""
+    """Applies ScatterElements with PyTorch's looser rules.
+
+    `src` may be larger than `index`, in which case the excess is ignored. `x`, `index` and `src`
+    may each be 0-d.
+    """
     target, places, updates = (op.Expand(each, [1]) for each in (x, index, src))
     ends = op.Shape(places)
     updates = op.Slice(updates, op.Sub(ends, ends), ends)
@@ -65,14 +75,15 @@ def _scatter_add(x: Any, dim: int, index: Any, src: Any) -> Any:
 def _scatter_reduce(
     x: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True
 ) -> Any:
-    """The exporter's own translation takes "mean" for plain assignment."""
+    """Translates `scatter_reduce`. The exporter's own version treats "mean" as plain assignment."""
 
     def filled(like: Any, number: int) -> Any:
         return op.Expand(op.CastLike(op.Constant(value_int=number), x), op.Shape(like))
 
     first = x
     if not include_self:
-        # Any of the updates is neutral in their maximum or minimum.
+        # Overwrite each target element with a value that does not affect the reduction: 0 for a
+        # sum, 1 for a product, and any one of its updates for a maximum or minimum.
         neutral = src if reduce in ("amax", "amin") else filled(src, int(reduce == "prod"))
         first = _scattered(x, dim, index, neutral, "none")
     y = _scattered(first, dim, index, src, _REDUCTIONS[reduce])

@@ -29,7 +29,9 @@ try:
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] not in ("onnx", "google"):
         raise
-    raise _MissingExtraError("ONNX models need an extra: pip install 'gpuact[onnx]'") from None
+    raise _MissingExtraError(
+        "Running ONNX models needs the onnx extra: pip install 'gpuact[onnx]'"
+    ) from None
 
 __all__ = [
     "Backend",

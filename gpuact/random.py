@@ -1,7 +1,7 @@
-"""Random tensors, computed on the device, with the same bits on every adapter for one seed.
+"""Random tensors, computed on the device. The same seed gives the same bits on every adapter.
 
-The functions are the methods of a default `Generator`. A compiled function that calls them gives
-new numbers at each call, the same as it would give eagerly.
+The functions here are the methods of a default `Generator`. A compiled function that calls them
+draws new numbers at each call, and they are the same numbers that it would draw eagerly.
 
 >>> ga.random.seed(7)
 >>> ga.random.normal(size=(2, 3)).shape
@@ -23,13 +23,18 @@ categorical = _default.categorical
 
 @public
 def seed(seed: int | None = None) -> None:
-    """Restart the default generator as `default_rng(seed)`, for compiled functions too."""
+    """Restarts the default generator, so that it gives the same numbers as `default_rng(seed)`.
+
+    This also affects functions that are already compiled.
+    """
     reseed(_default, seed)
 
 
 @public
 def default_rng(seed: int | Generator | None = None) -> Generator:
-    """A generator of its own. With no seed, the system supplies one. A generator is given back.
+    """Returns a new `Generator`, with its own state.
+
+    With no seed, the operating system supplies one. If `seed` is a generator, it is returned as is.
 
     >>> rng = ga.random.default_rng(0)
     >>> rng.integers(10, size=4).shape

@@ -1,6 +1,7 @@
-"""`torch.compile(model, backend="gpuact")`, for inference. PyTorch finds it by its entry point.
+"""The backend for `torch.compile(model, backend="gpuact")`. It supports inference only.
 
-Each graph goes through PyTorch's ONNX exporter and our importer, once for each input signature.
+PyTorch finds the backend through a package entry point. For each input signature, the backend
+exports the graph with PyTorch's ONNX exporter, and runs it in a gpuact `InferenceSession`.
 """
 
 from __future__ import annotations
@@ -24,8 +25,9 @@ __all__ = ["backend"]
 
 _MAX_SIGNATURES = 16
 
-# Or nn.Transformer and nn.MultiheadAttention reach us as opaque CPU kernels. Dynamo chooses before
-# it calls the backend, so this has to happen when `torch.compile` imports it.
+# With this fast path on, nn.Transformer and nn.MultiheadAttention reach the backend as opaque CPU
+# kernels. Dynamo picks the path before it calls the backend, so the switch must be set here, when
+# `torch.compile` imports this module.
 torch.backends.mha.set_fastpath_enabled(False)
 
 
@@ -35,20 +37,25 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Sequence[Any]]:
-    """Runs `graph` on the default device. It takes and returns CPU tensors.
+    """Returns a function that runs `graph` on the default device, with CPU tensors in and out.
 
-    Every call compares the weights with those on the device, as a write through `.data` leaves no
-    other trace. `options={"frozen_weights": True}` skips that. `mode` has no effect.
+    Each call checks whether the model's weights have changed, by comparing them with a saved copy.
+    Nothing else can detect a write through `.data`. If your weights never change, skip the check
+    with `options={"frozen_weights": True}`. `mode` has no effect.
     """
     settings = dict(options or {})
     frozen = bool(settings.pop("frozen_weights", False))
     if settings:
-        raise ParameterError(f"The only option is frozen_weights. Remove {', '.join(settings)}.")
+        raise ParameterError(
+            f"The gpuact backend's only option is frozen_weights. Remove {', '.join(settings)} "
+            "from options."
+        )
     ending = getattr(graph, "compile_subgraph_reason", None)
     if ending is not None and ending.graph_break:
         warnings.warn(
-            "torch.compile split the model, and PyTorch runs what lies between the parts. Pass "
-            f"fullgraph=True to see where. The cause: {ending.reason.strip().splitlines()[0]}",
+            "torch.compile split the model at a graph break, and PyTorch runs what lies between "
+            "the parts. Pass fullgraph=True to see where. The cause: "
+            f"{ending.reason.strip().splitlines()[0]}",
             stacklevel=2,
         )
     exports: BoundedCache[_Export] = BoundedCache(_MAX_SIGNATURES)
@@ -69,7 +76,10 @@ def backend(
 
 
 def _is_weight(arg: Any) -> bool:
-    """Dynamo passes a module's parameters and buffers as arguments, and marks the buffers."""
+    """Whether `arg` is a parameter or a buffer of the model.
+
+    Dynamo passes both as ordinary arguments, and marks each buffer with an attribute.
+    """
     return isinstance(arg, torch.nn.Parameter) or hasattr(arg, "_dynamo_static_input_type")
 
 
@@ -85,18 +95,23 @@ def _signature(arg: Any) -> Any:
 
 
 class _Specialised(torch.nn.Module):
-    """A graph with its weights and numbers filled in, as a function from tensors to tensors."""
+    """Wraps a graph for export, with its weights and non-tensor arguments fixed.
+
+    `forward` takes the remaining tensors, and returns only tensors.
+    """
 
     def __init__(self, graph: torch.fx.GraphModule, args: Sequence[Any]) -> None:
         super().__init__()
         self.graph, self.args = graph, args
         self.weights = {i: x.detach().clone() for i, x in enumerate(args) if _is_weight(x)}
         self.fed = [i for i, x in enumerate(args) if torch.is_tensor(x) and i not in self.weights]
-        # A callback, as the exporter undoes what tracing writes to attributes.
+        # `forward` reports what it saw through this callback. It cannot store that in an attribute,
+        # because the exporter undoes any attribute writes made during tracing.
         self.on_trace: Callable[[list[Any], list[int]], None] = lambda results, written: None
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        # ONNX cannot write to an input, so the graph gets copies, and changed ones are returned.
+        # An ONNX graph cannot write to its inputs. So pass it copies, and return each copy that it
+        # changed as an extra output.
         copies = {i: x.clone() for i, x in [*zip(self.fed, inputs), *self.weights.items()]}
         results = list(self.graph(*(copies.get(i, arg) for i, arg in enumerate(self.args))))
         written = [i for i, copy in copies.items() if copy._version]
@@ -105,7 +120,7 @@ class _Specialised(torch.nn.Module):
 
 
 class _Export:
-    """A session for one signature."""
+    """The graph exported for one input signature, and the session that runs it."""
 
     def __init__(self, graph: torch.fx.GraphModule, args: Sequence[Any]) -> None:
         with torch.inference_mode(False), torch.no_grad():
@@ -119,7 +134,8 @@ class _Export:
                 "training. The gpuact backend is for inference: call model.eval()."
             )
         self._weights = module.weights
-        # The cache knows weights by their ids, which others could take if they were freed.
+        # The cache key holds each weight's `id`. Keep the weights alive, so that Python cannot
+        # reuse those ids for other tensors.
         self._originals = [args[i] for i in self._weights]
         self._session = InferenceSession(model)
 
@@ -140,7 +156,7 @@ class _Export:
 
 
 def _to_numpy(x: torch.Tensor) -> Array:
-    """PyTorch does not know NumPy's bfloat16, so that crosses as its bits."""
+    """Converts a tensor to an array. PyTorch cannot convert bfloat16, so that goes as int16."""
     is_bfloat16 = x.dtype == torch.bfloat16
     array: Array = (_bits(x.detach()) if is_bfloat16 else x).numpy(force=True)
     return array.view(ml_dtypes.bfloat16) if is_bfloat16 else array
@@ -153,7 +169,7 @@ def _from_numpy(array: Array) -> torch.Tensor:
 
 
 def _bits(x: torch.Tensor) -> torch.Tensor:
-    """So that a NaN equals itself."""
+    """Views `x` as integers, so that a comparison is bitwise and a NaN equals itself."""
     integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
     return x.view(integers.get(x.element_size(), torch.uint8))
 
@@ -184,7 +200,7 @@ def _to_onnx(module: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> bytes:
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
-    """It warns of things that are ours to handle and not the user's, such as no torchvision."""
+    """Hides exporter warnings that do not concern our users, such as a missing torchvision."""
     with ExitStack() as restoring, warnings.catch_warnings(action="ignore"):
         for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
             restoring.callback(logger.setLevel, logger.level)
@@ -193,7 +209,10 @@ def _quiet_exporter() -> Iterator[None]:
 
 
 class _RefuseBackward(torch.autograd.Function):
-    """Without it, training would go on silently with this graph's gradients left out."""
+    """Passes a result through unchanged, and raises if a backward pass reaches it.
+
+    Otherwise, training would continue silently without this graph's gradients.
+    """
 
     @staticmethod
     def forward(ctx: Any, result: list[torch.Tensor], *tracked: torch.Tensor) -> torch.Tensor:

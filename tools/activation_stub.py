@@ -30,7 +30,7 @@ def parameter(entry: Function, key: str) -> str:
 def function(entry: Function) -> str:
     own = "".join(f"{parameter(entry, key)}, " for key in entry.defaults)
     parameters = f"x: TensorLike, {own}*, out: Tensor | None = None"
-    return f'def {entry.name}({parameters}) -> Tensor:\n    """{entry.formula}"""\n'
+    return f'def {entry.name}({parameters}) -> Tensor:\n    """Returns {entry.formula}."""\n'
 
 
 def stub() -> str:

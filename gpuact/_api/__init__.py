@@ -1,1 +1,1 @@
-"""Tensors, functions and transforms, as users call them."""
+"""The Python front end: tensors, the functions on them, and transforms such as `ga.compile`."""

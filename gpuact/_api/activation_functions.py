@@ -1,4 +1,8 @@
-"""`ga.relu` and its kin, made from the catalogue. The stub beside this file is made from it too."""
+"""The pointwise activations, such as `ga.relu`, generated at import from the catalogue.
+
+The catalogue is the table of elementwise functions in `_ops/catalogue.py`. Type checkers cannot see
+generated functions, so `tools/activation_stub.py` writes the .pyi stub beside this file.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -17,6 +21,7 @@ __all__ = list(CATALOGUE)
 
 
 def _function_for(entry: Function) -> Callable[..., Tensor]:
+    """Builds the public function for one catalogue entry, with its signature and docstring."""
     name, keys = entry.name, tuple(entry.defaults)
     required = [key for key, default in entry.defaults.items() if default is REQUIRED]
     with_defaults = None if required else (built_in(name)._op,)
@@ -34,7 +39,7 @@ def _function_for(entry: Function) -> Callable[..., Tensor]:
     function.__name__ = function.__qualname__ = name
     function.__module__ = "gpuact"
     function.__signature__ = _signature(entry)  # type: ignore[attr-defined]
-    function.__doc__ = f"""{entry.formula}
+    function.__doc__ = f"""Returns {entry.formula}.
 
     >>> x = ga.tensor([0.5, 2.0])
     >>> ga.{name}(x{example}).shape

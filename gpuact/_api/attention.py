@@ -1,4 +1,4 @@
-"""`ga.scaled_dot_product_attention`: PyTorch's arguments and broadcasting, over our one op."""
+"""`ga.scaled_dot_product_attention`, which maps PyTorch's arguments onto our attention op."""
 
 import math
 import numbers
@@ -35,22 +35,26 @@ def scaled_dot_product_attention(
     window: int | None = None,
     soft_cap: float | None = None,
 ) -> Tensor:
-    """softmax(query · keyᵀ · scale + mask) · value, without storing the scores.
+    """Computes softmax(query · keyᵀ · scale + mask) · value, without storing the scores.
 
-    The arguments before `length` are PyTorch's, for tensors of (…, heads, positions, size). A query
-    that sees no key gives zeros.
+    The arguments before `length` are the same as PyTorch's, and the tensors have the shape (…,
+    heads, positions, size). If every key is masked for a query, its result is zeros.
 
-    `length` is an integer, or one for each item of the batch. Only that many keys are read, and the
-    queries are then the last ones of that length. A new length plans nothing. With `window`, a
-    query sees no key that is `window` or more positions behind it. `soft_cap` turns each score into
-    soft_cap · tanh(score / soft_cap).
+    `length` is the number of keys in use, as in a partly filled key-value cache. It is one integer,
+    or one for each item of the batch. Later keys are not read, and the queries are taken to be the
+    last positions within that length. Changing `length` causes no new planning or compiling.
+
+    With `window`, a query ignores the keys that are `window` or more positions behind it. With
+    `soft_cap`, each score becomes soft_cap · tanh(score / soft_cap).
 
     >>> keys, values = np.zeros((3, 4)), [[1.0], [3.0], [np.nan]]
     >>> ga.scaled_dot_product_attention(np.ones((1, 4)), keys, values, length=2).item()
     2.0
     """
     if dropout_p != 0:
-        raise ParameterError(f"{_LABEL}: there is no dropout, so dropout_p must be 0.")
+        raise ParameterError(
+            f"{_LABEL}: dropout is not supported, so dropout_p must be 0, not {dropout_p}."
+        )
     if window is not None and as_int(_LABEL, "window", window) < 1:
         raise ParameterError(f"{_LABEL}: window must be 1 or more, not {window}.")
     if soft_cap is not None and _finite("soft_cap", soft_cap) <= 0:
@@ -58,7 +62,8 @@ def scaled_dot_product_attention(
     key = key if isinstance(key, Tensor) else as_array(key)
     if length is not None and key.ndim >= 2:
         length = _checked_length(length, key.shape[-2])
-    # A float among the options would travel as a number, but a cap changes the kernel.
+    # `dispatch` passes a top-level float option to the kernel at run time. `soft_cap` changes the
+    # kernel's code, so it goes in a nested tuple, which is part of the program's cache key.
     options = (
         None if scale is None else _finite("scale", scale),
         (bool(is_causal), bool(enable_gqa), window and int(window), float(soft_cap or 0)),
@@ -73,7 +78,11 @@ def _finite(name: str, number: Any) -> float:
 
 
 def _checked_length(length: TensorLike, keys: int) -> TensorLike:
-    """A tensor is checked on the device, and the next readback raises the error."""
+    """Checks that `length` holds integers from 0 to `keys`.
+
+    An array is checked at once. A tensor is checked on the device, so its error is raised by the
+    next readback.
+    """
     length = length if isinstance(length, Tensor) else as_array(length)
     if length.dtype.kind not in "iu":
         raise DTypeError(f"{_LABEL}: length must be an integer, not {length.dtype}.")
@@ -81,7 +90,7 @@ def _checked_length(length: TensorLike, keys: int) -> TensorLike:
         check_on_device((length._storage, length._view), keys + 1)
     elif length.size and not 0 <= length.min() <= length.max() <= keys:
         raise ParameterError(
-            f"{_LABEL}: length is {length}, and must be from 0 to the {keys} keys."
+            f"{_LABEL}: length is {length}. It must be from 0 to {keys}, the number of keys."
         )
     return length
 
@@ -95,11 +104,12 @@ def _attend(
     scale: float | None,
     options: tuple[bool, bool, int | None, float],
 ) -> Value:
+    """Broadcasts the operands to (batch, heads, positions, size), and builds the attention op."""
     is_causal, shares_heads, window, soft_cap = options
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ShapeError(
-            f"{_LABEL}: query {query.shape}, key {key.shape} and value {value.shape} must each "
-            "end in (positions, size)."
+            f"{_LABEL}: query, key and value have shapes {query.shape}, {key.shape} and "
+            f"{value.shape}. Each needs at least two axes, and must end in (positions, size)."
         )
     if mask and not (mask.dtype == BOOL or is_float(mask.dtype)):
         raise DTypeError(f"{_LABEL}: attn_mask must be bool or float, not {mask.dtype}.")
@@ -116,7 +126,8 @@ def _attend(
         )
     lead = batch
     if length and length.size > 1 and rank == 3:
-        # Here the batch is the axis that would otherwise be the heads.
+        # With three axes, the first normally counts as the heads. Here `length` varies along it, so
+        # it must become the batch axis, with one head for each item.
         key, value = (repeat(x, 0, heads // x.shape[0], each=True) for x in (key, value))
         query, key, value = map(_as_batch, (query, key, value))
         mask = mask and _as_batch(_with_rank(mask, 3))
@@ -143,7 +154,7 @@ def _as_batch(x: Value) -> Value:
 
 
 def _heads(query: Value, key: Value, value: Value, shares_heads: bool) -> tuple[int, int]:
-    """Of the queries, and of the keys and values."""
+    """Returns the number of query heads and the number of key-value heads, after broadcasting."""
     (key_heads,) = broadcast_shapes(_LABEL, key.shape[-3:-2], value.shape[-3:-2])
     heads = query.shape[-3]
     if shares_heads or key_heads in (1, heads):
@@ -151,8 +162,8 @@ def _heads(query: Value, key: Value, value: Value, shares_heads: bool) -> tuple[
     if heads == 1:
         return key_heads, key_heads
     raise ShapeError(
-        f"{_LABEL}: the query has {heads} heads, and the key {key_heads}. "
-        "Pass enable_gqa=True if groups of the query's heads share one of the key's."
+        f"{_LABEL}: query has {heads} heads, but key has {key_heads}. Pass enable_gqa=True if each "
+        "group of query heads shares one key head."
     )
 
 

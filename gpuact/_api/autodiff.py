@@ -1,4 +1,9 @@
-"""`ga.vjp`, `ga.grad` and `ga.value_and_grad`. Inside `ga.compile` they only add to its graph."""
+"""`ga.vjp`, `ga.grad` and `ga.value_and_grad`.
+
+Each traces the user's function into a graph, adds the nodes of the backward pass, and runs the
+graph. Inside another trace, such as that of `ga.compile`, they add their nodes to the outer graph
+and run nothing.
+"""
 
 import functools
 import itertools
@@ -23,7 +28,10 @@ from gpuact._runtime.device import Device, default_device
 
 
 def _as_tensors(tree: Any, device: Device | None = None) -> tuple[Any, list[Tensor]]:
-    """A list of plain numbers is one tensor; other lists, tuples and dicts are containers."""
+    """Converts the leaves of `tree` to tensors, and returns its structure and those tensors.
+
+    A list of plain numbers becomes one tensor. Other lists, tuples and dicts are containers.
+    """
 
     def convert(item: Any) -> Any:
         leaves: list[Any] = []
@@ -42,14 +50,21 @@ def _as_tensors(tree: Any, device: Device | None = None) -> tuple[Any, list[Tens
 
 
 class _Forward:
-    """One traced call of a function, from stand-ins for its arguments to its results."""
+    """The traced forward pass of a function that is being differentiated.
+
+    The function is called once with stand-ins: tensors that refer to graph nodes and hold no data.
+    """
 
     def __init__(self, trace: Trace, function: Callable[..., Any], args: Sequence[Any]) -> None:
         self.arg_structure, given = _as_tensors(tuple(args), trace.device)
         for x in given:
             if not is_float(x.dtype):
-                raise DTypeError(f"Only floats have gradients, not {x.dtype}. Use .astype() first.")
-        # Each argument gets a node of its own: it may share storage with another, or with a weight.
+                raise DTypeError(
+                    f"An argument to differentiate is {x.dtype}, but only floats have gradients. "
+                    "Convert it with .astype('float32')."
+                )
+        # Clone each argument, so that it has its own node to collect a gradient. The original may
+        # share its storage with another argument, or with a tensor that the function captures.
         self.args = [clone(trace.value_of(x._storage, x._view)) for x in given]
         self.device = trace.device or default_device()
         stand_ins = (Tensor(*trace.handle_of(value, self.device)) for value in self.args)
@@ -66,30 +81,34 @@ class _Forward:
         self.structure: Any = flatten(returned, results)
         if not all(isinstance(result, Tensor) for result in results):
             raise DTypeError(
-                "A function that is differentiated must return tensors. A float or an array that "
-                "was read back has lost its gradient; keep to gpuact's functions."
+                "A function that is differentiated must return tensors. A Python float or a NumPy "
+                "array carries no gradient, so compute the result with gpuact's functions, "
+                "without .item() or .numpy()."
             )
         self.outputs = [trace.value_of(x._storage, x._view) for x in results]
 
     def backward(self, seeds: Sequence[Value]) -> list[Value]:
+        """Returns the gradient of each argument, given `seeds`, the gradients of the outputs."""
         found = gradients(self.outputs, seeds, [arg.node for arg in self.args])
         orders = (inverse_order(arg.view.memory_order()) for arg in self.args)
-        # A gradient may be a broadcast, or be shared by two arguments, and callers write to them.
+        # Clone each gradient, because the caller may write to it. The original may be a broadcast
+        # view, or be shared by two arguments.
         return [clone(grad.permute(order)) for grad, order in zip(found, orders)]
 
     def slopes(self) -> list[Value]:
-        """The gradients of the only output, which is a scalar."""
+        """Returns the gradient of each argument, for a function whose only output is a scalar."""
         return self.backward([full(self.outputs[0].shape, 1, self.outputs[0].dtype)])
 
     def seeds(self, grad: Any) -> list[Tensor]:
+        """Converts a pullback's argument to one tensor for each output, and checks the shapes."""
         _, given = _as_tensors(grad, self.device)
         if isinstance(grad, dict) and self.structure and set(grad) == set(self.structure[1] or ()):
             _, given = _as_tensors({key: grad[key] for key in self.structure[1]}, self.device)
         shapes, wanted = [x.shape for x in given], [x.shape for x in self.outputs]
         if shapes != wanted:
             raise ShapeError(
-                f"pullback: got gradients of shapes {shapes}, for outputs of shapes {wanted}. "
-                "Pass one of the same shape for each output."
+                f"pullback: got gradients of shapes {shapes}, for outputs of shapes {wanted}. Pass "
+                "one gradient for each output, with the same shape as that output."
             )
         return given
 
@@ -98,13 +117,18 @@ class _Forward:
 
 
 def _open_trace(args: Any) -> Trace:
+    """Returns this thread's active trace, or a new trace if there is none."""
     leaves: list[Any] = []
     flatten(args, leaves)
     return active.trace or Trace(device_among(leaves), concrete=True)
 
 
 def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handle]:
-    """Tensors for `values`: stand-ins if `trace` is an outer one that is still open."""
+    """Returns a tensor handle for each of `values`.
+
+    If `trace` belongs to an outer function that is still being traced, the handles are stand-ins.
+    Otherwise the graph runs, and the handles hold its results.
+    """
     if active.trace is trace:
         return [trace.handle_of(value, device) for value in values]
     return trace.evaluate(values, device, list(trace.writes().values()))
@@ -112,7 +136,10 @@ def _finish(trace: Trace, values: Sequence[Value], device: Device) -> list[Handl
 
 @public
 def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`(function(*args), pullback)`. `pullback(grad)` gives one gradient for each argument.
+    """Calls `function(*args)`, and returns `(result, pullback)` for vector-Jacobian products.
+
+    `pullback(grad)` takes the gradient of the result, and returns a tuple with the gradient of each
+    argument.
 
     >>> y, pullback = ga.vjp(ga.relu, ga.tensor([-1.0, 2.0]))
     >>> pullback(ga.tensor([5.0, 5.0]))[0].numpy()
@@ -133,14 +160,18 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
 
     def pullback(grad: Any) -> tuple[Any, ...]:
         if outer is not None and active.trace is not outer:
-            raise TraceError("This pullback was made inside a traced function. Call it there.")
+            raise TraceError(
+                "This pullback was made inside a function that ga.compile or ga.grad traced, and "
+                "is valid only there. Call it inside that function."
+            )
         if any(storage.version != version for _, storage, version in saved):
             raise GradientError(
-                "A tensor that this gradient needs has been overwritten. "
-                "Call the pullback first, or write to a .clone()."
+                "A tensor that this gradient needs has been overwritten since ga.vjp ran. Call "
+                "the pullback before the write, or write to a .clone() of the tensor."
             )
         trace = active.trace or Trace(forward.device, concrete=True)
-        # A compiled pullback is then traced again, and so checked again, after such a write.
+        # Under `ga.compile`, the check above runs only during tracing. Marking the saved tensors as
+        # folded makes a later write to them discard the trace, so that the check runs again.
         trace.folded.update(storage for _, storage, _ in saved)
         found = forward.backward([trace.value_of(x._storage, x._view) for x in forward.seeds(grad)])
         if saved:
@@ -152,7 +183,10 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
 
 
 class _Gradient:
-    """A class rather than a closure, so that it pickles whenever its function does."""
+    """The function that `ga.grad` returns.
+
+    It is a class, not a closure, so that it can be pickled whenever the wrapped function can.
+    """
 
     _label = "grad"
 
@@ -180,7 +214,7 @@ class _Gradient:
         if len(set(chosen)) < len(self._argnums):
             raise ParameterError(
                 f"{self._label}: argnums is {self._argnums}, and the call has {len(args)} "
-                "positional arguments. Name each of them at most once."
+                "positional arguments. Each entry of argnums must be the index of a different one."
             )
 
         def of_chosen(*varying: Any) -> Any:
@@ -191,8 +225,8 @@ class _Gradient:
         if forward.structure is not None or forward.outputs[0].size != 1:
             raise ShapeError(
                 f"{self._label}: the function must return one scalar, not shapes "
-                f"{[x.shape for x in forward.outputs]}. Add .sum(), or use ga.vjp. To return more "
-                "beside the scalar, use ga.value_and_grad with has_aux=True."
+                f"{[x.shape for x in forward.outputs]}. Add .sum(), or use ga.vjp. To return other "
+                "values along with the scalar, use ga.value_and_grad with has_aux=True."
             )
         return forward
 
@@ -219,8 +253,8 @@ class _ValueAndGradient(_Gradient):
                 return returned
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise DTypeError(
-                    "value_and_grad: with has_aux=True, the function must return a pair "
-                    f"(scalar, aux), not this {type(returned).__name__}."
+                    "value_and_grad: with has_aux=True, the function must return a pair (scalar, "
+                    f"aux), but the {type(returned).__name__} that it returned is not a pair."
                 )
             beside.append(returned[1])
             return returned[0]
@@ -229,7 +263,7 @@ class _ValueAndGradient(_Gradient):
         forward = self._forward(trace, scalar, args, kwargs)
         leaves: list[Any] = []
         structure = flatten(beside, leaves)
-        # A tensor that the function only passed through needs no computing, and stays itself.
+        # Only the stand-ins in `aux` need computing. A real tensor is returned unchanged.
         traced = [isinstance(x, Tensor) and x._storage.block is None for x in leaves]
         aux = [trace.value_of(x._storage, x._view) for x in itertools.compress(leaves, traced)]
         value, *handles = _finish(
@@ -245,7 +279,10 @@ class _ValueAndGradient(_Gradient):
 
 @public
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """The gradient of a function that returns a scalar, for the arguments at `argnums`.
+    """Returns a function that computes the gradient of `function`, which must return a scalar.
+
+    `argnums` gives the positions of the arguments to differentiate. With an integer, the new
+    function returns one gradient. With a sequence, it returns a tuple of gradients.
 
     >>> ga.grad(lambda x: (x * x).sum())(ga.tensor([1.0, 3.0])).numpy()
     array([2., 6.], dtype=float32)
@@ -257,9 +294,10 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """As `grad`, but the new function gives `(value, gradient)`, from one forward pass.
+    """Returns a function that computes `(value, gradient)` of `function` in one forward pass.
 
-    With `has_aux`, `function` returns `(scalar, aux)`, and this gives `((value, aux), gradient)`.
+    `argnums` is the same as in `grad`. With `has_aux=True`, `function` must return `(scalar, aux)`,
+    and the new function returns `((value, aux), gradient)`.
 
     >>> value, slope = ga.value_and_grad(lambda x: (x * x).sum())(ga.tensor([1.0, 3.0]))
     >>> value.item(), slope.numpy()

@@ -1,6 +1,8 @@
-"""Ops with their arguments in the order that `dispatch` passes them: operands, then options.
+"""Builders: small functions that take operands and then options, and build an op's graph.
 
-A builder is part of its plan's key, so each has to be a lasting function, never a lambda.
+They adapt ops to the order in which `dispatch` passes arguments. A builder is part of the key under
+which its program is cached, so it must be a module-level function. A lambda would be a new object
+at each call, and would always miss the cache.
 """
 
 from typing import Any
@@ -17,12 +19,19 @@ def square(base: pointwise.Operand, kind: type) -> Value:
 
 
 def compute_into(out: Value, *arguments: Any) -> Node:
-    """Serves `out=`. The last argument is an op's builder, and the others are passed to it."""
+    """Implements `out=`: builds an op, and writes its result into `out`.
+
+    The last of `arguments` is the op's builder. The others are passed to that builder.
+    """
     result = arguments[-1](*arguments[:-1])
     if out.shape != result.shape:
-        raise ShapeError(f"out has shape {out.shape}. It must have the result's, {result.shape}.")
+        raise ShapeError(
+            f"out has shape {out.shape}, but the result has shape {result.shape}. They must match."
+        )
     if out.dtype != result.dtype:
-        raise DTypeError(f"out is {out.dtype}. It must have the result's dtype, {result.dtype}.")
+        raise DTypeError(
+            f"out has dtype {out.dtype}, but the result has dtype {result.dtype}. They must match."
+        )
     return subscript.assign(out, result)
 
 
@@ -47,6 +56,7 @@ def pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
 
 
 def choose(mask: Value, a: pointwise.Operand, b: pointwise.Operand, is_number: bool) -> Value:
+    """Builds `ga.where`. `is_number` says that `mask` is a plain number in a vector of length 1."""
     return pointwise.where(mask.select(0, 0) if is_number else mask, a, b)
 
 

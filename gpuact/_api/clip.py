@@ -1,4 +1,8 @@
-"""`ga.clip`, which is an activation for floats between plain numbers, and takes much else too."""
+"""`ga.clip`.
+
+A float tensor with plain numbers as bounds uses the `clip` activation. Integer tensors, and bounds
+that are arrays or NaN, use a general elementwise op.
+"""
 
 import numbers
 from typing import Any
@@ -22,7 +26,9 @@ def clip(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """minimum(maximum(x, min), max), in the dtype of x. A bound is a number, an array or None.
+    """Returns minimum(maximum(x, min), max), in the dtype of `x`.
+
+    Each bound is a number, an array, or None for no bound.
 
     >>> ga.clip([0.5, 2.0], max=1).numpy()
     array([0.5, 1. ], dtype=float32)
@@ -40,7 +46,7 @@ def clip(
 
 
 def _plain(key: str, bound: Any) -> Any:
-    """A 0-d array counts as a number."""
+    """Converts a 0-d array to a Python number, and rejects strings and complex numbers."""
     if isinstance(bound, np.ndarray | np.bool_) and bound.ndim == 0:
         bound = bound.item()
     if isinstance(bound, str | complex):
@@ -49,13 +55,16 @@ def _plain(key: str, bound: Any) -> Any:
 
 
 def _is_parameter(bound: Any) -> bool:
-    """Whether the activation takes this bound, which it does not if it is NaN."""
+    """Whether the `clip` activation accepts this bound: None, or any number except NaN."""
     is_number = isinstance(bound, numbers.Real) and not isinstance(bound, bool)
     return bound is None or (is_number and bound == bound)
 
 
 def _whole(bound: Any, dtype: DType, side: int) -> Any:
-    """A bound for integers. One that no element of `dtype` can pass is left out."""
+    """Converts a plain number to a bound for integers. `side` is −1 for `min`, and 1 for `max`.
+
+    Returns None if no value of `dtype` lies beyond the bound, since it then has no effect.
+    """
     if not isinstance(bound, numbers.Real):
         return bound
     number: Any = bound
@@ -63,7 +72,7 @@ def _whole(bound: Any, dtype: DType, side: int) -> Any:
         return None
     if not isinstance(bound, numbers.Integral) and not float(bound).is_integer():
         raise DTypeError(
-            f"clip: the result is {dtype}, as x is, so a bound cannot be {bound}. "
-            "Use a whole number, or convert x with .astype('float32')."
+            f"clip: x is {dtype}, so a bound cannot be {bound}. Use a whole number, or convert x "
+            "with .astype('float32')."
         )
     return int(number)

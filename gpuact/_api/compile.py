@@ -1,4 +1,8 @@
-"""`ga.compile`: trace once for each signature, then replay."""
+"""`ga.compile`: traces a function once for each signature, and replays the trace on later calls.
+
+Tracing calls the function with stand-ins, tensors that hold no data, and records its ops as a
+graph. A *weight* here is any tensor that the function uses but does not take as an argument.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +38,18 @@ MAX_SIGNATURES = 64
 
 
 class _Call:
-    """One call's arguments, flattened. `key` holds all that a trace of it could depend on."""
+    """The arguments of one call, flattened.
+
+    `key` is the call's signature. It holds everything about the arguments that a trace can depend
+    on.
+    """
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.leaves: list[Any] = []
         self.structure = flatten((args, kwargs), self.leaves)
         device = device_among(self.leaves)
-        # Each storage's position, as tensors that share one must share it in the trace too.
+        # Numbers the distinct storages. Arguments that share a storage must also share one stand-in
+        # in the trace.
         self.storages: dict[Storage, int] = {}
         lowest: dict[Storage, int] = {}
         for index, leaf in enumerate(self.leaves):
@@ -52,7 +61,8 @@ class _Call:
                 self.storages.setdefault(storage, len(self.storages))
                 start = start_of(storage, leaf._view)
                 lowest[storage] = min(start, lowest.get(storage, start))
-        # By position, where each storage is taken to begin. So a slice may move and keep its trace.
+        # The lowest offset that the arguments use in each storage, by the storage's number. The
+        # trace sees offsets relative to it, so the same trace serves a slice at another offset.
         self.starts = {position: start for position, start in enumerate(lowest.values()) if start}
         self.key = (self.structure, *map(self._signature, self.leaves))
 
@@ -69,7 +79,7 @@ class _Call:
 
 
 def device_among(leaves: list[Any]) -> Device | None:
-    """Where arrays go: to the first tensor's device."""
+    """Returns the device of the first tensor in `leaves`, or None if there is no tensor."""
     return next((x.device for x in leaves if isinstance(x, Tensor)), None)
 
 
@@ -79,20 +89,25 @@ def is_array(leaf: Any) -> bool:
 
 
 def _static(leaf: Any) -> tuple[Any, Any]:
+    """Returns the part of the signature for an argument that is not a tensor.
+
+    Floats are compared by their `repr`, so that NaN equals itself and −0.0 differs from 0.0.
+    """
     if isinstance(leaf, float | np.floating):
         return type(leaf), repr(leaf)
     try:
         hash(leaf)
     except TypeError:
         raise DTypeError(
-            f"compile: an argument is a {type(leaf).__name__}, which cannot be hashed. Pass "
-            "tensors, arrays and hashable values, in tuples, lists and dicts."
+            f"compile: an argument is a {type(leaf).__name__}, which cannot be hashed. Each "
+            "argument must be a tensor, an array, a hashable value, or a tuple, list or dict of "
+            "those."
         ) from None
     return type(leaf), leaf
 
 
 class _Replay:
-    """The trace of one signature, as a program."""
+    """The program traced for one signature, with the weights that it needs to run."""
 
     def __init__(self, function: Callable[..., Any], call: _Call) -> None:
         trace = Trace(None, concrete=False)
@@ -105,11 +120,13 @@ class _Replay:
         results: list[Any] = []
         with tracing(trace):
             self._structure = flatten(function(*args, **kwargs), results)
-            # A constant is returned as a copy: the caller may write to it.
+            # Return a copy of a constant. Otherwise a caller who writes to the result would change
+            # it for later calls.
             results = [_detached(trace, x) if isinstance(x, Tensor) else x for x in results]
         self._results = [Tensor if isinstance(x, Tensor) else x for x in results]
         writes = trace.writes()
-        # A result that was written in place is the caller's own tensor, as in an eager call.
+        # If the function wrote to a tensor in place and returns it, the result shares that tensor's
+        # storage, as it would in an eager call.
         outputs = [
             Value(writes.get(x._storage) or trace.value_of(x._storage, x._view).node, x._view)
             for x in results
@@ -131,10 +148,15 @@ class _Replay:
         self.program = Program(self._device, list(inputs.values()), outputs, updates)
 
     def is_stale(self) -> bool:
+        """Whether a tensor whose value was baked into the trace has since been written to."""
         return any((s := folded()) and s.version != version for folded, version in self._folded)
 
     def can_run(self, call: _Call) -> bool:
-        """Not if it writes in place, and an argument is also a weight: it traced them as two."""
+        """Whether the program is correct for this call. If not, the function must run eagerly.
+
+        The trace treats arguments and weights as separate tensors. That is wrong if the function
+        writes in place and one of this call's arguments is also a weight.
+        """
         return not self._writes or not any(weight in call.storages for weight in self._weights)
 
     def run(self, call: _Call) -> Any:
@@ -145,13 +167,15 @@ class _Replay:
 
 
 def _traced(function: Callable[..., Any], call: _Call) -> _Replay:
+    """Traces `function`, and raises if a tensor that it created and overwrote outlives the call."""
     replay = _Replay(function, call)
     if replay.temporaries:
         gc.collect()
     if replay.temporaries:
         raise TraceError(
-            "The function makes a tensor, writes to it in place, and keeps it. A replay would "
-            "make it afresh. Make it before the first call, so that it is a weight."
+            "The compiled function creates a tensor, writes to it in place, and keeps it for "
+            "later calls. ga.compile would reset that tensor at every call. Make it before the "
+            "first call, outside the function, so that it keeps its contents."
         )
     return replay
 
@@ -161,6 +185,7 @@ def _copy_of(storage: Storage) -> Storage:
 
 
 def _detached(trace: Trace, result: Tensor) -> Tensor:
+    """Returns a stand-in for a copy of `result` if it is a constant, or else `result` itself."""
     if result._storage not in trace.constants:
         return result
     value = trace.value_of(result._storage, result._view)
@@ -168,7 +193,7 @@ def _detached(trace: Trace, result: Tensor) -> Tensor:
 
 
 class Compiled(Generic[P, R]):
-    """A function that `gpuact.compile` has wrapped."""
+    """A function wrapped by `gpuact.compile`. Call it as you would call the original."""
 
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -190,7 +215,7 @@ class Compiled(Generic[P, R]):
         return self._function(*positional, **named)
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
-        """The plan for arguments like these, without running it."""
+        """Returns a description of the kernels that a call would launch, without running them."""
         with tracing(None):
             return Explanation(self._replay(_Call(args, kwargs)).program.plan)
 
@@ -207,22 +232,28 @@ class Compiled(Generic[P, R]):
         return self if instance is None else _Method(self, instance)
 
     def _bound_to(self, instance: Any) -> Compiled[..., R]:
-        """Traces that go when the instance does, as they hold its weights."""
+        """Returns this method compiled for one instance.
+
+        Each instance has its own traces. They hold its weights, so they are dropped when the
+        instance is garbage collected.
+        """
         key, function, known = id(instance), self._function, self._of_instances
         if key not in known:
             try:
                 alive = weakref.ref(instance, lambda _: known.pop(key, None))
             except TypeError:
                 raise DTypeError(
-                    f"compile: a {type(instance).__name__} takes no weak reference, so its methods "
-                    "cannot be compiled. Add '__weakref__' to its __slots__, or compile a function."
+                    f"compile: a {type(instance).__name__} does not support weak references, so "
+                    "its methods cannot be compiled. Add '__weakref__' to its __slots__, or "
+                    "compile a plain function."
                 ) from None
             method: Callable[..., R] = function
             known.setdefault(key, Compiled(lambda *args, **named: method(alive(), *args, **named)))
         return known[key]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator, this has taken the function's place in its module, so it goes by name.
+        # With `@ga.compile`, the function's name in its module refers to this wrapper, so pickle
+        # cannot find the function itself. In that case, pickle the wrapper by that name.
         found: Any = sys.modules.get(getattr(self._function, "__module__", ""))
         for part in getattr(self._function, "__qualname__", "?").split("."):
             found = getattr(found, part, None)
@@ -231,7 +262,7 @@ class Compiled(Generic[P, R]):
 
 
 class _Method:
-    """A compiled method, with its instance, whose tensors are weights."""
+    """A compiled method bound to an instance. The instance's tensors are treated as weights."""
 
     def __init__(self, compiled: Compiled[..., Any], instance: Any) -> None:
         self._compiled, self._instance = compiled, instance
@@ -245,10 +276,12 @@ class _Method:
 
 @public
 def compile(function: Callable[P, R]) -> Compiled[P, R]:
-    """Trace `function` once for each signature, fuse its ops, plan its memory, and replay that.
+    """Returns a version of `function` that runs as fused kernels, with its memory planned ahead.
 
-    The signature is the shape, strides and dtype of each tensor, and the value of each
-    other argument. A tensor that the function captures is a weight: later writes to it are seen.
+    The first call with each signature traces `function`, and later calls replay that trace. The
+    signature is the shape, strides and dtype of each tensor argument, and the value of every other
+    argument. A tensor that the function captures, such as a weight, is read afresh at each call, so
+    later writes to it take effect.
 
     >>> fast = ga.compile(lambda x: ga.mish(ga.tanh(x) * 3))
     >>> fast.explain(ga.tensor([1.0, 2.0])).dispatches

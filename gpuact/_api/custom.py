@@ -1,4 +1,8 @@
-"""Users' own activations: from a WGSL expression to an op, and from its errors to their text."""
+"""The implementation of `ga.define_activation`.
+
+It checks a user's WGSL expression, wraps it in a function, and rewrites the compiler's errors so
+that they point into the user's own text.
+"""
 
 import hashlib
 import re
@@ -15,15 +19,17 @@ from gpuact._ops.pointwise import Activate
 from gpuact._runtime.device import default_device
 
 MAX_EXPRESSION_LENGTH = 16384
-# The compiler recurses on brackets and on runs of operators, until the process crashes.
+# The WGSL compiler recurses on nested brackets and on chains of operators. Too many of either crash
+# the process.
 _MAX_OPERATORS = 400
 _MAX_DEPTH = 32
 _OPERATOR = re.compile(r"[-+*/%&|^<>=!~[]|(?<!\d)\.(?!\d)|\.(?=[xyzwrgba])")
-# All that WGSL takes for the end of a line, and so of a comment.
+# Every line break that WGSL recognises, other than a plain \n. Each of them ends a `//` comment.
 _LINE_BREAK = re.compile("\r\n|[\v\f\r\x85\u2028\u2029]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The built-in names of the first release. Later ones stay free to define, because a program or a
-# pickle may already use such a name for an activation of its own.
+# Users may not redefine these names, which were built in at the first release. Built-in names added
+# since then are not reserved, because an existing program or pickle may already use one for its own
+# activation.
 _RESERVED_NAMES = frozenset(
     """abs celu clip elu erf exp geglu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu
     log log_softmax logsigmoid mish prelu relu relu1 relu6 scaled_tanh selu sigmoid sign silu
@@ -33,6 +39,8 @@ _RESERVED_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Definition:
+    """A user's activation: WGSL expressions for its value and slope, and its default parameters."""
+
     name: str
     value: str
     slope: str | None
@@ -44,7 +52,11 @@ class Definition:
 
     @property
     def stem(self) -> str:
-        """Named for its text, so that two definitions of one name can share a kernel."""
+        """The prefix of this activation's WGSL function names.
+
+        It is a hash of the code, so two definitions with the same name can be fused into one kernel
+        without a clash.
+        """
         text = repr((self.value, self.slope, [key for key, _ in self.defaults]))
         return f"custom_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
@@ -52,7 +64,11 @@ class Definition:
         return self.value, self.slope, dict(self.defaults)
 
     def function(self, suffix: str, expression: str) -> str:
-        """The expression has lines of its own, so that the compiler's columns are the user's."""
+        """Wraps `expression` in a WGSL function.
+
+        The expression starts on a new line, so the columns in a compiler error match the user's
+        text.
+        """
         params = "".join(f", {key}: f32" for key, _ in self.defaults)
         code = _without_comments(expression)
         return f"fn {self.stem}_{suffix}(x: f32{params}) -> f32 {{ return (\n{code}\n);\n}}"
@@ -69,7 +85,7 @@ definitions: dict[str, Definition] = {}
 
 
 def define(name: str, value: str, slope: str | None, defaults: Mapping[str, float]) -> Definition:
-    """Check all that can be checked without a compiler."""
+    """Returns a `Definition`, after making every check that needs no WGSL compiler."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ParameterError(f"define_activation: the name {name!r} must be an identifier.")
     if name in _RESERVED_NAMES:
@@ -83,9 +99,10 @@ def define(name: str, value: str, slope: str | None, defaults: Mapping[str, floa
 
 
 def _without_comments(text: str) -> str:
-    """With spaces for comments, and \\n for every line break. A comment that never ends is kept.
+    """Replaces comments with spaces, and every kind of line break with a newline.
 
-    The guards and the compiler both get this text, so they cannot disagree on what is code.
+    An unterminated comment is kept. Our checks and the compiler both read the result, so they
+    cannot disagree about which parts are code.
     """
     text = "\n".join([*_lines(text), ""])
     code, closer, depth, start, position = list(text), "", 0, 0, 0
@@ -108,15 +125,17 @@ def _check_expression(label: str, text: Any) -> None:
     if not isinstance(text, str):
         raise DTypeError(f"{label} must be a string of WGSL, not {type(text).__name__}.")
     if _SURROGATE.search(text):
-        raise ShaderError(f"{label} is not valid Unicode: it has a lone surrogate. Remove that.")
+        raise ShaderError(
+            f"{label} is not valid Unicode: it has a lone surrogate. Remove that character."
+        )
     code = _without_comments(text[:MAX_EXPRESSION_LENGTH])
     depth = max(accumulate((mark in "([") - (mark in ")]") for mark in code), default=0)
     operators = len(_OPERATOR.findall(code))
     if len(text) > MAX_EXPRESSION_LENGTH or operators > _MAX_OPERATORS or depth > _MAX_DEPTH:
         raise ShaderError(
-            f"{label} may have {MAX_EXPRESSION_LENGTH:,} characters, {_MAX_OPERATORS} operators "
-            f"and brackets {_MAX_DEPTH} deep. Split it into several activations; ga.compile "
-            "fuses them again."
+            f"{label} is too complex. It may have at most {MAX_EXPRESSION_LENGTH:,} characters, "
+            f"{_MAX_OPERATORS} operators, and brackets nested {_MAX_DEPTH} deep. Split it into "
+            "several activations; ga.compile fuses them again."
         )
     stray = re.search(r"[;{}@\0]|/\*|\A\s*\Z", code)
     if stray:
@@ -126,6 +145,7 @@ def _check_expression(label: str, text: Any) -> None:
 
 
 def validate(definition: Definition) -> None:
+    """Compiles each expression on the default device, so that errors are raised at definition."""
     for argument, text in (("wgsl", definition.value), ("grad", definition.slope)):
         if text is None:
             continue
@@ -138,7 +158,7 @@ def validate(definition: Definition) -> None:
 
 
 def _located(label: str, text: str, report: str) -> str:
-    """The compiler's report, with its place moved from our wrapper to the user's text."""
+    """Rewrites the compiler's `report` to give a line and column in the user's `text`."""
     said = re.findall(r"(?:error: |^\s*= )(.+)", report, re.MULTILINE)
     problem = "; ".join(dict.fromkeys(part.strip() for part in said if part.strip())) or report
     places = [(int(line) - 2, int(col) - 1) for line, col in re.findall(r":(\d+):(\d+)", report)]

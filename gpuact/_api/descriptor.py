@@ -1,4 +1,4 @@
-"""Activations as values: a name and parameters, tied to no device."""
+"""`Activation` objects, and the functions that look them up and define new ones."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ from gpuact._ops.pointwise import Activate, activate, activation_op, backward
 
 
 class Activation:
-    """Immutable, hashable and picklable. Make one with `gpuact.activation`."""
+    """An activation function together with its parameters. Call it on a tensor to apply it.
+
+    Make one with `gpuact.activation`. It is immutable, hashable and picklable, and works on any
+    device.
+    """
 
     __slots__ = ("_definition", "_op", "_params")
     _definition: Definition | None
@@ -31,7 +35,7 @@ class Activation:
 
     @property
     def name(self) -> str:
-        """The name that `gpuact.activation` knows it by."""
+        """The activation's name, as passed to `gpuact.activation`."""
         return self._op.name
 
     @property
@@ -41,7 +45,10 @@ class Activation:
 
     @property
     def grad_from(self) -> Literal["input", "output"]:
-        """Is "output" where that is all `backward` needs, so the forward pass may run in place."""
+        """Which tensor of the forward pass `backward` needs: "input" or "output".
+
+        With "output", the input need not be kept, so the forward pass may run in place.
+        """
         return "output" if self._op.from_output else "input"
 
     @public
@@ -52,7 +59,10 @@ class Activation:
     def backward(
         self, grad: TensorLike, *, output: TensorLike | None = None, input: TensorLike | None = None
     ) -> Tensor:
-        """`grad` times the slope, in one dispatch, from the forward pass's input or output.
+        """Returns `grad` times the activation's slope, computed in one dispatch.
+
+        Pass the forward pass's `input`. If `grad_from` is "output", you may pass its `output`
+        instead.
 
         >>> ga.activation("relu").backward([5.0, 5.0], output=[0.0, 2.0]).numpy()
         array([0., 5.], dtype=float32)
@@ -60,16 +70,19 @@ class Activation:
         if input is not None:
             return call(backward, (grad, input), (self._op, False))
         if output is None:
-            raise GradientError(f"{self.name}.backward: pass input=, the forward pass's argument.")
+            raise GradientError(
+                f"{self.name}.backward: pass input=, the tensor that the activation was applied to."
+            )
         if self._op.has_slope and not self._op.from_output:
             raise GradientError(
-                f"{self!r} cannot tell its slope from its output. Keep the input, and pass input=."
+                f"The gradient of {self!r} cannot be computed from its output. Keep the input of "
+                "the forward pass, and pass it as input=."
             )
         return call(backward, (grad, output), (self._op, True))
 
     @public
     def wgsl(self, name: str) -> str:
-        """Self-contained WGSL that defines `fn <name>(x: f32) -> f32`, for your own shaders."""
+        """Returns self-contained WGSL that defines `fn <name>(x: f32) -> f32`, for your shaders."""
         return export(self._op, name)
 
     def _identity(self) -> tuple[Any, ...]:
@@ -98,18 +111,24 @@ class Activation:
 
 
 def _restore(name: str, params: dict[str, Any], defined: tuple[Any, ...] = ()) -> Activation:
-    """Pickles name this function, so it stays here and keeps taking what it takes now."""
+    """Unpickles an activation.
+
+    Users' pickles call this function, so its name, module and arguments must not change.
+    """
     return Activation(name, params, define(name, *defined) if defined else None)
 
 
 def activation(name: str, /, **params: Any) -> Activation:
-    """The activation of that name, with these parameters and the defaults for the rest.
+    """Returns the `Activation` called `name`. Parameters that you leave out take their defaults.
 
     >>> ga.activation("leaky_relu", negative_slope=0.5)([-2.0, 3.0]).numpy()
     array([-1.,  3.], dtype=float32)
     """
     if not isinstance(name, str):
-        raise DTypeError(f"An activation is a name or a ga.activation(), not {name!r}.")
+        raise DTypeError(
+            "An activation must be a name, such as 'relu', or the result of ga.activation(), not "
+            f"{name!r}."
+        )
     if name in definitions:
         return Activation(name, params, definitions[name])
     if name not in CATALOGUE:
@@ -118,11 +137,11 @@ def activation(name: str, /, **params: Any) -> Activation:
 
 
 def built_in(name: str, /, **params: Any) -> Activation:
-    """The catalogue's activation, even if a user has defined one of the same name."""
+    """Returns the built-in activation `name`, even if a user has defined one with the same name."""
     try:
         return _cached(name, **params)
     except TypeError:
-        # An unhashable parameter, such as a 0-d array.
+        # An unhashable parameter, such as a 0-d array, cannot be a cache key.
         return Activation(name, params, None)
 
 
@@ -133,23 +152,27 @@ def _cached(name: str, /, **params: Any) -> Activation:
 
 def _no_such_activation(name: str) -> str:
     if re.fullmatch(r"prelu|(log_)?softmax|(swi|ge)?glu", name):
-        return f"{name} takes a weight or an axis, so it has no descriptor. Call ga.{name}()."
+        return (
+            f"{name} takes a weight or an axis, so it cannot be used as a pointwise activation. "
+            f"Call ga.{name}() directly."
+        )
     suggestion = did_you_mean(name, activations())
     return f"No activation is named {name!r}.{suggestion} ga.activations() lists them all."
 
 
 def activations() -> list[str]:
-    """The names that `activation` takes, your own included."""
+    """Returns the names that `activation` accepts, including those that you have defined."""
     return sorted({*CATALOGUE, *definitions})
 
 
 def define_activation(
     name: str, wgsl: str, grad: str | None = None, **defaults: float
 ) -> Activation:
-    """Add an activation of your own, which fuses like the built-in ones.
+    """Defines your own activation in WGSL, and returns it. It fuses like the built-in ones.
 
-    `wgsl` is a WGSL expression in `x` and in the parameters that `defaults` names. `grad` is its
-    derivative, written likewise. Defining a name again replaces it for later look-ups.
+    `wgsl` is one WGSL expression in `x`, and the optional `grad` is an expression for its
+    derivative. Each keyword argument declares a parameter that both expressions can use, and gives
+    its default. If you define a name again, later look-ups find the new definition.
 
     >>> cube = ga.define_activation("cube", "k * x * x * x", grad="3.0 * k * x * x", k=1.0)
     >>> ga.activation("cube", k=2.0)([3.0]).item()
@@ -163,7 +186,7 @@ def define_activation(
 
 
 def as_op(given: Activation | str | None) -> Activate | None:
-    """What a layer's `activation=` stands for."""
+    """Converts a layer's `activation=` argument to an op, or to None if there is no activation."""
     if given is None:
         return None
     return (given if isinstance(given, Activation) else activation(given))._op

@@ -1,4 +1,9 @@
-"""Runs one call. It is a small graph, planned like any other, and its program is cached."""
+"""Runs a single op, or adds it to the graph if a function is being traced.
+
+An eager call builds a small graph, which is planned into a *program*: the kernel launches that
+compute the graph on one device. Programs are cached, so a repeated call skips the planning. Tensors
+appear here as *handles*, which are pairs of a storage and a view.
+"""
 
 import itertools
 import weakref
@@ -20,10 +25,11 @@ from gpuact._runtime.storage import Storage
 
 MAX_CACHED_CALLS = 2048
 
-# Takes a Value for each tensor operand, the other operands as they are, and then the options. In an
-# eager call, each number among the operands and each float among the options comes as a Variable.
+# A function that builds an op's graph. It takes the operands, with a Value for each tensor, and
+# then the options. In an eager call, each number among the operands and each float among the
+# options is replaced by a Variable, whose value is supplied when the program runs.
 Builder: TypeAlias = Callable[..., Value]
-# The same, but it gives what the node of its first operand is after a write.
+# A builder for a write in place. It returns the node that holds its first operand after the write.
 Writer: TypeAlias = Callable[..., Node]
 Operand: TypeAlias = Handle | float | None
 Options: TypeAlias = tuple[Hashable, ...]
@@ -34,12 +40,14 @@ _programs: weakref.WeakKeyDictionary[Device, BoundedCache[Program]] = weakref.We
 def dispatch(
     device: Device, build: Builder, operands: Sequence[Operand], options: Options = ()
 ) -> Handle:
+    """Applies the op that `build` builds, and returns the result."""
     trace = active.trace
     if trace is None:
         return _run(device, build, operands, options)[0]
     storages = [x[0] for x in operands if isinstance(x, tuple)]
     if all(map(trace.is_constant, storages)):
-        # Constant folding. A result that outgrew its operands is cheaper to compute than to keep.
+        # Constant folding: compute the result now, and keep it with the trace. Skip this if the
+        # result is larger than its operands, as it is then cheaper to recompute than to store.
         size = build(*_traced(Trace(device, concrete=True), operands), *options).size
         if size <= sum(storage.layout[1] for storage in storages):
             (folded,) = _run(device, build, operands, options)
@@ -51,13 +59,14 @@ def dispatch(
 def write(
     build: Writer, target: Handle, operands: Sequence[Operand], options: Options = ()
 ) -> None:
-    """Changes `target` in place."""
+    """Applies an op that changes `target` in place."""
     trace, (storage, view) = active.trace, target
     if trace is not None:
         trace.write(storage, build(*_traced(trace, (target, *operands)), *options))
         return
-    # An operand elsewhere in the same storage is copied first. The write then has NumPy's meaning
-    # if the two overlap, and its plan does not depend on how far apart they are.
+    # First copy any operand that is a different view of the target's storage. If the two overlap,
+    # the result then matches NumPy's. The copy also keeps the distance between them out of the
+    # program, so one program serves any offsets.
     apart = [
         _copy_of(x) if isinstance(x, tuple) and x[0] is storage and x[1] != view else x
         for x in operands
@@ -66,6 +75,7 @@ def write(
 
 
 def _copy_of(tensor: Handle) -> Handle:
+    """Copies a tensor. Broadcast axes stay broadcast, so repeated elements are stored only once."""
     storage, view = tensor
     copied, layout = dispatch(storage.device, clone, ((storage, view.without_repeats()),))
     return copied, layout.expand(view.shape)
@@ -78,12 +88,17 @@ def _traced(trace: Trace, operands: Sequence[Operand]) -> list[Any]:
 def _run(
     device: Device, build: Builder | Writer, operands: Sequence[Operand], options: Options
 ) -> list[Handle]:
-    """The key of the program holds no number and no offset. Those go to its run instead."""
-    # The position of each storage, with where it is taken to begin, among the program's inputs.
+    """Looks up the program for this call, planning it on a cache miss, and runs it.
+
+    Scalar values and storage offsets are left out of the cache key and passed at run time, so
+    changing them needs no new program.
+    """
+    # Maps each (storage, start offset) to its position among the program's inputs.
     sources: dict[tuple[Storage, int], int] = {}
     starts: dict[int, int] = {}
     numbers: list[Any] = []
-    # For each operand: its source's position, layout and view; or its type; or None.
+    # Each operand's part of the cache key: (input position, layout, view) for a tensor, the type
+    # for a number, and None for an operand that was left out.
     kinds: list[Any] = []
     for operand in operands:
         if isinstance(operand, tuple):
@@ -118,7 +133,8 @@ def _run(
         cache = _programs.setdefault(device, BoundedCache(MAX_CACHED_CALLS))
     program = cache.get(tuple(key))
     if program is None:
-        # A forked child must hear why it cannot work before it waits for its parent's lock.
+        # In a forked child, raise now. The cache's lock may have been held at the fork, and the
+        # child must not wait for it.
         device._stream.health.check()
         program = cache.get_or_make(tuple(key), lambda: _plan_call(device, build, kinds, options))
     return program.run(device, [storage for storage, _ in sources], numbers, starts)
@@ -127,7 +143,10 @@ def _run(
 def _plan_call(
     device: Device, build: Builder | Writer, kinds: Sequence[Any], options: Options
 ) -> Program:
-    """It numbers the variables in the order in which `_run` gathers their values."""
+    """Builds and plans the graph of one call.
+
+    The variables must be numbered in the order in which `_run` collects their values.
+    """
     nodes: dict[int, Node] = {}
     positions = itertools.count()
     arguments: list[Any] = []
@@ -151,7 +170,7 @@ def _plan_call(
 
 
 def read(tensors: Sequence[Handle]) -> list[Any]:
-    """NumPy arrays of tensors on one device."""
+    """Copies tensors, which must all be on one device, to NumPy arrays."""
     real = [computed(*tensor) for tensor in tensors]
     with tracing(None):
         dense = [_copyable(*tensor) for tensor in real]
@@ -159,23 +178,29 @@ def read(tensors: Sequence[Handle]) -> list[Any]:
 
 
 def _copyable(storage: Storage, view: View) -> Handle:
+    """Returns the tensor if a buffer copy can read it directly, or else a contiguous copy of it."""
     if view.is_contiguous and storage.is_copyable:
         return storage, view
     return dispatch(storage.device, copy, ((storage, view),))
 
 
 def computed(storage: Storage, view: View) -> Handle:
+    """Returns a handle whose elements can be read.
+
+    Under `ga.grad`, a stand-in is computed on demand. Under `ga.compile` that is impossible, so
+    this raises TraceError.
+    """
     trace = active.trace
     if trace is not None and (trace.is_symbolic(storage) or storage in trace.arguments):
         if not trace.concrete:
             raise TraceError(
-                "A value cannot be read while ga.compile traces a function: the trace is replayed "
-                "for other values, so it has none. Use ga.where for a choice, and read results "
-                "outside the function."
+                "A tensor's value cannot be read while ga.compile traces a function, because the "
+                "trace is replayed for other values. Use ga.where instead of an `if`, and read "
+                "results outside the function."
             )
         return trace.read(storage), view
     require_real(storage)
     if trace is not None:
-        # The trace may now depend on this value, so a later write must make it stale.
+        # The traced code may branch on this value, so a later write to it must discard the trace.
         trace.folded.add(storage)
     return storage, view

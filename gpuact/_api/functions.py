@@ -1,4 +1,4 @@
-"""Layers, and the functions that are not plain activations."""
+"""Neural-network layers, and other functions that are not pointwise activations of one tensor."""
 
 import numbers
 from collections.abc import Sequence
@@ -35,7 +35,9 @@ Fused: TypeAlias = Activation | str | None
 
 @public
 def prelu(x: TensorLike, weight: TensorLike, axis: int = 1, *, out: Tensor | None = None) -> Tensor:
-    """x if x > 0, else weight · x, with one weight, or one for each index of `axis`.
+    """Returns x where x > 0, and weight · x elsewhere.
+
+    `weight` holds one value, or one for each index along `axis`.
 
     >>> ga.prelu([[-1.0, -1.0]], [0.25, 0.5]).numpy()
     array([[-0.25, -0.5 ]], dtype=float32)
@@ -45,7 +47,7 @@ def prelu(x: TensorLike, weight: TensorLike, axis: int = 1, *, out: Tensor | Non
 
 @public
 def glu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """a · sigmoid(b), where a and b are the halves of `axis`.
+    """Splits `x` along `axis` into halves a and b, and returns a · sigmoid(b).
 
     >>> ga.glu([4.0, 0.0]).item()
     2.0
@@ -55,7 +57,7 @@ def glu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def swiglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """silu(a) · b, where a and b are the halves of `axis`.
+    """Splits `x` along `axis` into halves a and b, and returns silu(a) · b.
 
     >>> ga.swiglu([100.0, 2.0]).item()
     200.0
@@ -65,7 +67,7 @@ def swiglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tenso
 
 @public
 def geglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """gelu(a) · b, where a and b are the halves of `axis`.
+    """Splits `x` along `axis` into halves a and b, and returns gelu(a) · b.
 
     >>> ga.geglu([100.0, 2.0]).item()
     200.0
@@ -75,7 +77,7 @@ def geglu(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor
 
 @public
 def softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """exp(x) / sum(exp(x)) along `axis`. −inf masks an element.
+    """Returns exp(x) / sum(exp(x)) along `axis`. Set an element to −inf to mask it out.
 
     >>> ga.softmax([3.0, -np.inf, 3.0]).numpy()
     array([0.5, 0. , 0.5], dtype=float32)
@@ -85,7 +87,7 @@ def softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tens
 
 @public
 def log_softmax(x: TensorLike, axis: int = -1, *, out: Tensor | None = None) -> Tensor:
-    """x − log(sum(exp(x))) along `axis`.
+    """Returns x − log(sum(exp(x))) along `axis`.
 
     >>> ga.log_softmax([-np.inf, 0.0]).numpy()
     array([-inf,   0.], dtype=float32)
@@ -101,7 +103,9 @@ def layer_norm(
     bias: TensorLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """(x − mean) / sqrt(variance + eps) · weight + bias, over the last axes.
+    """Returns (x − mean) / sqrt(variance + eps) · weight + bias.
+
+    The mean and the variance are taken over the last axes, whose sizes are `normalized_shape`.
 
     >>> ga.layer_norm([[1.0, 3.0]], 2, eps=0).numpy()
     array([[-1.,  1.]], dtype=float32)
@@ -120,7 +124,10 @@ def rms_norm(
     weight: TensorLike | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """x / sqrt(mean(x²) + eps) · weight, over the last axes. `eps` defaults to float32's, 2⁻²³.
+    """Returns x / sqrt(mean(x²) + eps) · weight.
+
+    The mean is taken over the last axes, whose sizes are `normalized_shape`. `eps` defaults to
+    2⁻²³, the machine epsilon of float32.
 
     >>> ga.rms_norm([[2.0, -2.0]], 2, eps=0).numpy()
     array([[ 1., -1.]], dtype=float32)
@@ -138,7 +145,9 @@ def checked_eps(label: str, eps: float) -> float:
 
 @public
 def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
-    """x to the power `exponent`, broadcast. A negative base takes whole powers.
+    """Returns `x` to the power `exponent`, with broadcasting.
+
+    Where `x` is negative, the exponent must be a whole number, or the result is NaN.
 
     >>> ga.pow([-2.0, 3.0], 3).numpy()
     array([-8., 27.], dtype=float32)
@@ -148,7 +157,7 @@ def pow(x: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Te
 
 @public
 def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
-    """The larger of each pair, broadcast; NaN if either is.
+    """Returns the elementwise maximum, with broadcasting. It is NaN where either operand is NaN.
 
     >>> ga.maximum([1.0, 5.0], 2).numpy()
     array([2., 5.], dtype=float32)
@@ -158,7 +167,7 @@ def maximum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
 
 @public
 def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of each pair, broadcast; NaN if either is.
+    """Returns the elementwise minimum, with broadcasting. It is NaN where either operand is NaN.
 
     >>> ga.minimum([1.0, 5.0], 2).numpy()
     array([1., 2.], dtype=float32)
@@ -170,7 +179,7 @@ def minimum(x: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> T
 def where(
     condition: TensorLike, x: TensorLike, other: TensorLike, *, out: Tensor | None = None
 ) -> Tensor:
-    """x where `condition` is true or not zero, else `other`, broadcast.
+    """Returns `x` where `condition` is true or nonzero, and `other` elsewhere, with broadcasting.
 
     >>> x = ga.tensor([-1.0, 2.0])
     >>> ga.where(x > 0, x, 9).numpy()
@@ -182,19 +191,27 @@ def where(
 
 
 def _unrounded(x: Any, other: Any) -> tuple[Any, Any]:
-    """Two plain integers to choose from give float32, unless that would change one of them."""
+    """Makes the result int64 if both operands are plain integers and float32 would round either.
+
+    Two plain numbers otherwise give a float32 result.
+    """
     are_integers = isinstance(x, numbers.Integral) and isinstance(other, numbers.Integral)
     if not are_integers or (fits_float32(int(x)) and fits_float32(int(other))):
         return x, other
     if max(abs(int(x)), abs(int(other))) >= 2**63:
-        raise DTypeError("Neither float32 nor int64 holds this integer. Write it as a float.")
-    # An array is an int64 operand, where a number would take the type of the result.
+        raise DTypeError(
+            "One of the two integers is too large for int64, and float32 cannot hold both "
+            "exactly. Write it as a float."
+        )
+    # A plain number adapts to the result's dtype, but an int64 array makes the result int64.
     return np.array(int(x), np.int64), other
 
 
 @public
 def matmul(x: TensorLike, other: TensorLike, activation: Fused = None) -> Tensor:
-    """The matrix product, with NumPy's rules for vectors and batches, then `activation`.
+    """Returns the matrix product of `x` and `other`, with `activation` applied if one is given.
+
+    Vectors and batches of matrices follow NumPy's rules.
 
     >>> ga.matmul([[1.0, 2.0]], [[3.0], [4.0]]).item()
     11.0
@@ -209,7 +226,9 @@ def linear(
     bias: TensorLike | None = None,
     activation: Fused = None,
 ) -> Tensor:
-    """activation(x · weightᵀ + bias), in one dispatch. `weight` is (out_features, in_features).
+    """Returns activation(x · weightᵀ + bias), computed in one dispatch.
+
+    `weight` has the shape (out_features, in_features), and may be the result of `quantize`.
 
     >>> ga.linear([1.0, 2.0], [[1.0, 1.0], [-1.0, -1.0]], activation="relu").numpy()
     array([3., 0.], dtype=float32)
@@ -221,7 +240,9 @@ def linear(
 
 @public
 def embedding(ids: TensorLike, weight: TensorLike | QuantizedTensor) -> Tensor:
-    """The row of `weight` for each of `ids`. An id out of range is an error, as in `weight[ids]`.
+    """Returns the row of `weight` for each of `ids`.
+
+    An id that is out of range raises an error, as it does in `weight[ids]`.
 
     >>> ga.embedding([1, 1, 0], [[0.5], [2.0]]).numpy().ravel()
     array([2. , 2. , 0.5], dtype=float32)
@@ -250,9 +271,10 @@ def conv2d(
     groups: int = 1,
     activation: Fused = None,
 ) -> Tensor:
-    """Convolve (N, C, H, W) with (out_channels, C / groups, height, width), in one dispatch.
+    """Applies a 2-D convolution, then the bias and the activation, in one dispatch.
 
-    `padding` may also be "valid" or "same".
+    `x` has the shape (N, C, H, W), and `weight` has the shape (out_channels, C / groups, height,
+    width). `padding` is a number, a pair, "valid" or "same".
 
     >>> ga.conv2d(np.ones((1, 3, 8, 8)), np.ones((4, 3, 3, 3)), stride=2, padding=1).shape
     (1, 4, 4, 4)
@@ -278,7 +300,9 @@ def max_pool2d(
     *,
     activation: Fused = None,
 ) -> Tensor:
-    """The largest value in each window of (N, C, H, W). The stride defaults to the window.
+    """Returns the largest value in each window of `x`, which has the shape (N, C, H, W).
+
+    `stride` defaults to `kernel_size`.
 
     >>> ga.max_pool2d([[[1.0, 2.0], [3.0, 4.0]]], 2).item()
     4.0
@@ -299,7 +323,9 @@ def avg_pool2d(
     *,
     activation: Fused = None,
 ) -> Tensor:
-    """The mean of each window of (N, C, H, W). The stride defaults to the window.
+    """Returns the mean of each window of `x`, which has the shape (N, C, H, W).
+
+    `stride` defaults to `kernel_size`.
 
     >>> ga.avg_pool2d([[[1.0, 2.0], [3.0, 4.0]]], 2).item()
     2.5

@@ -1,4 +1,4 @@
-"""Checks that integer tensors and arrays are in range for the axes that they index."""
+"""Range checks for the integer tensors and arrays that are used as indices."""
 
 from typing import Any
 
@@ -18,12 +18,15 @@ def as_index_array(item: Any) -> Array:
         array = np.asarray(item)
     except (ValueError, TypeError) as error:
         raise IndexingError(f"Cannot index with this {type(item).__name__}: {error}") from None
-    # NumPy takes an empty list or range for floats.
+    # NumPy gives an empty list or range the dtype float64, which is not valid as an index.
     return array if array.size or isinstance(item, np.ndarray) else array.astype(np.int64)
 
 
 def host_indices(item: Any, length: int) -> Array:
-    """A list or an array of indices, checked now, while the tensor is still as it was."""
+    """Converts a list or an array of indices to int64, and raises if any is out of range.
+
+    The check runs on the host at the call, so a bad index cannot leave a tensor partly written.
+    """
     array = as_index_array(item)
     _require_integers(array.dtype)
     for index in (array.min(), array.max()) if array.size else ():
@@ -38,7 +41,7 @@ def _require_integers(dtype: np.dtype[Any]) -> None:
 
 
 def check_on_device(index: Handle, length: int) -> None:
-    """Makes the next readback raise if any element of `index` is out of range."""
+    """Queues a range check of `index`. If it fails, the next readback raises the error."""
     _require_integers(index[0].dtype)
     trace = active.trace
     if trace is not None:

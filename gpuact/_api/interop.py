@@ -1,4 +1,4 @@
-"""Tensors on buffers that another wgpu program made."""
+"""`ga.from_buffer`, which wraps a buffer from the user's own wgpu code as a tensor."""
 
 import math
 from collections.abc import Sequence
@@ -23,10 +23,11 @@ def from_buffer(
     dtype: DTypeLike = "float32",
     device: Device | None = None,
 ) -> Tensor:
-    """A row-major tensor on the start of a `wgpu.GPUBuffer`, with no copy.
+    """Wraps a `wgpu.GPUBuffer` as a row-major tensor, without copying it.
 
-    The buffer needs STORAGE usage. Outside `batch()`, an op on the tensor is submitted at once, so
-    it is in program order with your own submits. `device` defaults to the one that made the buffer.
+    The tensor starts at the buffer's first byte, and the buffer needs STORAGE usage. `device`
+    defaults to the device that made the buffer. Outside `batch()`, each op on the tensor is
+    submitted at once, so gpuact's work and your own submits run in the order of your calls.
 
     >>> gpu = ga.default_device().wgpu
     >>> buffer = gpu.create_buffer_with_data(data=np.float32([-1, 2]), usage="STORAGE")

@@ -23,13 +23,13 @@ def elements(storage: Storage, view: View) -> str:
 
 
 def _values(storage: Storage, view: View) -> str:
-    """As NumPy prints them. Of a large tensor, only the corners that it shows are read."""
+    """Formats the elements as NumPy does. For a large tensor, it reads back only the corners."""
     if active.trace is not None and not active.trace.concrete:
         return "<traced>"
     options = np.get_printoptions()
     threshold, shape = options["threshold"], view.shape
     if view.size > threshold:
-        # One more than NumPy shows at each end, so that it still leaves out the middle.
+        # Read one more element at each end than NumPy shows, so that it still prints "...".
         kept, threshold = options["edgeitems"] + 1, 0
         view, shape = _corners(view, kept), tuple(min(size, 2 * kept) for size in shape)
     array = read([(storage, view)])[0].reshape(shape)
@@ -39,7 +39,10 @@ def _values(storage: Storage, view: View) -> str:
 
 
 def _corners(view: View, kept: int) -> View:
-    """Each long axis becomes two: one picks an end, and the other one of `kept` elements there."""
+    """Returns a view of the first and last `kept` elements along each axis.
+
+    A long axis is split in two: an axis of size 2 that selects the end, and an axis of size `kept`.
+    """
     corners = View((), (), view.offset)
     for size, stride in zip(view.shape, view.strides):
         if size > 2 * kept:

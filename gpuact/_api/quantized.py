@@ -1,4 +1,4 @@
-"""`ga.quantize`, and the calls that take its result as their weight."""
+"""`ga.quantize`, and the versions of `linear` and `embedding` that read a quantized weight."""
 
 from __future__ import annotations
 
@@ -25,37 +25,38 @@ _BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 class QuantizedTensor:
-    """A weight in 4 or 8 bits, on a device. Make one with `gpuact.quantize`."""
+    """A weight stored on a device in 4 or 8 bits a value. Make one with `gpuact.quantize`."""
 
     def __init__(self, shape: Shape, dtype: DType, packing: Packing, arrays: list[Tensor]) -> None:
         self._shape, self._dtype, self._packing = shape, dtype, packing
-        # The codes, the scales and the zero points of each piece in turn.
+        # The weight is cut by rows into pieces that any device can bind. This list has three
+        # tensors for each piece: its codes, its scales and its zero points.
         self._arrays = arrays
 
     @property
     def shape(self) -> Shape:
-        """The shape of the weight that it was made from."""
+        """The shape of the original weight."""
         return self._shape
 
     @property
     def dtype(self) -> DType:
-        """The float type that it stands for."""
+        """The float dtype of the dequantized weight."""
         return self._dtype
 
     @property
     def nbytes(self) -> int:
-        """The bytes of its codes, scales and zero points."""
+        """The total size of the codes, scales and zero points, in bytes."""
         return sum(array.size * array.dtype.itemsize for array in self._arrays)
 
     @public
     def dequantize(self) -> Tensor:
-        """The floats that it stands for."""
+        """Converts the weight back to an ordinary tensor of floats."""
         return self._call(_dequantize, (), ())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise DTypeError(
-            "a QuantizedTensor is only a weight for gpuact.linear and gpuact.embedding. "
-            "For anything else, call its dequantize()."
+            "A QuantizedTensor can only be the weight of gpuact.linear or gpuact.embedding. For "
+            "anything else, call its dequantize() first."
         )
 
     def __repr__(self) -> str:
@@ -70,7 +71,11 @@ class QuantizedTensor:
 
 
 def _with_weight(*arguments: Any) -> Value:
-    """Calls a builder with the weight and its dtype, and then its own operands and options."""
+    """Rebuilds the weight from the arguments that `QuantizedTensor._call` flattened.
+
+    It then calls the real builder with the weight, its shape and its dtype, followed by that
+    builder's own operands and options.
+    """
     *rest, option_count, (build, operand_count, shape, dtype, packing) = arguments
     end = len(rest) - option_count
     pieces = packed.in_pieces(rest[operand_count:end], 3)
@@ -118,9 +123,11 @@ def quantized_rows(weight: QuantizedTensor, ids: TensorLike) -> Tensor:
 
 @public
 def quantize(weight: TensorLike, bits: int = 4, block_size: int = 32) -> QuantizedTensor:
-    """Round a weight to 4 or 8 bits, with a scale and a zero point for each block of its last axis.
+    """Rounds a weight to 4 or 8 bits a value, and returns it as a `QuantizedTensor`.
 
-    `linear` and `embedding` take the result, and read it as it is stored.
+    Each block of `block_size` values along the last axis gets its own scale and zero point.
+    `linear` and `embedding` accept the result as their weight, and read it without unpacking it
+    first.
 
     >>> w = ga.quantize(np.ones((64, 128)))
     >>> w.nbytes, round(ga.linear(np.ones(128), w)[0].item())
@@ -134,7 +141,7 @@ def quantize(weight: TensorLike, bits: int = 4, block_size: int = 32) -> Quantiz
             f"quantize: bits must be 4 or 8 and block_size one of {_BLOCK_SIZES}, "
             f"not {bits} and {block_size}."
         )
-    # An array stays on the host, and goes up a piece at a time: whole, it may not fit a buffer.
+    # Upload an array one piece at a time, because the whole of it may not fit in one buffer.
     source = weight if isinstance(weight, Tensor) else as_array(weight)
     if not is_float(source.dtype):
         raise DTypeError(f"quantize: takes floats, not {source.dtype}. Convert it with .astype().")

@@ -1,4 +1,4 @@
-"""The generator of `ga.random`, and the checks of its arguments."""
+"""The `Generator` class behind `ga.random`, and the checks on its arguments."""
 
 import numbers
 from collections.abc import Sequence
@@ -23,20 +23,22 @@ from gpuact._ops.pointwise import Operand, add, apply, cast, multiply, subtract
 from gpuact._runtime.device import Device
 
 Size: TypeAlias = int | Sequence[int] | None
-# A parameter of a distribution. Only one on the host can have its values checked.
+# A parameter of a distribution. An array's values are checked. A tensor's values are on the device,
+# so they are not.
 Parameter: TypeAlias = Tensor | Array
 
-_SIZE_ADVICE = "For a shape, pass size=."
+_SIZE_ADVICE = "If you meant to give a shape, pass it as size=."
 
 
 class Generator:
-    """A series of random tensors, computed on the device. Make one with `default_rng`.
+    """A source of random tensors, which are computed on the device. Make one with `default_rng`.
 
-    One seed gives the same bits on every adapter, eagerly or compiled. Each device that a generator
-    draws on runs through the series by itself. A pickle or a copy carries on from where it was.
+    The same seed gives the same bits on every adapter, in eager calls and in compiled functions. If
+    you use one generator on several devices, each device goes through the same sequence
+    independently. A pickled or copied generator continues from the point where it was saved.
 
-    Parameters may be arrays or tensors, which broadcast to `size`. With no `size`, the result has
-    their shape.
+    The parameters of a distribution may be arrays or tensors, and are broadcast to `size`. Without
+    `size`, the result has the shape of the parameters.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -58,15 +60,19 @@ class Generator:
         dtype: DTypeLike | None = None,
         device: Device | None = None,
     ) -> Tensor:
-        """Floats from `low` up to but never `high`. `dtype` is float32, the default, or float16."""
+        """Draws floats uniformly from [low, high). `dtype` is float32 (the default) or float16."""
         chosen = _float_dtype("uniform", dtype)
         bounds = _parameters("uniform", size, low=low, high=high)
         shape = _result_shape("uniform", size, *(x.shape for x in bounds))
         known = [x for x in bounds if not isinstance(x, Tensor)]
         if not all((np.abs(np.float64(x)) <= FORMATS[chosen].greatest).all() for x in known):
-            raise ParameterError(f"uniform: low and high must be finite numbers of {chosen}.")
+            raise ParameterError(
+                f"uniform: low and high must be finite, and within the range of {chosen}."
+            )
         if len(known) == 2 and (known[0] > known[1]).any():
-            raise ParameterError(f"uniform: low is {low!r}, above high, {high!r}. {_SIZE_ADVICE}")
+            raise ParameterError(
+                f"uniform: low is {low!r}, which is above high, {high!r}. {_SIZE_ADVICE}"
+            )
         key = self._key("uniform", device, bounds)
         return call_with_scalars(_uniform, (key, *_operands(bounds, FLOAT32, key)), (shape, chosen))
 
@@ -80,7 +86,7 @@ class Generator:
         dtype: DTypeLike | None = None,
         device: Device | None = None,
     ) -> Tensor:
-        """Gaussian floats of mean `loc` and standard deviation `scale`."""
+        """Draws normally distributed floats, with mean `loc` and standard deviation `scale`."""
         chosen = _float_dtype("normal", dtype)
         given = _, spread = _parameters("normal", size, loc=loc, scale=scale)
         shape = _result_shape("normal", size, *(x.shape for x in given))
@@ -100,13 +106,15 @@ class Generator:
         *,
         device: Device | None = None,
     ) -> Tensor:
-        """Integers from `low` to `high` − 1, or with no `high`, from 0 to `low` − 1.
+        """Draws integers uniformly from [low, high), or from [0, low) if `high` is None.
 
-        With `endpoint`, the upper bound is included. `dtype` is int64 by default.
+        With `endpoint=True`, the upper bound is included. `dtype` defaults to int64.
         """
         chosen = INT64 if dtype is None else as_dtype(dtype)
         if is_float(chosen):
-            raise DTypeError(f"integers: dtype is {chosen}. Use an integer type, or uniform.")
+            raise DTypeError(
+                f"integers: dtype is {chosen}. Use an integer dtype, or call uniform() for floats."
+            )
         if high is None:
             low, high = 0, low
         bounds = _parameters("integers", size, low=low, high=high)
@@ -126,9 +134,10 @@ class Generator:
         dtype: DTypeLike | None = None,
         device: Device | None = None,
     ) -> Tensor:
-        """Indices along `axis`, with the chances that the softmax of `logits` gives.
+        """Draws class indices, with the probabilities softmax(logits) along `axis`.
 
-        The other axes broadcast to `size`. −inf rules a class out. `dtype` is int64 by default.
+        The other axes are broadcast to `size`. A class whose logit is −inf is never drawn. `dtype`
+        defaults to int64.
         """
         (given,) = _parameters("categorical", size, logits=logits)
         along = resolve_axis("categorical", axis, given.shape)
@@ -147,7 +156,8 @@ class Generator:
 
 
 def reseed(generator: Generator, seed: int | None) -> None:
-    # A replay would repeat a key that was drawn from the system, so that write is not traced.
+    # With no seed, the key comes from the operating system. Keep that write out of any trace, or
+    # every call of the compiled function would restart from the same key.
     with tracing(None if seed is None else active.trace):
         generator._state.restart(key_for("seed", seed))
 
@@ -155,7 +165,7 @@ def reseed(generator: Generator, seed: int | None) -> None:
 def _float_dtype(label: str, dtype: DTypeLike | None) -> DType:
     chosen = FLOAT32 if dtype is None else as_dtype(dtype)
     if not is_float(chosen):
-        raise DTypeError(f"{label}: dtype is {chosen}. Use float32 or float16, or integers.")
+        raise DTypeError(f"{label}: dtype is {chosen}. Use float32 or float16, or call integers().")
     return chosen
 
 
@@ -165,10 +175,11 @@ def _parameters(label: str, size: Size, **given: Any) -> list[Parameter]:
         is_like_a_shape = isinstance(x, tuple) and all(isinstance(n, numbers.Integral) for n in x)
         if is_like_a_shape and size is None:
             raise ParameterError(
-                f"{label}: {name} is {x}, which looks like a shape. For that, pass size={x}. "
-                "For several values, pass a list."
+                f"{label}: {name} is {x}, which looks like a shape. If it is one, pass size={x}. "
+                "If it is several values, pass them as a list."
             )
-        # A Python integer may be past any dtype of NumPy's.
+        # A Python integer may be too large for any NumPy integer dtype. `np.array` keeps it as an
+        # object, which `as_array` would reject.
         is_whole = isinstance(x, int)
         found.append(x if isinstance(x, Tensor) else np.array(x) if is_whole else as_array(x))
     return found
@@ -183,8 +194,8 @@ def _result_shape(label: str, size: Size, *shapes: Shape) -> Shape:
         fits = all(own in (1, wanted) for own, wanted in zip(common[::-1], shape[::-1]))
         if not fits or len(common) > len(shape):
             raise ShapeError(
-                f"{label}: the parameters give shape {common}, which does not broadcast to size "
-                f"{shape}. Put the axes that you add in front."
+                f"{label}: the parameters have shape {common}, which does not broadcast to size "
+                f"{shape}. Put any extra axes at the front of size."
             )
     check_size(label, shape)
     return shape
@@ -193,11 +204,15 @@ def _result_shape(label: str, size: Size, *shapes: Shape) -> Shape:
 def _inclusive_bounds(
     low: Parameter, high: Parameter, dtype: DType, endpoint: bool
 ) -> list[Parameter]:
-    """The first and the last integer, since `high` may be one past the end of int64."""
+    """Checks the bounds, and returns the smallest and the largest integer that may be drawn.
+
+    The upper bound is made inclusive because an exclusive `high` may be 2**63, which overflows
+    int64.
+    """
     for bound in (low, high):
         if is_float(bound.dtype):
             raise DTypeError("integers: low and high must be integers. For floats, use uniform.")
-    # As Python's integers, which do not wrap.
+    # The dtype `object` holds Python integers, which cannot overflow.
     first = low if isinstance(low, Tensor) else low.astype(object)
     gap = 0 if endpoint else 1
     last = (
@@ -207,7 +222,9 @@ def _inclusive_bounds(
     )
     known, form = [x for x in (first, last) if not isinstance(x, Tensor)], FORMATS[dtype]
     if len(known) == 2 and np.any(known[0] > known[1]):
-        raise ParameterError(f"integers: low is {low}, not below high, {high}. {_SIZE_ADVICE}")
+        raise ParameterError(
+            f"integers: the range is empty, as low is {low} and high is {high}. {_SIZE_ADVICE}"
+        )
     if any(np.any((x < form.least) | (x > form.greatest)) for x in known):
         raise ParameterError(
             f"integers: {dtype} holds {form.least} to {form.greatest}, and the range is from "
@@ -217,7 +234,11 @@ def _inclusive_bounds(
 
 
 def _operands(given: Sequence[Parameter], dtype: DType, key: Tensor) -> list[Tensor | float]:
-    """One number travels as a uniform, so that it is no part of a plan."""
+    """Uploads the parameters that are arrays.
+
+    A single number stays a Python number. It reaches the kernel as a uniform, so a new value needs
+    no new program.
+    """
     return [x if isinstance(x, Tensor) else _uploaded(x, dtype, key.device) for x in given]
 
 
@@ -239,7 +260,7 @@ def _normal(key: Value, loc: Operand, scale: Operand, shape: Shape, dtype: DType
 
 
 def _integers(key: Value, low: Operand, high: Operand, shape: Shape, dtype: DType) -> Value:
-    """`high` is included. Tensors that make an empty range give `low`."""
+    """Draws from `low` to `high` inclusive. If tensor bounds give an empty range, returns `low`."""
     first = _value(low, INT64)
     count = add(subtract(apply("maximum", _value(high, INT64), first), first), 1)
     return cast(add(random.integers_below(key, count, shape), first), dtype)

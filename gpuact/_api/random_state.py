@@ -1,4 +1,8 @@
-"""A generator's key and its count of draws, which live on the device so that a replay moves on."""
+"""The state of a random generator: its key, and the number of draws so far.
+
+The state is a tensor on the device. A compiled function can therefore advance it, and draws new
+numbers at each call.
+"""
 
 import hashlib
 import secrets
@@ -20,7 +24,7 @@ from gpuact._runtime.device import Device
 
 
 def key_for(label: str, seed: int | None) -> int:
-    """As an int64. A seed of up to 64 bits is its own key, and a longer one is hashed."""
+    """Converts a seed to an int64 key. A seed longer than 64 bits is hashed first."""
     bits = secrets.randbits(64) if seed is None else as_int(label, "seed", seed)
     if bits < 0:
         raise ParameterError(f"{label}: seed must be 0 or more, or None, not {seed}.")
@@ -39,28 +43,33 @@ def _advanced(state: Value) -> Value:
 
 @compile
 def _take_key(state: Tensor) -> Tensor:
-    """One program reads and advances the state, so no two threads can get the same key."""
+    """Returns the key for the next draw, and adds one to the count of draws.
+
+    Both happen in one compiled program, so two threads can never get the same key.
+    """
     key = call(_current_key, (state,))
     call(_advanced, (state,), out=state)
     return key
 
 
 class RandomState:
-    """Each device that draws has a tensor of its own, (key, draws so far), from the same start."""
+    """Holds one tensor of (key, draws so far) for each device. They all start out equal."""
 
     def __init__(self, key: int, draws: int = 0, is_seeded: bool = True) -> None:
         self._start = np.array([key, draws], INT64)
         self._tensors: dict[Device, Tensor] = {}
-        # A function that makes a seeded generator starts it afresh at each call, compiled or not.
+        # The trace, if any, in which this generator was made with a seed. Run eagerly, that
+        # function would start the sequence again at each call, so the compiled version must too.
         self._maker = weakref.ref(active.trace) if active.trace and is_seeded else None
 
     def take_key(self, device: Device) -> Tensor:
-        """A 0-d key that no other draw gets."""
+        """Returns a 0-d key for one draw. Each call on a device returns a different key."""
         return _take_key(self._on(device))
 
     def _on(self, device: Device) -> Tensor:
         if device not in self._tensors:
-            # Made outside any trace, the tensor is a weight, which lasts from call to call.
+            # Unless the generator was made in this trace, make the tensor outside it. A compiled
+            # function then treats the tensor as a weight, whose contents last between calls.
             is_local = self._maker is not None and self._maker() is active.trace
             with tracing(active.trace if is_local else None):
                 self._tensors.setdefault(device, tensor(self._start, device=device))
@@ -72,7 +81,11 @@ class RandomState:
         return list(self._tensors.values())
 
     def restart(self, key: int) -> None:
-        """Writes in place, since compiled functions hold the tensors. A trace records the write."""
+        """Resets the state on every device to `key` and zero draws.
+
+        The tensors are overwritten, not replaced, because compiled functions refer to them. Inside
+        a trace, the write for the traced device is recorded, and so is repeated at each call.
+        """
         self._start, trace = np.array([key, 0], INT64), active.trace
         traced = self._on(resolve_device("seed", None)) if trace else None
         for state in self._live():
@@ -80,7 +93,7 @@ class RandomState:
                 state[...] = self._start
 
     def position(self) -> tuple[int, int]:
-        """The key, and the most draws that any device has made. It waits for them."""
+        """Returns the key, and the highest count of draws on any device. Waits for the devices."""
         states = [state.numpy() for state in self._live()] or [self._start]
         key, draws = max(states, key=lambda state: int(state[1]))
         return int(key), int(draws)

@@ -1,4 +1,4 @@
-"""Decorators for calls that do not fit the signature of a public function or method."""
+"""Decorators for public functions and methods, which handle calls with the wrong arguments."""
 
 import functools
 import inspect
@@ -14,7 +14,10 @@ R = TypeVar("R")
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Such a call gets one of our errors. The signature is read only once a call has failed."""
+    """Makes a call with the wrong arguments raise a ParameterError that shows the signature.
+
+    The signature is inspected only after a call has failed, so correct calls stay fast.
+    """
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -29,10 +32,11 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def called_by_numpy(method: Callable[P, R]) -> Callable[P, R]:
-    """For a method that NumPy looks for: `np.sum(t)` calls `t.sum(axis=None, out=None)`.
+    """Like `public`, for a Tensor method that NumPy's function of the same name calls.
 
-    That `out` tells NumPy's call from a user's. NumPy then gets its own result, from a copy on the
-    host, as it does in all its other functions.
+    For example, `np.sum(t)` calls `t.sum(axis=None, out=None)`. Our methods take no `out`, so that
+    keyword identifies NumPy as the caller. The tensor is then copied to the host and NumPy computes
+    the result, as it does in all its other functions.
     """
     ours = public(method)
 

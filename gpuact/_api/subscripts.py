@@ -1,4 +1,4 @@
-"""`t[key]` and `t[key] = value`, for any key that NumPy takes."""
+"""Implements `t[key]` and `t[key] = value`, for every kind of key that NumPy accepts."""
 
 import numbers
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ _ARRAYS = (Resident, list, tuple, np.ndarray, range, bool, np.bool_)
 
 
 class _Index(NamedTuple):
-    """A tensor or an array in a key, and the axes that it indexes. Only a mask takes several."""
+    """A tensor or an array in a key, with the axes that it indexes. Only a mask indexes several."""
 
     values: Resident | Array
     axes: Shape
@@ -55,7 +55,11 @@ def put(x: Handle, key: Any, value: Any) -> None:
 
 
 def _uncounted_mask(part: Handle, index: _Index, source: Operand) -> Handle | None:
-    """A mask on the device, if all that it picks get one value. Such a write needs no count."""
+    """Returns the mask if this write can be done with `where`, or else None.
+
+    That requires a mask on the device, and a value that is the same for every selected position.
+    Such a write does not have to wait for the count of true elements.
+    """
     if not (isinstance(index.values, Resident) and _is_mask(index.values)):
         return None
     shape = source[1].shape if isinstance(source, tuple) else ()
@@ -65,7 +69,10 @@ def _uncounted_mask(part: Handle, index: _Index, source: Operand) -> Handle | No
 
 
 def _parse(x: Handle, key: Any) -> tuple[Handle, list[_Index], Picks]:
-    """The view for the key's basic part, its tensors and arrays, and the axes that those pick."""
+    """Applies the basic part of `key` (integers, slices, None and `...`) to `x`.
+
+    Returns the resulting view, the tensors and arrays in the key, and the axes that they index.
+    """
     basic: list[Any] = []
     arrays: list[tuple[Resident | Array, int]] = []
     for item in key if isinstance(key, tuple) else (key,):
@@ -75,7 +82,7 @@ def _parse(x: Handle, key: Any) -> tuple[Handle, list[_Index], Picks]:
         values, count = item if isinstance(item, Resident) else as_index_array(item), 1
         if _is_mask(values):
             count = len(_shape(values))
-        # A 0-d mask indexes no axis of the tensor. It gets a new one, of size 1.
+        # A 0-d mask indexes none of the tensor's axes. As in NumPy, it adds an axis of size 1.
         basic += [TENSOR] * count or [NEW_TENSOR_AXIS]
         arrays.append((values, max(count, 1)))
     view, picks = apply_basic_indices(x[1], tuple(basic))
@@ -92,7 +99,7 @@ def _parse(x: Handle, key: Any) -> tuple[Handle, list[_Index], Picks]:
 
 
 def _as_integers(part: Handle, given: list[_Index]) -> list[Handle]:
-    """An integer tensor for each indexed axis."""
+    """Converts masks and index arrays to one integer tensor for each indexed axis."""
     (storage, view), indices = part, []
     for values, axes in given:
         if not isinstance(values, Resident):

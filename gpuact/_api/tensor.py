@@ -1,4 +1,4 @@
-"""The Tensor, and how users' arguments become operands."""
+"""The `Tensor` class, and `call`, which converts a user's arguments to the operands of an op."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _DLPACK_CPU = (1, 0)
 
 
 def _operator(op: Builder | str, swapped: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
-    """The method for a binary operator, from a builder or from the name of a catalogue's row."""
+    """Makes the method for a binary operator, from a builder or an elementwise function's name."""
     build, options = (builders.pairwise, (op,)) if isinstance(op, str) else (op, ())
 
     def method(self: Tensor, other: TensorLike, /) -> Tensor:
@@ -43,16 +43,18 @@ def _operator(op: Builder | str, swapped: bool = False) -> Callable[[Tensor, Ten
 
 
 class Tensor(Resident):
-    """An array on a device. Make one with `gpuact.tensor`.
+    """An n-dimensional array on a device. Make one with `gpuact.tensor`.
 
-    `t[index] = value` and `out=` write in place. `t += 1` gives the name a new tensor instead.
+    `t[index] = value` and `out=` write in place. Unlike in NumPy, `t += 1` does not: it binds the
+    name `t` to a new tensor.
     """
 
     __slots__ = ()
-    # So that `array + tensor` comes to us, and stays on the device.
+    # Makes NumPy defer to our operators, so that `array + tensor` runs on the device.
     __array_priority__ = 1000
 
     def _real(self) -> Handle:
+        """Returns a handle with real elements, for callers that cannot be traced."""
         refuse_to_lose_gradient(self._storage)
         return computed(self._storage, self._view)
 
@@ -63,7 +65,7 @@ class Tensor(Resident):
 
     @property
     def strides(self) -> Shape:
-        """The step along each axis, in elements."""
+        """The distance between neighbouring elements along each axis, in elements, not bytes."""
         return self._view.strides
 
     @property
@@ -95,48 +97,55 @@ class Tensor(Resident):
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
         if self.ndim < 2:
-            raise ShapeError(f"A tensor of shape {self.shape} is no matrix. Add an axis first.")
+            raise ShapeError(
+                f"mT needs at least two axes, but the tensor has shape {self.shape}. Add an axis "
+                "first."
+            )
         return self.transpose(-2, -1)
 
     @property
     def buffer(self) -> Any:
-        """The `wgpu.GPUBuffer` that starts with these elements. Submits the recorded work."""
+        """The `wgpu.GPUBuffer` that holds the elements, starting at its first byte.
+
+        Reading this property submits any pending work, so your own commands see the results.
+        """
         if active.trace is not None:
             raise TraceError(
-                "A tensor has no buffer while a function is traced. Ask outside the function."
+                "A tensor has no buffer while ga.compile or ga.grad traces a function. Use "
+                ".buffer outside the function."
             )
         require_real(self._storage)
         return hand_out(self._storage, self._view)
 
     @property
     def batch(self) -> int:
-        """N of the last four axes, (N, C, H, W). An axis that is not there is 1."""
+        """N, if the last four axes are read as (N, C, H, W). It is 1 if there is no such axis."""
         return (1, 1, 1, 1, *self.shape)[-4]
 
     @property
     def channels(self) -> int:
-        """C of (N, C, H, W)."""
+        """C, if the last three axes are read as (C, H, W). It is 1 if there is no such axis."""
         return (1, 1, 1, *self.shape)[-3]
 
     @property
     def height(self) -> int:
-        """H of (N, C, H, W)."""
+        """H, if the last two axes are read as (H, W). It is 1 if there is no such axis."""
         return (1, 1, *self.shape)[-2]
 
     @property
     def width(self) -> int:
-        """W of (N, C, H, W)."""
+        """The size of the last axis, W. It is 1 for a 0-d tensor."""
         return (1, *self.shape)[-1]
 
     @public
     def numpy(self) -> NDArray[Any]:
-        """A new C-contiguous array. Waits for the tensor's work."""
+        """Waits for the tensor to be computed, and copies it to a new C-contiguous NumPy array."""
         array: NDArray[Any] = read([(self._storage, self._view)])[0]
         return array
 
     @public
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Returns the tensor's only element as a Python number."""
         if self.size != 1:
             raise ShapeError(
                 f"A tensor of shape {self.shape} is not one number. Index it or reduce it first."
@@ -145,12 +154,12 @@ class Tensor(Resident):
 
     @public
     def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
+        """Returns the elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
     @public
     def to_device(self, device: Device, /, *, stream: None = None) -> Tensor:
-        """This tensor if it is on `device`, else a copy there."""
+        """Returns a copy on `device`, or this tensor itself if it is already there."""
         if stream is not None:
             raise ParameterError("to_device: a device has only one stream. Pass stream=None.")
         is_there = resolve_device("to_device", device) is self.device
@@ -158,13 +167,13 @@ class Tensor(Resident):
 
     @public
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
-        """A view with the axes in that order."""
+        """Returns a view with the axes in the given order."""
         order = indexing.resolve_permutation(_unpacked(axes), self.shape)
         return Tensor(self._storage, self._view.permute(order))
 
     @public
     def transpose(self, a: int, b: int) -> Tensor:
-        """A view with two axes swapped."""
+        """Returns a view with axes `a` and `b` swapped."""
         first, second = (indexing.resolve_axis("transpose", axis, self.shape) for axis in (a, b))
         order = list(range(self.ndim))
         order[first], order[second] = second, first
@@ -172,100 +181,106 @@ class Tensor(Resident):
 
     @public
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        """A view where strides allow one, else a copy. One size may be −1."""
+        """Returns the elements in a new shape: a view if the strides allow it, or else a copy.
+
+        One size may be −1, and is then inferred.
+        """
         sizes = indexing.resolve_new_shape(_unpacked(shape), self.shape)
         view = self._view.reshape(sizes)
         return Tensor(self._storage, view) if view else call(node.reshape, (self,), (sizes,))
 
     @public
     def expand(self, *shape: int | Sequence[int]) -> Tensor:
-        """A view that repeats axes of size 1. A size of −1 keeps the axis as it is."""
+        """Returns a view that broadcasts axes of size 1 to `shape`. A size of −1 keeps an axis."""
         sizes = indexing.resolve_expansion(_unpacked(shape), self.shape)
         return Tensor(self._storage, self._view.expand(sizes))
 
     @public
     def contiguous(self) -> Tensor:
-        """This tensor if it is row-major, else a row-major copy."""
+        """Returns a row-major copy, or this tensor itself if it is already row-major."""
         return self if self._view.is_contiguous else call(node.copy, (self,))
 
     @public
     def clone(self) -> Tensor:
-        """A copy on the device, in the same memory order."""
+        """Returns a copy on the same device, with the same memory order."""
         return call(pointwise.clone, (self,))
 
     @public
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """A converted copy on the device."""
+        """Returns a copy on the same device, converted to `dtype`."""
         wanted = as_dtype(dtype)
         return self.clone() if wanted == self.dtype else call(pointwise.cast, (self,), (wanted,))
 
     @called_by_numpy
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """The sum over `axis`, or over all axes. float16 is summed in float32."""
+        """Returns the sum over `axis`, or over all axes. float16 is summed in float32."""
         return call(reduce.total, (self,), self._reduction("sum", axis, keepdims))
 
     @called_by_numpy
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """The mean over `axis`, or over all axes. NaN if there are no elements."""
+        """Returns the mean over `axis`, or over all axes. The mean of no elements is NaN."""
         return call(reduce.mean, (self,), self._reduction("mean", axis, keepdims))
 
     @called_by_numpy
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """The largest element over `axis`, or over all axes. NaN if any element is."""
+        """Returns the maximum over `axis`, or over all axes. It is NaN if any element is NaN."""
         return call(builders.largest, (self,), self._reduction("max", axis, keepdims))
 
     @called_by_numpy
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        """The smallest element over `axis`, or over all axes. NaN if any element is."""
+        """Returns the minimum over `axis`, or over all axes. It is NaN if any element is NaN."""
         return _function("min")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        """The product over `axis`, or over all axes."""
+        """Returns the product over `axis`, or over all axes."""
         return _function("prod")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        """Whether no element is zero, over `axis` or over all axes."""
+        """Tests whether every element is nonzero, over `axis` or over all axes."""
         return _function("all")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        """Whether any element is not zero, over `axis` or over all axes."""
+        """Tests whether any element is nonzero, over `axis` or over all axes."""
         return _function("any")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """Where the largest element first occurs, along `axis` or in the flattened tensor."""
+        """Returns the index of the first maximum along `axis`, or in the flattened tensor."""
         return _function("argmax")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """Where the smallest element first occurs, along `axis` or in the flattened tensor."""
+        """Returns the index of the first minimum along `axis`, or in the flattened tensor."""
         return _function("argmin")(self, axis=axis, keepdims=keepdims)
 
     @called_by_numpy
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        """The variance over `axis`, or over all axes. The divisor is the count − `ddof`."""
+        """Returns the variance over `axis`, or over all axes, with N − `ddof` as the divisor."""
         return _function("var")(self, axis=axis, correction=ddof, keepdims=keepdims)
 
     @called_by_numpy
     def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        """The square root of `var`."""
+        """Returns the standard deviation, which is the square root of `var`."""
         return _function("std")(self, axis=axis, correction=ddof, keepdims=keepdims)
 
     def _reduction(self, label: str, axis: Axes, keepdims: bool) -> tuple[Shape, bool]:
         return indexing.resolve_axes(label, axis, self.shape), bool(keepdims)
 
     def __getitem__(self, key: Any) -> Tensor:
-        """A view for a basic index, and a copy where the index has masks or integer tensors."""
+        """Returns a view, or a copy if the index contains masks or arrays of integers."""
         return Tensor(*subscripts.get((self._storage, self._view), key))
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
         subscripts.put((self._storage, self._view), key, value)
 
     def __delitem__(self, key: Any) -> None:
-        raise DTypeError("A tensor cannot shrink. Take a slice of the part that you keep.")
+        raise DTypeError(
+            "Elements cannot be deleted from a tensor. Take a slice of the part that you want to "
+            "keep."
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -281,14 +296,18 @@ class Tensor(Resident):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise DTypeError("A tensor lives on its device, so an array of it is always a copy.")
+            raise DTypeError(
+                "Converting a tensor to an array always makes a copy, because its elements are on "
+                "the device. Leave out copy=False."
+            )
         refuse_to_lose_gradient(self._storage)
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *ARRAY_API_VERSIONS):
             raise ParameterError(
-                f"gpuact is no array API {api_version} namespace. Ask for {ARRAY_API_VERSIONS[-1]}."
+                f"gpuact does not support version {api_version} of the array API. Ask for "
+                f"{ARRAY_API_VERSIONS[-1]}."
             )
         return sys.modules["gpuact"]
 
@@ -303,8 +322,11 @@ class Tensor(Resident):
     ) -> Any:
         """DLPack cannot share a wgpu buffer, so this exports a copy in the host's memory."""
         if copy is False or stream is not None or dl_device not in (None, _DLPACK_CPU):
-            raise ExportError("A tensor is exported only as a copy on the CPU. Allow a copy.")
-        # NumPy 1 knows only the first version of DLPack, which any consumer takes.
+            raise ExportError(
+                "DLPack can export a tensor only as a copy on the CPU. Do not ask for copy=False, "
+                "a stream or another device."
+            )
+        # NumPy 1 can export only the original, unversioned DLPack, which every consumer accepts.
         is_versioned = max_version is not None and not np.__version__.startswith("1.")
         array = self.__array__()
         return array.__dlpack__(max_version=max_version) if is_versioned else array.__dlpack__()
@@ -315,7 +337,8 @@ class Tensor(Resident):
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise DTypeError(
-                f"A {self.dtype} tensor of shape {self.shape} is no index. Use a 0-d integer one."
+                f"A {self.dtype} tensor of shape {self.shape} cannot be used as a Python index. "
+                "Only a 0-d integer tensor can."
             )
         return int(self)
 
@@ -333,7 +356,8 @@ class Tensor(Resident):
 
     def _read_one(self) -> Any:
         if self.size != 1:
-            # Inside a trace, that the value cannot be read at all is the more useful news.
+            # `item` is about to raise for the shape. Under `ga.compile`, the more useful error is
+            # that no value can be read at all, so try an empty read first.
             read([(self._storage, View((0,), (1,)))])
         return self.item()
 
@@ -360,7 +384,7 @@ class Tensor(Resident):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
 
-    # `t += 1` binds the name to a new tensor, so each operator serves as its own in-place form.
+    # `t += 1` binds the name to a new tensor, so `__iadd__` is just `__add__`, and so on.
     __add__ = __iadd__ = _operator(pointwise.add)
     __sub__ = __isub__ = _operator(pointwise.subtract)
     __mul__ = __imul__ = _operator(pointwise.multiply)
@@ -435,18 +459,18 @@ TensorLike: TypeAlias = Tensor | ArrayLike
 
 
 def _function(name: str) -> Callable[..., Tensor]:
-    """One of the array API's. It is looked up at the call, as those modules import this one."""
+    """Returns the array API function `name`. Importing it at the top would be a circular import."""
     function: Callable[..., Tensor] = getattr(sys.modules["gpuact"], name)
     return function
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Any:
-    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    """Lets a method accept both `f(2, 3)` and `f((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
 
 
 def power(base: TensorLike, exponent: TensorLike, out: Tensor | None = None) -> Tensor:
-    """A square is a multiplication, so it gets a plan apart from the other exponents."""
+    """Returns `base ** exponent`. An exponent of 2 gets its own program, which just multiplies."""
     if isinstance(exponent, numbers.Real) and exponent == 2:
         return call_with_scalars(builders.square, (base,), (type(python_number(exponent)),), out)
     return call_with_scalars(pointwise.power, (base, exponent), out=out)
@@ -456,10 +480,10 @@ def power(base: TensorLike, exponent: TensorLike, out: Tensor | None = None) -> 
 def tensor(
     data: TensorLike, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """Copy an array, a list or a number to a device.
+    """Copies an array, a list or a number to a device, and returns it as a tensor.
 
-    float32 and float16 keep their type; float64 and Python floats become float32. int8, int16 and
-    uint16 become int32, and uint32 becomes int64, unless `dtype` asks for them.
+    Unless you pass `dtype`, float64 and Python floats become float32; int8, int16 and uint16 become
+    int32; and uint32 becomes int64. The other supported dtypes are kept.
 
     >>> ga.tensor([[1.0, 2.0, 3.0]]).shape
     (1, 3)
@@ -479,7 +503,11 @@ def call(
     out: Tensor | None = None,
     scalars: bool = False,
 ) -> Tensor:
-    """Apply an op. Operands that are not tensors yet go to the device of those that are."""
+    """Applies the op that `build` builds, and returns the result, or writes it to `out`.
+
+    Operands that are not tensors are uploaded to the device of the first tensor. With `scalars`,
+    plain numbers are not uploaded, and reach the kernel as uniforms.
+    """
     if out is not None and not isinstance(out, Tensor):
         raise DTypeError(f"out must be a Tensor, not {type(out).__name__}. Use ga.tensor first.")
     for operand in (*operands, out):
@@ -508,11 +536,12 @@ def call_with_scalars(
     options: tuple[Hashable, ...] = (),
     out: Tensor | None = None,
 ) -> Tensor:
-    """`call`, for ops in which a plain number travels as a uniform."""
+    """Like `call`, for ops that accept a plain number as an operand and pass it as a uniform."""
     return call(build, operands, options, out, scalars=True)
 
 
-# Stands for an optional operand that was left out. A None anywhere else is a mistake.
+# Marks an optional operand that was left out. None cannot serve as the marker, because a user who
+# passes None for a required operand must get an error.
 ABSENT = object()
 
 

@@ -1,4 +1,8 @@
-"""While a trace is open in a thread, calls there build a graph instead of running."""
+"""Tracing: while a trace is active in a thread, that thread's ops build a graph instead of running.
+
+A traced op returns a *stand-in*: a tensor whose storage has no buffer, and refers to a node of the
+graph. A *source* is a storage that is an input of the graph, such as an argument or a weight.
+"""
 
 import threading
 import weakref
@@ -20,36 +24,45 @@ from gpuact._runtime.storage import Storage
 
 
 class Trace:
-    """A `concrete` trace has real arguments, so a value in it can be computed on demand."""
+    """The graph that one traced call builds, with the link between its nodes and storages.
+
+    `ga.grad` and `ga.vjp` make a `concrete` trace: its arguments hold real data, so any value in it
+    can be computed on demand. The trace of `ga.compile` is not concrete.
+    """
 
     def __init__(self, device: Device | None, concrete: bool) -> None:
         self.device = device
         self.concrete = concrete
         # The storage behind each input of the graph.
         self.sources: dict[Node, Storage] = {}
-        # What each storage holds by now; a write in place gives it a new node.
+        # The node that each storage currently holds. A write in place replaces that node.
         self.contents: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
-        # For each source, the last of the writes into its own buffer.
+        # For each source, the node of the latest write into its own buffer, or else its input node.
         self._stored: dict[Storage, Node] = {}
-        # The indices, with the lengths of their axes, whose range is already being checked.
+        # The pairs of (index tensor, axis length) that already have a range check in the graph.
         self.checked: set[tuple[Value, int]] = set()
-        # The nodes that tensors still stand for, and those of them that reads have computed.
+        # The nodes that live tensors refer to. Only a concrete trace fills this in.
         self._held: weakref.WeakValueDictionary[Node, Storage] = weakref.WeakValueDictionary()
+        # For each node that `read` has computed, an input node to use in its place, and the storage
+        # behind that input node.
         self._computed: dict[Node, Node] = {}
         self._computed_storages: dict[Node, Storage] = {}
-        # Made inside the trace from no argument and no weight, so known already.
+        # Storages made during the trace that depend on no argument or weight. Their values are
+        # already known.
         self.constants: weakref.WeakSet[Storage] = weakref.WeakSet()
-        # What constants were computed from. One that outlives the trace may yet be changed.
+        # Storages whose values are baked into the trace, by constant folding or by a read. If one
+        # is written to later, `ga.compile` must trace the function again.
         self.folded: weakref.WeakSet[Storage] = weakref.WeakSet()
         # Stand-ins for the arguments of a compiled function.
         self.arguments: list[Storage] = []
-        # The arguments of the functions that are being differentiated at this moment.
+        # The arguments of the functions that are currently being differentiated.
         self.varying: list[Node] = []
-        # Kept to be raised again, as `np.array_equal` takes any error for an answer of False.
+        # The error from `refuse_to_lose_gradient`, kept so that it can be raised again after the
+        # function returns. `np.array_equal`, for one, swallows any error and returns False.
         self.refused_read: GradientError | None = None
 
     def argument(self, like: Storage, start: int = 0) -> Storage:
-        """A stand-in for any storage with the same layout, taken to begin at `start`."""
+        """Returns a stand-in for an argument laid out as `like` is from the offset `start`."""
         storage = Storage(like.device, like.dtype, like.layout[1], None)
         self._add_source(storage, layout_from(like, start))
         self.arguments.append(storage)
@@ -65,13 +78,14 @@ class Trace:
         self.constants.add(result)
 
     def value_of(self, storage: Storage, view: View) -> Value:
+        """Returns a tensor's value in the graph. A storage not seen before becomes a source."""
         if storage not in self.contents:
             require_real(storage)
             self._add_source(storage, storage.layout)
         return Value(self.contents[storage], view)
 
     def handle_of(self, value: Value, device: Device) -> Handle:
-        """A tensor for a value that an op has just made."""
+        """Returns a stand-in for a value that an op has just added to the graph."""
         if value.node.op.kind is Kind.GENERATED:
             value = copy(value)
         storage = Storage(device, value.dtype, value.node.size, None)
@@ -80,18 +94,19 @@ class Trace:
 
     def _hold(self, storage: Storage, node: Node) -> None:
         if self.concrete:
-            # After a write, no tensor stands for the earlier contents.
+            # After a write, no tensor refers to the earlier contents any more.
             if storage in self.contents:
                 self._held.pop(self.contents[storage], None)
             self._held[node] = storage
         self.contents[storage] = node
 
     def write(self, storage: Storage, written: Node) -> None:
-        """`written` is the storage's contents after one more write, unless that wrote nothing."""
+        """Records a write in place. `written` is the node for the storage's contents after it."""
         if written is self.contents[storage]:
             return
         if isinstance(written.op, Store) and written.op.view.covers(written.size):
-            # Later ops take the value itself, and fuse with it. It is stored only when it must be.
+            # The write replaces every element. Later ops can read the new value directly and fuse
+            # with it, so the store into the buffer is put off until it is needed.
             written = copy(written.inputs[1]).node
         elif storage in self._stored:
             written = with_inputs(written, (self._up_to_date(storage).value, *written.inputs[1:]))
@@ -99,14 +114,14 @@ class Trace:
         self._hold(storage, written)
 
     def _up_to_date(self, storage: Storage) -> Node:
-        """The chain of writes that puts a source's present contents into its own buffer."""
+        """Returns the chain of writes that puts a source's current contents into its buffer."""
         stored, contents = self._stored[storage], self.contents[storage]
         if contents is stored:
             return stored
         return store(stored, stored.value.view, reshape(contents.value, stored.shape))
 
     def writes(self) -> dict[Storage, Node]:
-        """For each real storage that was written to, what brings it up to date."""
+        """Returns, for each source that was written to, the node that updates its buffer."""
         return {
             storage: self._up_to_date(storage)
             for node, storage in self.sources.items()
@@ -114,18 +129,21 @@ class Trace:
         }
 
     def is_temporary(self, storage: Storage) -> bool:
-        """Whether the function makes and then overwrites it, so each replay must start afresh."""
+        """Whether a compiled function created this storage as a constant, and then wrote to it.
+
+        Each replay must then start again from the original contents.
+        """
         return not self.concrete and storage in self.constants and self.is_symbolic(storage)
 
     def is_constant(self, storage: Storage) -> bool:
         return storage in self.constants and not self.is_symbolic(storage)
 
     def is_symbolic(self, storage: Storage) -> bool:
-        """Whether what the storage holds is known only as a graph."""
+        """Whether the storage's current contents exist only in the graph, and in no buffer."""
         return storage in self.contents and self.contents[storage] not in self.sources
 
     def has_gradient(self, storage: Storage) -> bool:
-        """Whether floats alone lead from a differentiated argument to what the storage holds."""
+        """Whether the storage depends on a differentiated argument through a path of floats."""
         if not (self.varying and is_float(storage.dtype) and storage in self.contents):
             return False
         behind = postorder(
@@ -140,9 +158,10 @@ class Trace:
         return run_graph(device, ChainMap(self.sources, self._computed_storages), values, updates)
 
     def read(self, storage: Storage) -> Storage:
-        """The elements that a stand-in holds by now.
+        """Computes the current contents of a stand-in, and returns a real storage that holds them.
 
-        What other tensors stand for is kept too, so that the next read starts from there.
+        Intermediate results that live tensors refer to are saved too, so that the next read does
+        not compute them again.
         """
         wanted = self.contents[storage]
         behind = nodes_behind([wanted.value], known=self._computed)
@@ -171,21 +190,26 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 
 
 def require_real(storage: Storage) -> None:
+    """Raises if `storage` is a stand-in, which has no elements outside its own trace."""
     if storage.block is None and storage.layout[1]:
         raise TraceError(
-            "This tensor stood for a value while ga.compile or ga.grad traced a function, so it "
-            "has no elements here. Return it from that function, alone or in tuples, lists and "
-            "dicts."
+            "This tensor has no elements: it was a placeholder while ga.compile or ga.grad traced "
+            "a function, and is being used outside that function. Return it from the function "
+            "instead, alone or in a tuple, list or dict."
         )
 
 
 def refuse_to_lose_gradient(storage: Storage) -> None:
-    """For a read that the user may not know of, such as NumPy's of a list of tensors."""
+    """Raises if reading `storage` back to the host would drop a gradient.
+
+    Call it before an implicit read, which the user may not notice. An example is NumPy converting a
+    list of tensors to an array.
+    """
     if active.trace is not None and active.trace.has_gradient(storage):
         active.trace.refused_read = GradientError(
             "This tensor is being differentiated, and it would lose its gradient in a list, a "
-            "NumPy function, a pickle or a move to another device. Keep to gpuact's functions, "
-            "and join tensors with ga.stack. To take it as a constant, call .numpy()."
+            "NumPy function, a pickle or a move to another device. Use gpuact's functions, such "
+            "as ga.stack to join tensors. To treat the value as a constant, call .numpy()."
         )
         raise active.trace.refused_read
 

@@ -1,7 +1,8 @@
-"""Runs the graph of a function that is traced anew at each call, without planning it anew.
+"""Runs the graphs that `ga.grad` and `ga.vjp` trace outside `ga.compile`.
 
-Programs are cached by the graph's structure. As in an eager call, the key holds no number and no
-offset into an input: those go to the run instead.
+They trace the user's function again at every call. To avoid planning it again too, programs are
+cached by the structure of the graph. As in an eager call, scalar values and offsets into the inputs
+are left out of the cache key, and are passed at run time.
 """
 
 import weakref
@@ -33,7 +34,10 @@ def run_graph(
     values: Sequence[Value],
     updates: Sequence[Node],
 ) -> list[Handle]:
-    """Computes `values`, and makes the writes of `updates`. `storages` holds the graph's inputs."""
+    """Computes `values`, and performs the writes in `updates`.
+
+    `storages` maps each input node of the graph to its data.
+    """
     results = [*values, *(node.value for node in updates)]
     order = nodes_behind(results)
     inputs = [node for node in order if node in storages]
@@ -57,7 +61,8 @@ def run_graph(
         cache = _programs.setdefault(device, BoundedCache(MAX_CACHED_GRAPHS))
     program = cache.get(key)
     if program is None:
-        # A forked child must hear why it cannot work before it waits for its parent's lock.
+        # In a forked child, raise now. The cache's lock may have been held at the fork, and the
+        # child must not wait for it.
         device._stream.health.check()
         program = cache.get_or_make(key, lambda: _planned(device, *key))
     moved = {index: starts[node] for index, node in enumerate(inputs) if node in starts}
@@ -65,7 +70,7 @@ def run_graph(
 
 
 def _starts(values: Sequence[Value], storages: Mapping[Node, Storage]) -> dict[Node, int]:
-    """The inputs that can be taken to begin further on, as nothing reads their first elements."""
+    """Returns the lowest offset that the graph uses in each input, for those where it is not 0."""
     lowest: dict[Node, int] = {}
     for node, view in values:
         if node in storages:
@@ -75,7 +80,7 @@ def _starts(values: Sequence[Value], storages: Mapping[Node, Storage]) -> dict[N
 
 
 def _without_numbers(op: Op, numbers: list[Any]) -> Op | None:
-    """`op`, with a variable for each of its numbers, which are appended to `numbers`."""
+    """Returns `op` with a variable in place of each scalar. The scalars are added to `numbers`."""
 
     def variable(number: Any) -> Variable:
         numbers.append(number)
@@ -93,13 +98,17 @@ def _without_numbers(op: Op, numbers: list[Any]) -> Op | None:
         case Attention():
             return replace(op, scale=variable(op.scale))
         case Empty():
-            # No two of these are equal, so none can be part of a key.
+            # Two `Empty` ops never compare equal, so a key that held one would never match. None
+            # takes its place in the key.
             return None
     return op
 
 
 def _planned(device: Device, described: Sequence[Any], edges: Sequence[Any], count: int) -> Program:
-    """The graph is built from its key, so the program can depend on nothing that the key lacks."""
+    """Rebuilds a graph from its cache key, and plans it.
+
+    Building from the key guarantees that the program depends on nothing that the key leaves out.
+    """
     nodes: list[Node] = []
     inputs: list[Node] = []
     for description in described:

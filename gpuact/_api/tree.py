@@ -1,11 +1,11 @@
-"""Nested tuples, lists and dicts, as a flat list of leaves and a hashable structure."""
+"""Converts nested tuples, lists and dicts to a flat list of leaves, and back."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Hashable:
-    """Append the leaves to `leaves`, and give what `rebuild` needs to put them back."""
+    """Appends the leaves of `tree` to `leaves`, and returns a hashable structure for `rebuild`."""
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple([flatten(x, leaves) for x in tree.values()])
     if isinstance(tree, tuple | list):

@@ -1,4 +1,4 @@
-"""From users' arrays, lists and numbers to elements on a device."""
+"""Converts users' arrays, lists and numbers, and uploads them to a device."""
 
 import numbers
 from typing import Any
@@ -17,7 +17,7 @@ from gpuact._runtime.storage import upload
 
 
 def resolve_device(label: str, device: Device | None) -> Device:
-    """None stands for the device of the function that is being traced, or else the default one."""
+    """Checks a `device` argument. None means the active trace's device, or else the default one."""
     if device is not None and not isinstance(device, Device):
         raise DTypeError(f"{label}: device is {device!r}. Pass one of ga.devices(), or None.")
     return device or (active.trace and active.trace.device) or default_device()
@@ -28,7 +28,8 @@ def from_host(data: Any, dtype: DTypeLike | None, device: Device | None) -> Hand
     wanted = _natural_dtype(array.dtype) if dtype is None else as_dtype(dtype)
     require_in_range("tensor", array, wanted)
     if wanted == INT64 and array.dtype.kind == "f" and isinstance(data, list | tuple):
-        # One float in a list makes all of it float64, which rounds integers past 2⁵³.
+        # If a list holds any float, NumPy converts all of it to float64, which rounds integers
+        # above 2⁵³. Convert the list again, straight to int64.
         array = np.array(data, INT64)
     storage = upload(array, wanted, resolve_device("tensor", device))
     if active.trace is not None:
@@ -57,13 +58,17 @@ def as_array(data: Any) -> NDArray[Any]:
 
 
 def _natural_dtype(dtype: DType) -> DType:
-    """Integers that would wrap sooner than int32 are widened, except uint8, which images use."""
+    """Returns the dtype that `ga.tensor` gives an array when the user asks for none.
+
+    Narrow integers overflow easily, so they are widened to int32. The exception is uint8, which
+    images use.
+    """
     native = dtype.newbyteorder("=")
     if native in (FLOAT16, UINT8, BOOL):
         return native
     if dtype.kind == "f":
         return FLOAT32
-    # No type holds all the values of a uint64, so that one is refused.
+    # No tensor dtype can hold every uint64, so pass that one on for `as_dtype` to reject.
     return as_dtype(np.promote_types(native, np.int32) if native != np.uint64 else native)
 
 
@@ -74,7 +79,10 @@ def python_number(number: Any) -> float:
 
 
 def as_element(label: str, number: Any, dtype: DType) -> float:
-    """A Python number, as NumPy takes it for an element of `dtype`."""
+    """Converts a number for storing in `dtype`.
+
+    An integer dtype drops the fraction, as in NumPy.
+    """
     if dtype.kind in "fb":
         return python_number(number)
     try:

@@ -1,4 +1,4 @@
-"""What `gpuact chat` needs beside a `LanguageModel`: its files, its tokenizer and a conversation.
+"""The parts of `gpuact chat` around `LanguageModel`: model files, tokenizer and conversation.
 
-Only this package imports the libraries of the `chat` extra.
+This is the only package that imports the libraries of the `chat` extra.
 """

@@ -1,4 +1,4 @@
-"""Converted models on disk. Any of it may be deleted or damaged: it is then made again."""
+"""The disk cache of converted models. An entry that is missing or damaged is converted again."""
 
 import hashlib
 import os
@@ -17,14 +17,14 @@ _CHECKSUMS = "checksums"
 
 
 def cached(key: str, write: Callable[[Path], None]) -> Path:
-    """The folder that `write` filled for this key, now or earlier."""
+    """Returns the cache folder for `key`. If it is missing or damaged, calls `write` to fill it."""
     root = cache_folder() / "converted"
     folder = root / f"model-{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}"
     if not _is_intact(folder):
         try:
             root.mkdir(parents=True, exist_ok=True)
             with FileLock(root / "lock"):
-                # Another process may have made it while this one waited.
+                # Another process may have made the folder while this one waited for the lock.
                 if not _is_intact(folder):
                     _make(folder, write)
         except OSError as error:
@@ -38,7 +38,8 @@ def cached(key: str, write: Callable[[Path], None]) -> Path:
 
 
 def _make(folder: Path, write: Callable[[Path], None]) -> None:
-    # Always the same name, so that what a killed process left is cleared by the next.
+    """Fills `folder` by way of a temporary one, and evicts the least recently used models."""
+    # The name is fixed, so that the next conversion removes whatever a killed process left behind.
     partial = folder.with_name("partial")
     _remove(partial)
     try:
@@ -68,9 +69,9 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _checksums(folder: Path) -> bytes:
-    """Damaged weights would still load, and give nonsense."""
+    """Lists each file's SHA-256. Unchecked, damaged weights would load and give nonsense."""
     lines = []
-    # Not hidden files, which a file manager may leave.
+    # Skip hidden files, which a file manager may add.
     for path in sorted(set(folder.glob("[!.]*")) - {folder / _CHECKSUMS}):
         with open(path, "rb") as file:
             lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")

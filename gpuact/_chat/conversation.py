@@ -1,4 +1,4 @@
-"""The messages so far, kept within the model's length."""
+"""The history of a chat, trimmed so that each prompt fits the model's context length."""
 
 import time
 from collections.abc import Iterator
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass
 class Turn:
-    """A prompt, and what has come of it so far."""
+    """One prompt, and the progress of the reply to it."""
 
     ids: list[int]
     max_length: int
     max_new_tokens: int
-    # How many earlier exchanges the prompt holds, and how many have just been dropped for it.
+    # The number of earlier exchanges (a question and its answer) that the prompt includes, and the
+    # number that were just dropped to make it fit.
     remembered: int
     forgotten: int
     started: float = field(default_factory=time.perf_counter)
@@ -29,7 +30,10 @@ class Turn:
 
 
 class Conversation:
-    """Each prompt starts with the one before, so the model reuses its cache."""
+    """Sends each new message to the model, together with the earlier ones.
+
+    A prompt normally starts with the previous prompt, so the model can reuse its key-value cache.
+    """
 
     def __init__(
         self,
@@ -45,9 +49,12 @@ class Conversation:
         self._history: list[Message] = []
 
     def ask(self, words: str) -> tuple[Turn, Iterator[str]]:
-        """The reply streams from the generator. If it is cut short, that much is remembered."""
+        """Sends a message, and returns its `Turn` and an iterator over the pieces of the reply.
+
+        If the caller stops early, the history keeps the part of the reply that was generated.
+        """
         if self._history and not self._history[-1]["content"]:
-            # An exchange with no reply would teach the model to give none.
+            # Drop the last exchange if its reply is empty. The model would imitate it.
             del self._history[-2:]
         question = {"role": "user", "content": words}
         ids, dropped = self._fit(question)
@@ -60,19 +67,21 @@ class Conversation:
         return turn, self._stream(self._timed(tokens, turn), turn, answer)
 
     def _fit(self, question: Message) -> tuple[list[int], int]:
-        """The prompt, and how many of the oldest messages it leaves out."""
+        """Returns the prompt's token ids, and how many of the oldest messages it leaves out."""
         length = self._model.max_length
         budget = length - min(self._max_new_tokens, length // 4)
         for dropped in range(0, len(self._history) + 1, 2):
             ids = self._tokenizer.encode([*self._system, *self._history[dropped:], question])
             if len(ids) <= budget:
                 break
-            # Forgetting anything spoils the cache, so forget enough to last for some turns.
+            # Dropping any message invalidates the key-value cache. So drop enough at once to leave
+            # room for several more turns.
             budget = length // 2
         if len(ids) >= length:
             raise PromptError(
-                f"The prompt takes {len(ids):,} tokens, which leaves none of the {length:,} for a "
-                "reply. Shorten it, or raise --max-length if the model has more positions."
+                f"The prompt takes {len(ids):,} tokens, and the limit for prompt and reply "
+                f"together is {length:,}. Shorten it, or raise --max-length if the model supports "
+                "a longer context."
             )
         return ids, dropped
 
@@ -84,7 +93,8 @@ class Conversation:
             yield token
 
     def _stream(self, tokens: Iterator[int], turn: Turn, answer: Message) -> Iterator[str]:
-        # A continuation keeps its leading space, which some decoders drop at the start of a text.
+        # With no template, the reply continues the prompt, so decode it after the prompt's tokens.
+        # Some decoders would otherwise drop its leading space.
         for piece in self._tokenizer.decode(tokens, () if self._tokenizer.template else turn.ids):
             answer["content"] += piece
             yield piece

@@ -1,4 +1,4 @@
-"""What can go wrong in a chat."""
+"""The errors of `gpuact chat`."""
 
 from pathlib import Path
 
@@ -6,11 +6,11 @@ from gpuact._core.errors import GpuactError
 
 
 class PromptError(GpuactError, ValueError):
-    """A message that cannot be answered. The conversation can go on without it."""
+    """A message cannot be answered. The conversation can continue without it."""
 
 
 class ModelFileError(GpuactError, ValueError):
-    """A model whose files are missing, out of reach or damaged."""
+    """A model's files are missing, damaged or cannot be downloaded."""
 
 
 def damaged(path: Path, problem: object) -> ModelFileError:

@@ -1,4 +1,4 @@
-"""A model's text files."""
+"""Reads a model's text and JSON files, with errors that name the file."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a file, or an empty one if there is no such file."""
+    """Returns the JSON object in a file, or an empty dict if the file does not exist."""
     if not path.exists():
         return {}
     try:

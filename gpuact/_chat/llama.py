@@ -1,4 +1,7 @@
-"""A Llama checkpoint as a 4-bit ONNX export, in the form of onnxruntime-genai's builder."""
+"""Converts a Llama checkpoint to a 4-bit ONNX model.
+
+The model has the same form as those from onnxruntime-genai's model builder.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,22 +20,23 @@ from gpuact._chat.files import read_json
 from gpuact._chat.quantize import BLOCK_SIZE, quantize
 from gpuact._core.errors import UnsupportedError
 
-# Raise this when the output changes, so that cached exports are made again.
+# Increase this whenever the converter's output changes, so that cached models are converted again.
 VERSION = 1
 
 _BITS = 4
-# For the embedding and the logits. On SmolLM2-135M, this takes a fifth off the error of 4 bits.
+# The embedding table and the output layer use 8 bits. On SmolLM2-135M, the error is then a fifth
+# lower than with 4 bits everywhere.
 _VOCABULARY_BITS = 8
 _DATA_FILE = "model.onnx.data"
 _ALIGNMENT = 64
-# Importing ml_dtypes is also what lets safetensors give bfloat16 to NumPy.
+# Importing ml_dtypes also lets safetensors load bfloat16 weights as NumPy arrays.
 _FLOATS = (ml_dtypes.bfloat16, np.float16, np.float32)
 _CONTRIB = "com.microsoft"
 
 
 @dataclass(frozen=True)
 class Llama:
-    """The sizes in a config.json."""
+    """The sizes and settings of a Llama model, from its config.json."""
 
     vocabulary: int
     hidden: int
@@ -48,7 +52,10 @@ class Llama:
 
 
 def read_config(path: Path, label: str) -> Llama:
-    """Refuses what `convert` would get wrong. The defaults are those of transformers."""
+    """Reads a config.json, and raises if the model uses a feature that `convert` does not handle.
+
+    Missing settings take the same defaults as in the transformers library.
+    """
     config = {key: value for key, value in read_json(path).items() if value is not None}
     try:
         rope = config | config.get("rope_parameters", {}) | config.get("rope_scaling", {})
@@ -82,21 +89,27 @@ def read_config(path: Path, label: str) -> Llama:
         if name != "tied" and not 0 < size < np.inf:
             raise damaged(path, f"{name} is {size}")
     for size in (llama.hidden, llama.intermediate, llama.heads * llama.head_size):
-        _require(label, "a width", size, -(-size // BLOCK_SIZE) * BLOCK_SIZE)
+        _require(
+            label,
+            f"a layer width that is not a multiple of {BLOCK_SIZE}:",
+            size,
+            -(-size // BLOCK_SIZE) * BLOCK_SIZE,
+        )
     return llama
 
 
 def _require(label: str, name: str, found: object, wanted: object) -> None:
     if found != wanted:
         raise UnsupportedError(
-            f"{label} has no ONNX export to use, and only plain Llama checkpoints are converted: "
-            f"it has {name} {found!r}, not {wanted!r}. Export it with `python -m "
-            "onnxruntime_genai.models.builder` or `optimum-cli export onnx`, and give that folder."
+            f"{label} has no usable ONNX export, and gpuact can convert only plain Llama "
+            f"checkpoints: it has {name} {found!r}, not {wanted!r}. Export it with `python -m "
+            "onnxruntime_genai.models.builder` or `optimum-cli export onnx`, and pass the "
+            "exported folder to `gpuact chat`."
         )
 
 
 def convert(llama: Llama, shards: Sequence[Path], folder: Path) -> None:
-    """Writes model.onnx and its data, holding one matrix in memory at a time."""
+    """Writes model.onnx and its data file to `folder`, with one matrix in memory at a time."""
     checkpoint = _Checkpoint(shards)
     with open(folder / _DATA_FILE, "wb") as data:
         graph = _Writer(llama, checkpoint, data).decoder()
@@ -107,6 +120,8 @@ def convert(llama: Llama, shards: Sequence[Path], folder: Path) -> None:
 
 
 class _Checkpoint:
+    """The weights in a set of safetensors files. Each weight can be read once."""
+
     def __init__(self, shards: Sequence[Path]) -> None:
         self._folder = shards[0].parent
         self._shards: dict[str, Any] = {}
@@ -129,20 +144,25 @@ class _Checkpoint:
         return weight
 
     def require_all_read(self) -> None:
+        """Raises if a layer has a weight that the conversion did not use."""
         for name in self._shards:
-            # Some checkpoints repeat a tied matrix, or keep the rotary frequencies.
+            # Other leftovers are harmless: a second copy of a tied matrix, or the rotary
+            # frequencies.
             if name.startswith("model.layers.") and not name.endswith("inv_freq"):
-                raise self._unfit(f"there is no place for {name}")
+                raise self._unfit(f"it has an unexpected weight, {name}")
 
     def _unfit(self, problem: str) -> ModelFileError:
         return ModelFileError(
             f"The checkpoint in {self._folder} is not the model that its config.json describes: "
-            f"{problem}. Download or save both again."
+            f"{problem}. Download or save the checkpoint and its config.json again."
         )
 
 
 class _Writer:
-    """Adds nodes to a graph, and their weights to the data file. Values are known by name."""
+    """Builds the ONNX graph, and appends its weights to the data file.
+
+    The methods take and return the names of ONNX values.
+    """
 
     def __init__(self, llama: Llama, checkpoint: _Checkpoint, data: IO[bytes]) -> None:
         self._llama, self._checkpoint, self._data = llama, checkpoint, data
@@ -173,7 +193,7 @@ class _Writer:
         return graph
 
     def _lengths(self) -> list[str]:
-        """GroupQueryAttention's `seqlens_k` and `total_sequence_length`, from the mask."""
+        """Computes GroupQueryAttention's `seqlens_k` and `total_sequence_length` from the mask."""
         one = self._constant([1])
         count = self._node("ReduceSum", ["attention_mask", one], keepdims=0)
         last = self._node("Sub", [count, one])
@@ -208,7 +228,7 @@ class _Writer:
         )
 
     def _norm(self, module: str, residual: str, update: str | None) -> tuple[str, str]:
-        """`residual + update`, normalized and as it is."""
+        """Adds `update` to `residual`, and returns the RMS norm of the sum, then the sum itself."""
         gain = self._checkpoint.read(module, self._llama.hidden).astype(np.float32)
         weight, epsilon = self._weight(f"{module}.weight", gain), self._llama.epsilon
         if update is None:
@@ -250,7 +270,10 @@ class _Writer:
         return self._linear(module, self._node("Mul", [silu, up]), width, down_proj=hidden)
 
     def _linear(self, module: str, x: str, columns: int, **rows: int) -> str:
-        """One product with the module's named matrices, stacked."""
+        """Multiplies `x` by several of the module's matrices at once, stacked into one weight.
+
+        Each keyword in `rows` names a matrix, and gives its number of rows.
+        """
         parts = [self._checkpoint.read(f"{module}.{name}", rows[name], columns) for name in rows]
         weight = self._quantized(f"{module}.{'_'.join(rows)}", np.concatenate(parts), _BITS)
         return self._product(x, weight, sum(rows.values()), columns, _BITS)
@@ -285,7 +308,7 @@ class _Writer:
         return self._node("Constant", [], value=numpy_helper.from_array(np.array(value, np.int64)))
 
     def _node(self, operator: str, inputs: list[str], *more_outputs: str, **attributes: Any) -> str:
-        """Names the first output, and returns that."""
+        """Appends a node to the graph, and returns the name generated for its first output."""
         name = f"{operator}_{len(self._graph.node)}"
         node = helper.make_node(operator, inputs, [name, *more_outputs], name, **attributes)
         self._graph.node.append(node)

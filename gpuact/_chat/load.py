@@ -1,4 +1,4 @@
-"""From the name that the user gave to a model and its tokenizer."""
+"""Finds, downloads and loads the model that the user named, with its tokenizer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from gpuact._chat.tokenizer import Tokenizer
 from gpuact._core.errors import DeviceError, GpuactError
 from gpuact._onnx.language.settings import SETTINGS_FILES
 
-# The exports that are known to be decoders, the best first. Not every adapter has float16.
+# The file names under which decoder models are usually exported, in order of preference. A float16
+# export ranks below its float32 equivalent, because not every adapter has native float16.
 _EXPORTS = (
     r"(onnx/)?model_q4\.onnx",
     r".*cpu[^/]*int4[^/]*/[^/]*\.onnx",
@@ -31,10 +32,13 @@ _TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "chat_template
 def load(
     name: str, max_length: int, tell: Callable[[str], None]
 ) -> tuple[gpuact.onnx.LanguageModel, Tokenizer]:
+    """Loads an .onnx file, a folder or a Hub repository. `tell` shows the user a message."""
     path = Path(name)
     if path.is_file():
         if path.suffix.lower() != ".onnx":
-            raise ModelFileError(f"{name} is no .onnx file. Give one, or the model's folder.")
+            raise ModelFileError(
+                f"{name} is not an .onnx file. Give an .onnx file, or the model's folder."
+            )
         folder = path.absolute().parent
         source = Folder(folder.parent if folder.name == "onnx" else folder)
         tokenizer = _tokenizer(source, path.absolute().relative_to(source.root).as_posix())
@@ -45,6 +49,7 @@ def load(
 def _best_model(
     source: Source, max_length: int, tell: Callable[[str], None]
 ) -> tuple[gpuact.onnx.LanguageModel, Tokenizer]:
+    """Loads the preferred ONNX export in `source`, or else converts its checkpoint."""
     export = _best_export(source.names)
     shards = [name for name in source.names if _SHARD.fullmatch(name)]
     convertible = bool(shards) and "config.json" in source.names
@@ -53,7 +58,7 @@ def _best_model(
             "model.onnx, and no model.safetensors with a config.json. "
             "Give the .onnx file itself, or export the model with `optimum-cli export onnx`."
         )
-    # First, as it is small and the weights are of no use without it.
+    # Fetch the tokenizer first. It is small, and without it the weights are not worth downloading.
     tokenizer = _tokenizer(source, export or "")
     if export:
         try:
@@ -73,7 +78,7 @@ def _best_export(names: list[str]) -> str | None:
 
 
 def _beside(source: Source, export: str, files: tuple[str, ...]) -> list[str]:
-    """Those of `files` that are in the export's folder, and then those at the top."""
+    """Returns the paths at which `files` exist, in the export's folder and then in the root."""
     names = [str(PurePosixPath(export).parent / file) for file in files] + list(files)
     return [name for name in dict.fromkeys(names) if name in source.names]
 
@@ -93,7 +98,7 @@ def _tokenizer(source: Source, export: str) -> Tokenizer:
 def _fetch_export(source: Source, export: str) -> Path:
     # External data is named model.onnx.data, model.onnx_data, model.onnx_data_1 and so on.
     data = [name for name in source.names if name.startswith(export) and name != export]
-    # The graph comes last, so that without the network an unfinished download is not mistaken.
+    # Fetch the .onnx file last. An offline run that finds it can then rely on having all its data.
     for name in _beside(source, export, SETTINGS_FILES) + data:
         source.fetch(name)
     return source.fetch(export)
@@ -108,7 +113,10 @@ def _converted(source: Source, names: list[str], tell: Callable[[str], None]) ->
     stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in shards]
 
     def write(folder: Path) -> None:
-        tell(f"Converting the checkpoint to 4 bits, once. It is kept in {folder.parent}.")
+        tell(
+            f"Converting the checkpoint to 4 bits. The result is saved in {folder.parent} for "
+            "later runs."
+        )
         llama.convert(sizes, shards, folder)
         for name, content in configs.items():
             (folder / name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""Rounding a matrix to the blocks that MatMulNBits and GatherBlockQuantized read."""
+"""Quantizes a matrix to the block format that MatMulNBits and GatherBlockQuantized read."""
 
 from typing import Any, NamedTuple
 
@@ -6,14 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 BLOCK_SIZE = 32
-# Few enough weights at a time that the search stays in the processor's cache.
+# The number of weights to quantize at a time. It is small enough to stay in the CPU's cache.
 _STEP = 1 << 16
-# Shares of a block's range to try. Clipping its extremes gives the rest finer steps.
+# For each bit width, the fractions of a block's range to try covering. A fraction below 1 clips the
+# block's extremes, but gives its other weights finer steps.
 _RANGES = {4: (1.0, 0.95, 0.9, 0.85), 8: (1.0,)}
 
 
 class Quantized(NamedTuple):
-    """A weight is (code - zero point) * scale. Each array has a row for each of the matrix's."""
+    """A quantized matrix, in which each weight is (code - zero point) * scale.
+
+    Each array has one row for each row of the matrix.
+    """
 
     codes: NDArray[np.uint8]
     scales: NDArray[np.float32]
@@ -21,7 +25,7 @@ class Quantized(NamedTuple):
 
 
 def quantize(matrix: NDArray[Any], bits: int) -> Quantized:
-    """The rows must be whole blocks long."""
+    """Quantizes `matrix` to 4 or 8 bits. Its row length must be a multiple of BLOCK_SIZE."""
     flat = matrix.reshape(-1)
     parts = [_round(flat[start : start + _STEP], bits) for start in range(0, flat.size, _STEP)]
     codes, scales, zeros = (np.concatenate(part).reshape(len(matrix), -1) for part in zip(*parts))
@@ -29,7 +33,8 @@ def quantize(matrix: NDArray[Any], bits: int) -> Quantized:
 
 
 def _round(weights: NDArray[Any], bits: int) -> tuple[NDArray[Any], ...]:
-    # A block to a column, as NumPy reduces across rows much faster than along short ones.
+    """Returns codes, scales and zero points. Each block gets the best of a few candidate scales."""
+    # Put each block in a column. NumPy reduces across rows much faster than along short rows.
     blocks = weights.reshape(-1, BLOCK_SIZE).T.astype(np.float32, order="C")
     top = 2**bits - 1
     low, high = blocks.min(0, initial=0), blocks.max(0, initial=0)
@@ -51,7 +56,7 @@ def _round(weights: NDArray[Any], bits: int) -> tuple[NDArray[Any], ...]:
 
 
 def _pack(codes: NDArray[Any], bits: int) -> NDArray[Any]:
-    """Four-bit codes go two to a byte, the first in its low half, and each row starts a byte."""
+    """Packs 4-bit codes two to a byte, the first in the low half. Each row starts on a new byte."""
     if bits == 8:
         return codes
     packed = codes[:, ::2].copy()

@@ -14,6 +14,8 @@ _TIMEOUT_SECONDS = 10
 
 
 class Source(ABC):
+    """A model's files. `names` lists their relative paths, and `label` is shown in messages."""
+
     label: str
     names: list[str]
 
@@ -21,13 +23,15 @@ class Source(ABC):
     def fetch(self, name: str) -> Path: ...
 
     def lacks(self, advice: str) -> ModelFileError:
+        """Returns the error for a missing file. `advice` names the file, then says what to do."""
         return ModelFileError(f"{self.label} has no {advice}")
 
 
 class Folder(Source):
     def __init__(self, root: Path) -> None:
         self.root, self.label = root, str(root)
-        # Exports are at most two folders down, and a mistaken path may hold a whole disk.
+        # Search only two folders down, which is enough for any export. A mistyped path could
+        # otherwise make this list a whole disk.
         found = (path for pattern in ("*", "*/*", "*/*/*") for path in root.glob(pattern))
         self.names = sorted(path.relative_to(root).as_posix() for path in found)
 
@@ -36,7 +40,10 @@ class Folder(Source):
 
 
 class Snapshot(Folder):
-    """What was downloaded of a repository that is now out of reach."""
+    """The already downloaded files of a repository, used when the Hub cannot be reached.
+
+    A missing file may just not have been downloaded, so `lacks` reports the failed connection.
+    """
 
     def __init__(self, root: Path, failure: ModelFileError) -> None:
         super().__init__(root)
@@ -53,7 +60,7 @@ class Repository(Source):
         self.names = sorted(file.rfilename for file in files)
 
     def fetch(self, name: str) -> Path:
-        """Downloads a file into the Hub's cache, with a progress bar, unless it is there."""
+        """Returns a file's path in the Hub's cache. A missing file is downloaded first."""
         try:
             return Path(hub.hf_hub_download(self.label, name))
         except Exception as error:
@@ -65,14 +72,15 @@ def open_source(name: str) -> Source:
         return Folder(Path(name))
     if not _REPOSITORY.fullmatch(name) or name.endswith(".onnx"):
         raise ModelFileError(
-            f"'{name}' is no folder or .onnx file. Give the path of one, or a Hub repository as "
-            "OWNER/NAME, such as HuggingFaceTB/SmolLM2-135M-Instruct."
+            f"'{name}' is not a folder or an .onnx file. Give the path of one, or a Hub repository "
+            "as OWNER/NAME, such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     try:
         return Repository(name)
     except Exception as error:
-        # The Hub's client passes on the errors of whichever HTTP library it uses.
-        failure = _explain(f"{name}, which is no folder here", error)
+        # The Hub's client lets through the errors of whichever HTTP library it uses, so there is no
+        # narrower type to catch.
+        failure = _explain(f"{name}, which is not a local folder either", error)
     if snapshot := _downloaded(name):
         return Snapshot(snapshot, failure)
     raise failure
@@ -80,7 +88,8 @@ def open_source(name: str) -> Source:
 
 def _downloaded(name: str) -> Path | None:
     try:
-        # Without the pattern, this refuses a snapshot that lacks any of the repository's files.
+        # We download only some of a repository's files. Without `ignore_patterns`, this call would
+        # reject the snapshot as incomplete.
         return Path(hub.snapshot_download(name, local_files_only=True, ignore_patterns="*"))
     except (OSError, ValueError):
         return None
@@ -98,6 +107,6 @@ def _explain(wanted: str, error: Exception) -> ModelFileError:
     else:
         cause = (
             f"{str(error).rstrip('.') or type(error).__name__}. Check the network, HF_HUB_OFFLINE "
-            "and the free space, or give the folder of an export"
+            "and the free disk space, or give the folder of an ONNX export"
         )
     return ModelFileError(f"Cannot download {wanted}: {cause}.")

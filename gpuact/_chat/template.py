@@ -1,4 +1,7 @@
-"""A model's chat template. It is a stranger's code, so it runs in Jinja's sandbox."""
+"""Loads and renders a model's chat template, which turns messages into the text of a prompt.
+
+A template is untrusted code that comes with the model, so it runs in Jinja's sandbox.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +22,7 @@ Message = dict[str, str]
 
 
 class ChatTemplate:
-    """Renders as transformers does, which is what templates are written for."""
+    """Renders a chat template as the transformers library does, since templates rely on that."""
 
     def __init__(self, source: str, path: Path, special_tokens: Mapping[str, str]) -> None:
         self._path = path
@@ -34,7 +37,7 @@ class ChatTemplate:
             self._template = environment.from_string(source)
 
     def render(self, messages: Sequence[Message]) -> str:
-        """The text that asks the model for the next reply."""
+        """Returns the prompt that asks the model for its next reply to `messages`."""
         with self._blamed():
             text = self._template.render(
                 messages=messages, add_generation_prompt=True, tools=None, documents=None
@@ -43,13 +46,15 @@ class ChatTemplate:
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
+        """Turns any error into one that names the template's file."""
         try:
             yield
         except Exception as error:
             # A template can raise anything that Python's operators can.
             raise ModelFileError(
-                f"The chat template in {self._path} failed ({type(error).__name__}: {error}). "
-                "Change what it objects to, or put a working chat_template.jinja in that folder."
+                f"The chat template in {self._path} failed ({type(error).__name__}: {error}). If "
+                "it rejects your input, such as --system, change that input. Otherwise, put a "
+                "working chat_template.jinja in the same folder."
             ) from None
 
 
@@ -76,7 +81,7 @@ def find_template(folder: Path, special_tokens: Mapping[str, str]) -> ChatTempla
 
 
 class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's words for training, and changes no text."""
+    """Accepts `{% generation %}`, which marks the assistant's text for training, and ignores it."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -92,7 +97,7 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
+    """Replaces Jinja's `tojson` filter, which would escape HTML characters and sort the keys."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )

@@ -1,4 +1,4 @@
-"""Messages to ids, and ids to text."""
+"""Converts chat messages to token ids, and token ids back to text."""
 
 import re
 import secrets
@@ -12,19 +12,25 @@ from gpuact._chat.errors import damaged
 from gpuact._chat.files import read_json, read_text
 from gpuact._chat.template import Message, find_template
 
-# What a decoder gives for the first bytes of a character.
+# A decoder returns this when it has only the first bytes of a multi-byte character.
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-# Enough earlier tokens to hold a whole character, so that the next one decodes as it will in place.
+# How many of the prompt's last tokens to decode before the reply. Four hold at least one whole
+# character, so the reply's first token decodes as it would in the full text.
 _CONTEXT = 4
 
 
 class Tokenizer:
     """The tokenizer and the chat template in a folder.
 
-    Only the template may write a special token, but its output is one string with the user's words
-    in it. So special tokens are always encoded as plain text, and each has a secret alias, which is
-    encoded as the token. Swapping tokens with aliases in the messages, and again in the template's
-    output, restores the user's words and leaves aliases where the template wrote tokens.
+    Only the template may produce special tokens, such as the end of a turn. If a user types the
+    text of one, it must stay plain text. But the template returns one string, with the user's words
+    mixed in, so the tokenizer cannot tell who wrote what.
+
+    To separate the two, the text of a special token is always encoded as plain text. Each special
+    token also gets a random *alias*, and only the alias encodes to the token's id. `encode` swaps
+    tokens with their aliases twice: first in the messages, and then in the template's output. The
+    user's words are swapped twice, and so come out unchanged. The template's own tokens are swapped
+    once, and so become aliases.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -41,11 +47,14 @@ class Tokenizer:
             new += [tokenizers.AddedToken(spare, normalized=False) for spare in spares.values()]
             self._tokenizer, self._options = _load(source, new)
         except Exception as error:
-            # Before its version 1, tokenizers raises a bare Exception.
+            # Before version 1, the `tokenizers` library raises a bare Exception.
             raise damaged(path, error) from None
 
         def id_of(text: str) -> Any:
-            """Version 1 of tokenizers knows a normalized token only by its normalized text."""
+            """Returns a token's id, falling back on the id that tokenizer.json gives for it.
+
+            Version 1 of `tokenizers` finds a normalized token only by its normalized text.
+            """
             found = self._tokenizer.token_to_id(text)
             return special.get(text, {}).get("id") if found is None else found
 
@@ -57,27 +66,33 @@ class Tokenizer:
         self.end_id: int | None = id_of(named["eos_token"]) if "eos_token" in named else None
 
     def encode(self, messages: Sequence[Message]) -> list[int]:
-        """The prompt for the next reply. With no template, that is the last message alone."""
+        """Returns the token ids of the prompt. With no template, the prompt is the last message."""
         if self.template:
             hidden = [message | {"content": self._swap(message["content"])} for message in messages]
             text = self._swap(self.template.render(hidden))
         else:
             text = messages[-1]["content"]
-        # Python passes on undecodable bytes of the command line as lone surrogates.
+        # Python turns undecodable bytes on the command line into lone surrogates. Replace them, as
+        # they are not valid Unicode.
         text = text.encode(errors="replace").decode()
         ids = self._ids(text)
         if sum(token in self._id_by_alias for token in ids) < text.count(self._secret):
-            # The tokenizer's rules have missed an alias, and its secret would be read as text.
+            # An alias has the matching rules of its token, such as whole words only, and one has
+            # failed to match. It would reach the model as plain text, so use the spare aliases.
             ids = self._ids(_spare(text, self._secret))
         return [self._id_by_alias.get(token, token) for token in ids]
 
     def decode(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """The text of `ids` as they arrive, in whole characters, without special tokens."""
+        """Yields the text of `ids` as they arrive, in whole characters, without special tokens.
+
+        `after` holds the tokens that come before `ids`, which can affect how the first one decodes.
+        """
         window = list(after[-_CONTEXT:])
         shown = text = self._tokenizer.decode(window)
         context = len(window)
         for token in ids:
-            # A model's vocabulary is often padded past its tokenizer's, where the aliases now are.
+            # A model's vocabulary is often padded beyond its tokenizer's. Skip those extra ids,
+            # which are either unknown to the tokenizer or taken by our aliases.
             if token in self._id_by_alias or self._tokenizer.id_to_token(token) is None:
                 continue
             window.append(token)
@@ -100,7 +115,7 @@ class Tokenizer:
 
 
 def _named_tokens(folder: Path) -> dict[str, str]:
-    """`bos_token`, `eos_token` and their kin, which templates use by name."""
+    """Returns the special tokens that templates refer to by name, such as `bos_token`."""
     named = {}
     for file in ("special_tokens_map.json", "tokenizer_config.json"):
         for name, value in read_json(folder / file).items():
@@ -111,7 +126,7 @@ def _named_tokens(folder: Path) -> dict[str, str]:
 
 
 def _spare(text: str, secret: str) -> str:
-    """With each alias replaced by its second form, which matches wherever it stands."""
+    """Replaces each alias in `text` with its spare: a second alias that matches in any context."""
     return text.replace(secret, secret[::-1])
 
 
@@ -121,13 +136,16 @@ def _alias(text: str, token: dict[str, Any]) -> tokenizers.AddedToken:
 
 
 def _load(source: str, added: list[tokenizers.AddedToken]) -> tuple[Any, dict[str, Any]]:
-    """A tokenizer, and options for `encode` that keep the text whole and special tokens plain."""
+    """Returns a tokenizer, and the options to pass to its `encode`.
+
+    Together they turn off padding and truncation, and encode special tokens as plain text.
+    """
     tokenizer: Any = tokenizers.Tokenizer.from_str(source)
     tokenizer.add_tokens(added)
     if hasattr(tokenizer, "compile"):
         options = {"encode_special_tokens": True, "padding": None, "truncation": None}
         return tokenizer.compile(), options
-    # Before version 1, which transformers still holds its users to.
+    # The API of `tokenizers` before version 1, which the transformers library still requires.
     tokenizer.encode_special_tokens = True
     tokenizer.no_padding()
     tokenizer.no_truncation()

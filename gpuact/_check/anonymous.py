@@ -1,4 +1,4 @@
-"""Takes out of an error's text whatever could tell who or where its user is."""
+"""Removes paths, user names and host names from error messages, so that a report can be shared."""
 
 import getpass
 import os
@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-# From a drive, a share, a home folder or the root.
+# The start of an absolute path: a drive letter, a network share, a home folder or the root.
 _START = r"(?:[A-Za-z]:[\\/]|\\\\|~[\w.-]*[\\/]|/+(?=[\w.]))"
 # In quotes, a path may hold spaces.
 _PATH = re.compile(rf"""(?<=["'`]){_START}[^"'`\n]*|(?<![\w)\]/]){_START}[^\s"'`]*""")
 
 
 def anonymous(text: str) -> str:
-    # The known folders go first, as they may hold spaces.
+    # Replace the known folders first. They may contain spaces, at which `_PATH` would stop.
     for folder in sorted(_folders(), key=len, reverse=True):
         if os.path.dirname(folder) != folder:
             for spelling in (folder, folder.replace("\\", "\\\\"), folder.replace("\\", "/")):

@@ -1,4 +1,4 @@
-"""What gets checked: an activation at one choice of parameters, with its truth."""
+"""Chooses the cases that `gpuact check` measures."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from gpuact._ops.twins import in_float64
 
 @dataclass(frozen=True)
 class Case:
+    """An activation with one choice of parameters, and its value and slope in float64."""
+
     name: str
     changed: tuple[tuple[str, Any], ...] = ()
     """The parameters that are not left at their defaults."""
@@ -33,6 +35,7 @@ class Case:
 
     @property
     def scales_x(self) -> bool:
+        """Whether a parameter multiplies x first, which adds a rounding error."""
         return bool(self.changed) and REFERENCES[self.name].variants_scale_x
 
     def value(self, x: Array) -> Array:
@@ -43,7 +46,10 @@ class Case:
 
 
 def cases_for(names: Iterable[str] = ()) -> list[Case]:
-    """Each named activation, or every one, at its defaults and then at its variants."""
+    """Returns the cases for the named activations, or for all of them if `names` is empty.
+
+    Each activation is checked with its default parameters, and with those listed in `REFERENCES`.
+    """
     cases = []
     for name in dict.fromkeys(names) or CATALOGUE:
         if REQUIRED not in CATALOGUE[name].defaults.values():
@@ -53,13 +59,13 @@ def cases_for(names: Iterable[str] = ()) -> list[Case]:
 
 
 def cases_to_check(names: Sequence[str] = ()) -> tuple[list[Case], list[FunctionCase]]:
-    """The cases of the named activations and of the other named functions, or of all."""
+    """Returns the cases of the activations and of the other functions. No `names` means all."""
     known = [*CATALOGUE, *FUNCTION_CASES]
     for name in names:
         if name not in known:
             raise ParameterError(
-                f"No function called {name!r} is checked.{did_you_mean(name, known)}"
-                " Give no name to check them all."
+                f"`gpuact check` has no function called {name!r}.{did_you_mean(name, known)} Give "
+                "no name to check them all."
             )
     chosen = dict.fromkeys(names or known)
     return (
@@ -69,7 +75,10 @@ def cases_to_check(names: Sequence[str] = ()) -> tuple[list[Case], list[Function
 
 
 def one_case_per_shader(cases: Iterable[Case]) -> list[Case]:
-    """The first case of each WGSL function: the defaults, and forms such as GELU's tanh."""
+    """Keeps the first case for each WGSL function.
+
+    That leaves each activation's defaults, and forms with their own code, such as GELU's tanh form.
+    """
     first: dict[str, Case] = {}
     for case in cases:
         stem, _ = CATALOGUE[case.name].kernel(**case.params)

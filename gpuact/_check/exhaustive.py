@@ -1,8 +1,9 @@
-"""The sweep over all 2^32 float32 inputs.
+"""The sweep over all 2^32 float32 inputs, for `gpuact check --exhaustive`.
 
-Every input goes through the device and every result is compared. What is saved is the float64
-reference: over most runs of neighbouring floats it is a straight line to 2^-12 ULP, and a run
-whose results are all near enough to that line cannot hold a new worst case.
+The device computes every input, and every result is compared. The slow part would be the float64
+reference, so it is interpolated where possible. Over most runs of consecutive floats, the reference
+is a straight line to within 2^-12 ULP. If all of a run's results are close enough to that line, the
+run cannot contain a new worst error. Only the other runs need the full reference.
 """
 
 from collections.abc import Iterable, Mapping
@@ -19,10 +20,12 @@ from gpuact._core.dtypes import Array
 Checked = TypeVar("Checked", bound=Case | FunctionCase)
 
 BLOCK_SIZE = 1 << 22
-# Every block once. The odd stride mixes cheap and costly ones, so progress is steady.
+# The order in which to visit the 1,024 blocks. An odd stride visits each once, and mixes cheap
+# blocks with costly ones, so that the progress bar moves steadily.
 BLOCKS = tuple(397 * turn % 1024 for turn in range(1024))
 
-# A run shares one exponent, so its inputs are evenly spaced, and it fits in the CPU's cache.
+# The floats in a run have the same exponent, so they are evenly spaced. A run is also small enough
+# to fit in the CPU's cache.
 _RUN_SIZE = 1 << 16
 _STEPS = np.arange(_RUN_SIZE, dtype=np.float64)
 _PROBES = np.linspace(0, _RUN_SIZE - 1, 33).astype(np.intp)
@@ -36,7 +39,7 @@ def block_inputs(block: int) -> Array:
 def sweep_blocks(
     acts: Mapping[Checked, Any], blocks: Iterable[int] = BLOCKS
 ) -> dict[Checked, Worst]:
-    """The worst error of each function against its case's truth, over the given blocks."""
+    """Returns each function's worst error over the given blocks of inputs."""
     worst = dict.fromkeys(acts, Worst())
     for block in blocks:
         x = block_inputs(block)
@@ -47,9 +50,10 @@ def sweep_blocks(
 
 
 def judge_block(case: Case | FunctionCase, x: Array, got: Array, worst: Worst) -> Worst:
-    """`worst`, updated with the results for one block of consecutive bit patterns."""
+    """Returns `worst`, updated with the results `got` for one block of consecutive floats."""
     if isinstance(case, FunctionCase) and case.is_exact:
-        # A step lies on no line, and its truth is cheap.
+        # Exact functions such as `floor` have steps, so no line fits them. Their reference is cheap
+        # to compute in full.
         with np.errstate(all="ignore"):
             is_right = np.array_equal(got, case.truth(x), equal_nan=True)
         return worst if is_right else worst.merged(EXACT.worst(x, got, case.value))
@@ -57,7 +61,8 @@ def judge_block(case: Case | FunctionCase, x: Array, got: Array, worst: Worst) -
     scratch = np.empty(_RUN_SIZE)
     with np.errstate(all="ignore"):
         for run, result, probes in zip(runs, results, case.value(runs[:, _PROBES])):
-            # Until a fault is found, the bound matters as well as the record.
+            # A run can be skipped if its errors are below the worst so far. Until some input has
+            # failed, they must be below the guarantee's bound too.
             record = min(worst.error, FLOAT32.bound) if worst.passed else worst.error
             if not _is_within(record, result, probes, scratch):
                 worst = worst.merged(FLOAT32.worst(run, result, case.value, case.scales_x))
@@ -65,7 +70,11 @@ def judge_block(case: Case | FunctionCase, x: Array, got: Array, worst: Worst) -
 
 
 def _is_within(ulp: float, got: Array, probes: Array, scratch: Array) -> bool:
-    """Whether the truth at the probes is enough to show that no result is over `ulp` off."""
+    """Whether every result in a run is provably within `ulp` of the reference.
+
+    `probes` holds the reference at a few evenly spaced inputs. False means that the probes cannot
+    show it, and not that a result is wrong.
+    """
     if np.isnan(probes).all():
         return bool(np.isnan(got).all())
     sizes = np.abs(probes)

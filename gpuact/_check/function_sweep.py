@@ -1,4 +1,7 @@
-"""The sampled sweep of one elementwise function, on the default device, through the public API."""
+"""Checks one elementwise function that is not an activation, on a sample of inputs.
+
+The function runs on the default device, through the public API.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,13 +17,16 @@ from gpuact._check.pairs import float32_pairs
 from gpuact._check.sweep import Result
 from gpuact._core.dtypes import Array
 
-# One number of each class for which the array API standard has a special case.
+# One number from each category for which the array API standard defines a special case.
 _SIZES = np.array([0, 0.5, 1, 2, 3, 3e38], np.float32)
 _SPECIAL = np.concatenate([SPECIAL_VALUES, _SIZES, -_SIZES])
 
 
 def sweep_function(case: FunctionCase, count: int, function: Any = None) -> Result:
-    """Hold `function`, by default the public one, to the case's truth on about `count` inputs."""
+    """Compares `function` with the case's float64 reference, on about `count` inputs.
+
+    `function` defaults to the public gpuact function that the case names.
+    """
     function = function or getattr(ga, case.name)
     special = [x.ravel() for x in np.meshgrid(*[_SPECIAL] * case.arity)]
     operands = [np.concatenate(parts) for parts in zip(special, _samples(case, count))]
@@ -86,7 +92,10 @@ def _worst_value(
 
 
 def _worst_slope(case: FunctionCase, operands: Sequence[Array], slopes: Sequence[Array]) -> Worst:
-    """Slopes are checked where the value is finite, and for a pair only at ordinary sizes."""
+    """Returns the worst error in the slopes, over the inputs where the function's value is finite.
+
+    For a function of two operands, it checks only operands with magnitudes from 2^-8 to 2^7.
+    """
     with np.errstate(all="ignore"):
         sizes = np.abs(operands)
         low, high = (2.0**-149, np.inf) if case.arity == 1 else (2.0**-8, 2.0**7)
@@ -103,7 +112,7 @@ def _worst_slope(case: FunctionCase, operands: Sequence[Array], slopes: Sequence
 def _special_faults(
     case: FunctionCase, kind: str, special: Sequence[Array], results: Array
 ) -> list[str]:
-    """Where a result should be NaN, an infinity or a zero of a certain sign, and is not."""
+    """Describes each wrong result among those that should be NaN, an infinity or a signed zero."""
     truth = case.value(*special)
     got = results[: truth.size]
     with np.errstate(invalid="ignore"):

@@ -1,4 +1,4 @@
-"""The elementwise functions that are not activations, each with its truth and slopes in float64."""
+"""Float64 references for the elementwise functions that are not activations."""
 
 import math
 from collections.abc import Callable
@@ -14,21 +14,23 @@ from gpuact._ops import twins
 
 @dataclass(frozen=True)
 class FunctionCase:
+    """One function to check: its reference (`truth`), its derivatives, and what it guarantees."""
+
     name: str
-    """Its name in `gpuact`."""
+    """The function's name in `gpuact`."""
     truth: Callable[..., Any]
     slopes: tuple[Callable[..., Any], ...]
-    """One for each operand. Each takes all the operands."""
+    """The partial derivative for each operand. Each of these functions takes all the operands."""
     hard_pairs: pairs.Sampler | None = None
-    """For a function of two operands: draws from where it is hardest to get right."""
+    """For a function of two operands, a sampler of the pairs that are hardest to get right."""
     is_exact: bool = False
-    """Whether no error at all is allowed. The truth is then computed in the operands' own type."""
+    """Whether the result must be exact. If so, the reference uses the operands' own dtype."""
     flushes: bool = False
-    """Whether it is one instruction, which may read a subnormal operand as 0."""
+    """Whether the function is one GPU instruction, which may treat a subnormal operand as 0."""
     signs_zero: bool = True
-    """Whether the sign of a zero result is promised."""
+    """Whether the sign of a zero result is guaranteed."""
     cancelling_term: Callable[..., Any] | None = None
-    """A term that may be far larger than the result. The error is then in ULP of that term."""
+    """Computes a term that may be far larger than the result. Errors are in ULP of that term."""
 
     def __str__(self) -> str:
         return self.name
@@ -52,6 +54,7 @@ def _constant(slope: float) -> Callable[..., Array]:
 
 
 def _share_of_larger(a: Array, b: Array) -> Any:
+    """The slope of maximum(a, b) in a: 1 where a is larger, 1/2 at a tie, and otherwise 0."""
     return (a > b) + (a == b) / 2
 
 
@@ -91,7 +94,7 @@ _CASES = (
     FunctionCase(
         "pow",
         np.power,
-        # The exponent of the slope is rounded to float32, as in PyTorch.
+        # The slope's exponent, b - 1, is rounded to float32, as it is in PyTorch.
         (lambda a, b: b * a ** (b - 1).astype(np.float32), lambda a, b: a**b * np.log(a)),
         pairs.powers_in_range,
     ),

@@ -1,4 +1,7 @@
-"""The accuracy guarantee, and how a result's distance from the truth is measured."""
+"""The bounds of the accuracy guarantee, and how a result's error is measured.
+
+Errors in values are in ULP (units in the last place): the spacing of floats at the true value.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +14,9 @@ FLOAT32_ULP = 4.0
 FLOAT16_ULP = 0.51
 SLOPE_ERROR = 1e-6
 FLOOR = 2.0**-120
-"""Drivers flush subnormals, so below this a float32 result need only be this near the truth."""
+"""Drivers flush subnormals to 0, so a float32 result below FLOOR may be off by up to FLOOR."""
 ARGUMENT_ROUNDING = 2.0**-23
-"""Two float32 roundings, the parameter's and the product's, where a parameter scales x."""
+"""The relative error in `parameter * x`, from rounding the parameter and then the product."""
 
 _EXPONENT_BITS = 0x7FF << 52
 
@@ -33,7 +36,7 @@ class Worst:
 
 @dataclass(frozen=True)
 class Measure:
-    """A unit of error that depends on the true value, and how many of them are allowed."""
+    """A measure of error. `unit` gives the unit at each true value; `bound` units are allowed."""
 
     unit: Callable[[Array], Array]
     bound: float
@@ -42,9 +45,11 @@ class Measure:
     floor: float = 0.0
 
     def errors(self, got: Array, truth: Array, least: Array | None = None) -> Array:
-        """Each result's error in units; infinite for a NaN or an infinity on one side only.
+        """Returns each result's error, in units.
 
-        Where the truth is below `least` in size, the unit is that of `least`.
+        The error is infinite if just one of the result and the truth is NaN, or if just the truth
+        is infinite. An infinite result counts as the overflow threshold. Where the truth is smaller
+        in magnitude than `least`, the unit is taken at `least` instead.
         """
         with np.errstate(all="ignore"):
             wide = got.astype(np.float64)
@@ -59,7 +64,7 @@ class Measure:
     def worst(
         self, x: Array, got: Array, truth_of: Callable[[Array], Array], scales_x: bool = False
     ) -> Worst:
-        """Judge the results `got` for the inputs `x`."""
+        """Returns the worst error among `got`, the results for the inputs `x`."""
         truth = truth_of(x)
         errors = self.errors(got, truth)
         over = np.flatnonzero(errors > self.bound)
@@ -71,7 +76,7 @@ class Measure:
         return Worst(float(errors[index]), float(x[index]) if errors[index] else None, passed)
 
     def _distance_past_finite(self, got: Array, truth: Array) -> Array:
-        # An infinite result stands for every number from the overflow threshold on.
+        # Infinity is the correct result for any true value at or beyond the overflow threshold.
         shortfall = np.maximum(self.overflow - np.sign(got) * truth, 0)
         distance = np.where(np.isinf(got) & ~np.isnan(truth), shortfall, np.inf)
         return np.where(np.isnan(got) & np.isnan(truth), 0, distance)
@@ -79,6 +84,7 @@ class Measure:
     def _argument_allowance(
         self, x: Array, truth: Array, truth_of: Callable[[Array], Array]
     ) -> Array:
+        """Returns the extra error, in units, that rounding `parameter * x` can cause."""
         with np.errstate(all="ignore"):
             wide = x.astype(np.float64)
             moved = [truth_of(wide * (1 + side * ARGUMENT_ROUNDING)) for side in (-1, 1)]
@@ -103,7 +109,7 @@ FLOAT16 = Measure(
     overflow=2.0**16,
 )
 SLOPE = Measure(lambda size: np.maximum(size, 1.0), SLOPE_ERROR, overflow=2.0**128)
-# For a function that is exact. The unit only sizes the error in a report.
+# For functions that must be exact. Any error fails, so the unit serves only to report its size.
 EXACT = Measure(
     lambda size: _power_of_two_below(np.maximum(size, 2.0**-126)) * 2.0**-23, 0, overflow=2.0**128
 )

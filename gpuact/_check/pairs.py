@@ -1,4 +1,4 @@
-"""The inputs of the sampled sweep for functions of two operands. They are the same on every run."""
+"""The inputs that `gpuact check` samples for functions of two operands. Every run uses the same."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,7 +12,7 @@ Sampler: TypeAlias = Callable[[np.random.Generator, int], Pairs]
 
 
 def float32_pairs(count: int, hard: Sampler | None) -> Pairs:
-    """`count` pairs, of which `hard` draws half."""
+    """Returns `count` pairs of operands. If the sampler `hard` is given, it draws half of them."""
     random = np.random.default_rng(0)
     samplers = [_anywhere, _ordinary, _alike, _extreme, *([hard] * 4 if hard else [])]
     with np.errstate(all="ignore"):
@@ -22,9 +22,9 @@ def float32_pairs(count: int, hard: Sampler | None) -> Pairs:
 
 
 def _between(random: np.random.Generator, count: int, low: int, high: int) -> Array:
-    """Floats of either sign from 2^low to 2^high in size, spread evenly over their bit patterns.
+    """Draws floats of either sign, with magnitudes from 2^low to 2^high.
 
-    At -127, the subnormals are included.
+    They are spread evenly over their bit patterns. A `low` of -127 includes the subnormals.
     """
     sizes = random.integers((low + 127) << 23, (high + 127) << 23, count, np.uint32)
     bits: Array = sizes | random.integers(0, 2, count, np.uint32) << 31
@@ -32,7 +32,7 @@ def _between(random: np.random.Generator, count: int, low: int, high: int) -> Ar
 
 
 def _nudged(random: np.random.Generator, x: Array) -> Array:
-    """x in float32, moved by up to 8 ULP."""
+    """Rounds `x` to float32, and moves each element at random by up to 8 ULP."""
     bits: Array = x.astype(np.float32).view(np.int32) + random.integers(-8, 9, x.size, np.int32)
     return bits.view(np.float32)
 
@@ -51,7 +51,7 @@ def _alike(random: np.random.Generator, count: int) -> Pairs:
 
 
 def _extreme(random: np.random.Generator, count: int) -> Pairs:
-    """Both are near one end of the range."""
+    """Draws pairs in which both numbers are tiny, or both are near the largest float32."""
     is_small = random.random(count) < 0.75
     a, b = (
         np.where(is_small, _between(random, count, -127, -112), _between(random, count, 124, 128))
@@ -61,13 +61,17 @@ def _extreme(random: np.random.Generator, count: int) -> Pairs:
 
 
 def near_multiples(random: np.random.Generator, count: int) -> Pairs:
-    """a / b is a whole number, or just misses one."""
+    """Draws pairs for which a / b is a whole number, or very close to one."""
     b = _between(random, count, -127, 104)
     return _nudged(random, b * np.round(_between(random, count, 0, 28))), b
 
 
 def powers_in_range(random: np.random.Generator, count: int) -> Pairs:
-    """a^b is anywhere in float32's range, for bases of all sizes and near 1; or b is whole."""
+    """Draws pairs for which a^b is spread over the whole range of float32.
+
+    The bases have every magnitude, and many are near 1. A quarter of the pairs have a whole
+    exponent, and their base may be negative.
+    """
     kind = random.integers(0, 4, count)
     bases = [(-127, 128), (-1, 1), (-8, 7)]
     near_one = 1 + _between(random, count, -23, -2)
@@ -77,7 +81,10 @@ def powers_in_range(random: np.random.Generator, count: int) -> Pairs:
 
 
 def comparable_terms(random: np.random.Generator, count: int) -> Pairs:
-    """e^b is about as large as a, so that both count in log(e^a + e^b), or even cancel."""
+    """Draws hard pairs for log(e^a + e^b), which is about a + e^b when both of those are small.
+
+    In these pairs, e^b has about the magnitude of a, so both affect the result, and may cancel.
+    """
     b = -np.abs(_between(random, count, -2, 7))
     cancelling = _nudged(random, np.log1p(-np.exp(b, dtype=np.float64)))
     comparable = np.exp(b, dtype=np.float64) * _between(random, count, -6, 3)

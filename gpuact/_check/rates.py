@@ -1,4 +1,7 @@
-"""How fast the default kernels copy and multiply, at a size that suits the adapter."""
+"""Measures the copy and matmul throughput of the default kernels, for `gpuact report`.
+
+Each measurement tries larger and larger sizes, until one takes long enough to time.
+"""
 
 import statistics
 from collections.abc import Callable
@@ -13,17 +16,18 @@ from gpuact._ops.node import copy
 from gpuact._runtime.device import Device
 from gpuact._runtime.stopwatch import Stopwatch
 
-# A size that takes this long is the last. The next would take four or eight times as long.
+# Stop at the first size that takes this long. The next would take four or eight times as long.
 _LONG_SECONDS = 0.05
 _ROUNDS = 5
-# The largest buffers are then 128 MiB, which every adapter can bind, and few can keep in a cache.
+# At the last size, the largest buffers are 128 MiB. Every adapter can bind that much, and few have
+# a cache large enough to hold it.
 SIDES = (256, 512, 1024, 2048, 4096)
 
 
 class Work(NamedTuple):
     size: str
     sample: Sample
-    # Bytes or floating-point operations.
+    # The number of bytes moved, or of floating-point operations, depending on `unit`.
     amount: float
     unit: str
 
@@ -40,7 +44,10 @@ def _matmul(dtype: DType, side: int) -> Work:
 
 
 def _token(bits: int, depth: int) -> Work:
-    """Its bytes are those of the codes, and of a float32 scale for each 32 of them."""
+    """One row times a quantized weight, as when a language model generates a token.
+
+    The bytes counted are the weight's codes, and one float32 scale for every 32 codes.
+    """
     columns = 8 * depth
     sample = quantised_product(1, depth, columns, bits)
     return Work(f"1 x {depth} x {columns}", sample, depth * columns * (bits + 1) / 8, "GB/s")

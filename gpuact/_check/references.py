@@ -1,6 +1,7 @@
-"""Each activation's slope in float64, and the parameters at which it is checked.
+"""The float64 reference for each activation's slope, and the parameters to check it with.
 
-Its value is the NumPy twin in its row of the catalogue. The tests hold both against mpmath, and
+The reference for an activation's value is not here: it is the NumPy function (the *twin*) in the
+activation's entry in `_ops/catalogue.py`. The tests compare both references with mpmath, and
 neither shares code with the shaders.
 """
 
@@ -29,11 +30,11 @@ from gpuact._ops.twins import (
 @dataclass(frozen=True)
 class Reference:
     slope: Callable[..., Any]
-    """Takes x, then every parameter by name."""
+    """The derivative. It takes x, and then every parameter by name."""
     variants: tuple[Mapping[str, Any], ...] = ()
-    """Parameters to check besides the defaults."""
+    """Sets of parameters to check in addition to the defaults."""
     variants_scale_x: bool = False
-    """Whether they scale x before the curve, which magnifies the rounding of that product."""
+    """Whether these parameters multiply x first. The function magnifies that rounding error."""
 
 
 def _sigmoid_slope(x: Array) -> Any:

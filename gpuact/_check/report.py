@@ -1,4 +1,4 @@
-"""The results of a check, as a table for people and as JSON for programs."""
+"""Formats the results of `gpuact check`, as a table for people and as JSON for programs."""
 
 import json
 import math
@@ -39,7 +39,7 @@ def _takes_pairs(result: Result) -> bool:
 
 
 def row(result: Result) -> str:
-    """One line under `HEADER`, then a line for each way in which the guarantee fails."""
+    """Returns a result's row of the table, followed by a line for each failure."""
     line = _ROW.format(
         str(result.case) + (" *" if result.case.scales_x else " +" if _cancels(result) else ""),
         f"{result.float32.error:.3g}",
@@ -68,9 +68,14 @@ def summary(results: Sequence[Result]) -> str:
         )
         lines.append(f"{count:,} float32 {inputs} in {cases} of the cases.")
     if any(result.case.scales_x for result in results):
-        lines.append("* Scales x first. The rounding of that product is allowed for, and shown.")
+        lines.append(
+            "* A parameter multiplies x first. The error shown includes the rounding of that "
+            "product, and the bound is widened to allow for it."
+        )
     if any(map(_cancels, results)):
-        lines.append("+ Where two terms cancel, the error is in ULP of a term, not of their sum.")
+        lines.append(
+            "+ Where two terms cancel, the error is measured in ULP of a term, not of their sum."
+        )
     if failed := [str(result.case) for result in results if not result.passed]:
         lines.append(f"The guarantee FAILS on this adapter for: {', '.join(failed)}.")
     else:
@@ -79,7 +84,7 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def as_json(device: Any, results: Sequence[Result]) -> str:
-    """Strict JSON with one result a line, so that two runs diff well."""
+    """Returns strict JSON with one result on each line, so that two runs are easy to diff."""
     adapter = {"name": device.name, "backend": device.backend, "software": device.is_software}
     passed = all(result.passed for result in results)
     rows = ",\n".join(f"    {json.dumps(record(result), allow_nan=False)}" for result in results)
@@ -108,11 +113,11 @@ def record(result: Result) -> dict[str, Any]:
 
 
 def _place(worst: Worst) -> Any:
-    """None, a number, or a list of two."""
+    """Returns the input with the worst error: a number, a list of two, or None for no error."""
     numbers = [_number(x, 9) for x in _operands(worst)]
     return numbers[0] if len(numbers) == 1 else numbers or None
 
 
 def _number(value: float, digits: int) -> float | str:
-    """JSON has no infinity or NaN, so those go as strings."""
+    """Rounds `value` for JSON. JSON has no infinity or NaN, so those become strings."""
     return float(f"{value:.{digits}g}") if math.isfinite(value) else str(value)

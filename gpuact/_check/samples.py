@@ -1,4 +1,8 @@
-"""Typical work for every kind of kernel, on which `gpuact report` checks and times the variants."""
+"""A typical workload for every kind of kernel.
+
+`gpuact report` uses these samples to check and time each kernel's variants, which are its
+alternative implementations.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -52,14 +56,15 @@ from gpuact._ops.window import Window
 from gpuact._runtime.device import Device
 from gpuact._runtime.storage import upload
 
-# A GPU's work is this many times as long as a software adapter's, on one axis or more.
+# The samples for a GPU are this many times as large as those for a software adapter, along at least
+# one axis.
 GPU_SCALE = 4
 _BLOCK_SIZE = 32
 _SAME = Window(3, before=1, after=1)
 
 
 class Operand(NamedTuple):
-    """Floats are drawn from a normal distribution, and integers from 0 to below `limit`."""
+    """Describes a random input. Floats are normally distributed, and integers are in [0, limit)."""
 
     shape: Shape
     dtype: DType = FLOAT32
@@ -72,19 +77,25 @@ class Operand(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """`build` takes a value for each operand. A plain shape stands for float32."""
+    """A workload: a function that builds a graph, and the operands to pass to that function.
+
+    An operand that is given as a plain shape is float32.
+    """
 
     build: Callable[..., Value]
     operands: Sequence[Operand | Shape]
 
     def graph(self) -> tuple[list[Node], Value]:
-        """Its inputs are the operands, and then any constants that the ops have made."""
+        """Returns the graph's inputs and its result.
+
+        The inputs are the operands, followed by any constants that the ops created.
+        """
         operands = [placeholder(x.shape, x.dtype) for x in self._operands()]
         result = self.build(*operands)
         return [*(x.node for x in operands), *filter(is_constant, nodes_behind([result]))], result
 
     def call(self, device: Device) -> Call:
-        """With the default variants, whatever has been tuned."""
+        """Plans the sample with the default variants, ignoring tuning, and uploads its inputs."""
         inputs, result = self.graph()
         program = Program(device, inputs, [result], choose=choose_default)
         random = np.random.default_rng(0)
@@ -171,7 +182,8 @@ def _lstm(projected: Value, weights: Value) -> Value:
     op = recurrence.Recurrence("lstm", ((sigmoid, tanh, tanh),), False, np.inf, False, False)
     state = full((1, batch, size), 0, FLOAT32)
     unused = (full(shape, 0, FLOAT32) for shape in ((1, 3 * size), (2, 1, gates)))
-    # Large weights would make it chaotic, so that no two orders of summing agree.
+    # Scale the weights down. With large weights the recurrence is chaotic, so two correct kernels
+    # that add in different orders would disagree.
     small, lengths = multiply(weights, 0.5 / size**0.5), full((batch,), steps, INT64)
     operands = recurrence.Operands(projected, small, lengths, state, state, *unused)
     return recurrence.recur(op, operands)[0]
@@ -196,7 +208,7 @@ def _suppression(boxes: Value, scores: Value) -> Value:
 
 
 def samples(scale: int) -> dict[str, Sample]:
-    """`scale` is 1 for a software adapter."""
+    """Returns the samples by name. `scale` is 1 for a software adapter, and GPU_SCALE for a GPU."""
     n, bilinear = 256 * scale, interpolate.Interpolate("linear", "zeros")
     return {
         "bias and gelu": Sample(lambda x, b: apply("gelu", add(x, b)), [(2 * n, 2 * n), (2 * n,)]),

@@ -1,4 +1,4 @@
-"""The sampled sweep: one activation on the default device, through the public API."""
+"""Checks one activation on a sample of inputs, on the default device, through the public API."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +15,11 @@ from gpuact._core.dtypes import Array
 
 @dataclass(frozen=True)
 class Result:
+    """One case's worst errors in float32, float16 and slope, and its wrong special values."""
+
     case: Case | FunctionCase
     inputs: int
-    """How many float32 inputs stand behind `float32`."""
+    """The number of float32 inputs that were checked."""
     float32: Worst
     float16: Worst
     slope: Worst
@@ -30,7 +32,10 @@ class Result:
 
 
 def sweep(case: Case, x: Array, act: Any = None) -> Result:
-    """Hold `act`, by default the case's own descriptor, to the case's truth."""
+    """Compares `act` with the case's float64 reference, on the inputs `x`.
+
+    `act` defaults to the `ga.activation` that the case describes.
+    """
     if act is None:
         act = ga.activation(case.name, **case.params)
     on_device = ga.tensor(x)
@@ -56,7 +61,10 @@ def sweep(case: Case, x: Array, act: Any = None) -> Result:
 
 
 def special_faults(case: Case, act: Any) -> tuple[str, ...]:
-    """Where NaN fails to give NaN, or an infinity its limit, in each kind of kernel."""
+    """Describes each wrong result for NaN and the infinities, in plain, in-place and fused kernels.
+
+    NaN must give NaN, and an infinity must give the function's limit there.
+    """
     overwritten = ga.tensor(SPECIAL_VALUES)
     act(overwritten, out=overwritten)
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""No number and no offset is part of a plan, and a read under `grad` redoes no work."""
+"""A new scalar or offset reuses the cached plan, and a read under `grad` repeats no work."""
 
 import numpy as np
 import pytest

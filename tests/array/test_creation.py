@@ -134,10 +134,10 @@ def test_made_tensors_fuse_and_start_afresh_at_each_call():
         (lambda: ga.zeros(2, device="cuda"), TypeError, "ga.devices"),
         (lambda: ga.full(2, 300, dtype=ga.uint8), ValueError, "does not fit"),
         (lambda: ga.arange(300, dtype=ga.uint8), ValueError, "does not fit"),
-        (lambda: ga.arange(0, 1, 0), ValueError, "step is 0"),
+        (lambda: ga.arange(0, 1, 0), ValueError, "step must not be 0"),
         (lambda: ga.arange(math.inf), ValueError, "finite"),
         (lambda: ga.arange(0, 1, 1e-300), MemoryError, "limit"),
-        (lambda: ga.tril([1, 2]), ValueError, "no matrix"),
+        (lambda: ga.tril([1, 2]), ValueError, "at least two axes"),
     ],
 )
 def test_bad_input(call, error, words):

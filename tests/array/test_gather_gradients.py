@@ -10,7 +10,7 @@ FEW, MANY = RANDOM.integers(-4, 4, (2, 3)), RANDOM.integers(-4, 4, 700)
 
 
 def expected_gradient(shape, read, weights):
-    """`read` only moves elements, so applied to their numbers it tells where each came from."""
+    """`read` only moves elements, so applying it to their indices shows where each came from."""
     expected = np.zeros(np.prod(shape))
     np.add.at(expected, read(np.arange(expected.size).reshape(shape)), weights)
     return expected.reshape(shape)

@@ -160,7 +160,7 @@ def test_the_input_of_a_quantised_layer_has_a_gradient():
         ("interpolate", (IMAGE, None, 0.1), "Each must be 1 or more"),
         ("interpolate", (IMAGE, None, np.nan), "finite and above 0"),
         ("interpolate", (IMAGE, 2, None, "linear"), r"'linear' takes \(N, C, L\)"),
-        ("interpolate", (IMAGE, 2, None, "nearest", True), "no corners"),
+        ("interpolate", (IMAGE, 2, None, "nearest", True), "align_corners does not apply"),
         ("interpolate", (IMAGE, 2, None, "lanczos"), "needs antialias=True"),
         ("interpolate", (IMAGE.astype(int), 2, None, "area"), "floats or uint8"),
     ],

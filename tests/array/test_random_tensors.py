@@ -238,7 +238,7 @@ def test_seed_restarts_each_device_and_passes_over_a_lost_one():
         (lambda rng: rng.normal(size=-1), ValueError, "negative"),
         (lambda rng: rng.normal([0, 1], size=3), ValueError, "does not broadcast"),
         (lambda rng: rng.normal(dtype="int32"), TypeError, "float32 or float16"),
-        (lambda rng: rng.integers(0), ValueError, "not below high"),
+        (lambda rng: rng.integers(0), ValueError, "range is empty"),
         (lambda rng: rng.integers(2.5), TypeError, "must be integers"),
         (lambda rng: rng.integers(257, dtype="uint8"), ValueError, "holds 0 to 255"),
         (lambda rng: rng.integers(2**70), ValueError, "int64 holds"),

@@ -149,10 +149,10 @@ def test_the_tokenizer_may_be_above_the_export(gpuact, scripted, tmp_path, path)
     [
         ("export", "tokenizer.json", "has no tokenizer.json. Copy it"),
         ("export", "model.onnx", "has no model.onnx"),
-        ("export/model.onnx", "model.onnx", "is no folder or .onnx file"),
-        ("export/tokenizer.json", "model.onnx", "is no .onnx file"),
-        ("./nowhere", "model.onnx", "is no folder"),
-        ("", "model.onnx", "is no folder"),
+        ("export/model.onnx", "model.onnx", "is not a folder or an .onnx file"),
+        ("export/tokenizer.json", "model.onnx", "is not an .onnx file"),
+        ("./nowhere", "model.onnx", "is not a folder"),
+        ("", "model.onnx", "is not a folder"),
     ],
 )
 def test_a_missing_file_is_named(gpuact, chat, tmp_path, path, missing, cause):

@@ -86,7 +86,7 @@ def test_rounding_beats_plain_steps_and_keeps_flat_blocks():
         ({"num_attention_heads": 0}, "config.json is damaged"),
         ({"rope_scaling": "none"}, "config.json is damaged"),
         ({"num_hidden_layers": 3}, "has no model.layers.2"),
-        ({"num_hidden_layers": 1}, "no place for model.layers.1"),
+        ({"num_hidden_layers": 1}, "unexpected weight, model.layers.1"),
         ({"intermediate_size": 32}, r"gate_proj.weight is bfloat16 \(160, 96\)"),
     ],
 )

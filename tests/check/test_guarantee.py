@@ -1,4 +1,4 @@
-"""The yardstick itself: it must count ULP rightly, and pass nothing that it should not."""
+"""The error measure itself: it must count ULP correctly, and fail every result out of bounds."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,7 @@
-"""The array API standard's functions, a module for each of its sections, and a few of their kin.
+"""The functions of the array API standard, with one module for each of its sections.
 
-`gpuact` imports this package when one of its names is first used.
+A few functions from NumPy and PyTorch, such as `einsum`, `topk` and those in `layers`, are here
+too. `gpuact` imports this package when one of its names is first used.
 """
 
 from gpuact._api.array.constants import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""Arguments that several of the standard's functions take."""
+"""Conversions and checks for arguments that several array API functions share."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -17,7 +17,11 @@ from gpuact._runtime.device import Device
 
 
 def as_tensor(x: TensorLike, like: Any = None) -> Tensor:
-    """An array keeps its dtype where it can, and goes to `like`, or to the device of `like`."""
+    """Converts `x` to a tensor.
+
+    Unlike `ga.tensor`, it does not widen an array's integer dtype. `like` chooses the device for an
+    upload: it is a device, or a tensor whose device to use.
+    """
     if isinstance(x, Tensor):
         return x
     device = like.device if isinstance(like, Tensor) else like if isinstance(like, Device) else None
@@ -29,7 +33,7 @@ def as_tensor(x: TensorLike, like: Any = None) -> Tensor:
 
 
 def as_tensors(label: str, arrays: Any) -> list[Tensor]:
-    """Those that are not tensors yet go to the device of those that are."""
+    """Converts each of `arrays` to a tensor, uploading to the device of the first tensor."""
     try:
         items = list(arrays)
     except TypeError:
@@ -55,7 +59,7 @@ def generate(
     numbers: Sequence[Operand],
     options: tuple[Hashable, ...],
 ) -> Tensor:
-    """Applies an op that has no tensor to tell it the device."""
+    """Applies an op that has no tensor operand, and so must be told which device to run on."""
     device, trace = resolve_device(label, device), active.trace
     if trace is not None:
         trace.device = same_device(trace.device or device, device)

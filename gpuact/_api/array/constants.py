@@ -1,4 +1,4 @@
-"""The standard's constants, and the names of the dtypes, which are NumPy's own."""
+"""The constants and dtypes of the array API standard. The dtypes are NumPy's own objects."""
 
 import math
 from typing import Final
@@ -44,7 +44,7 @@ uint32: Final = np.dtype(np.uint32)
 float16: Final = np.dtype(np.float16)
 float32: Final = np.dtype(np.float32)
 
-# No tensor has these. Libraries compare dtypes with them, so the names must exist.
+# No tensor can have these dtypes. The names exist because libraries compare dtypes with them.
 float64: Final = np.dtype(np.float64)
 uint64: Final = np.dtype(np.uint64)
 complex64: Final = np.dtype(np.complex64)

@@ -49,9 +49,10 @@ def asarray(
     *,
     copy: bool | None = None,
 ) -> Tensor:
-    """A tensor of `obj`, which is `obj` itself if that needs no change and `copy` is not True.
+    """Converts `obj` to a tensor.
 
-    An array keeps its dtype, except that float64 becomes float32.
+    An array keeps its dtype, except that float64 becomes float32. A tensor that already has the
+    right dtype and device is returned as it is, unless `copy=True`.
 
     >>> ga.asarray(np.int8([1, 2])).dtype
     dtype('int8')
@@ -64,7 +65,8 @@ def asarray(
         return same
     if copy is False:
         raise ParameterError(
-            "asarray: a change of device or dtype takes a copy, and copy is False. Pass None."
+            "asarray: copy is False, but an upload or a change of device or dtype needs a copy. "
+            "Pass copy=None."
         )
     if _holds_tensors(obj):
         return stack([asarray(x, dtype, device) for x in obj])
@@ -77,7 +79,7 @@ def asarray(
 
 @public
 def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor of any array that exports itself by DLPack, from the CPU.
+    """Converts any CPU array that supports DLPack to a tensor.
 
     >>> ga.from_dlpack(np.float32([1, 2])).tolist()
     [1.0, 2.0]
@@ -85,7 +87,10 @@ def from_dlpack(x: Any, /, *, device: Device | None = None, copy: bool | None = 
     if not hasattr(x, "__dlpack__"):
         raise DTypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__. Use ga.asarray.")
     if copy is False and not (isinstance(x, Tensor) and device in (None, x.device)):
-        raise ExportError("from_dlpack: a move to the device takes a copy. Pass copy=None.")
+        raise ExportError(
+            "from_dlpack: copy is False, but moving the data to the device needs a copy. Pass "
+            "copy=None."
+        )
     return asarray(x, device=device, copy=copy)
 
 
@@ -96,7 +101,9 @@ def full(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    """`fill_value` at every index. The dtype defaults to its own: bool, int64 or float32.
+    """Returns a tensor filled with `fill_value`.
+
+    The default dtype follows the type of `fill_value`: bool, int64 or float32.
 
     >>> ga.full(2, 7).tolist()
     [7, 7]
@@ -108,7 +115,7 @@ def full(
 def zeros(
     shape: int | Sequence[int], dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """Zeros, in float32 unless `dtype` says otherwise.
+    """Returns a tensor of zeros. `dtype` defaults to float32.
 
     >>> ga.zeros((2, 3)).shape
     (2, 3)
@@ -120,7 +127,7 @@ def zeros(
 def ones(
     shape: int | Sequence[int], dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """Ones, in float32 unless `dtype` says otherwise.
+    """Returns a tensor of ones. `dtype` defaults to float32.
 
     >>> ga.ones((2, 3)).shape
     (2, 3)
@@ -132,7 +139,9 @@ def ones(
 def empty(
     shape: int | Sequence[int], dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """A tensor to write into. It starts as zeros, so that it never shows other work's data.
+    """Returns a tensor for you to write into.
+
+    It is filled with zeros, so that it never exposes data left in a reused buffer.
 
     >>> ga.empty((2, 3)).shape
     (2, 3)
@@ -148,7 +157,7 @@ def full_like(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    """`full`, with the shape, dtype and device of `x`.
+    """Returns a tensor filled with `fill_value`, with the shape, dtype and device of `x`.
 
     >>> ga.full_like([1.0, 2.0], 7).tolist()
     [7.0, 7.0]
@@ -160,7 +169,7 @@ def full_like(
 def zeros_like(
     x: TensorLike, /, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """`zeros`, with the shape, dtype and device of `x`.
+    """Returns a tensor of zeros with the shape, dtype and device of `x`.
 
     >>> ga.zeros_like([5, 6]).dtype
     dtype('int64')
@@ -172,7 +181,7 @@ def zeros_like(
 def ones_like(
     x: TensorLike, /, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """`ones`, with the shape, dtype and device of `x`.
+    """Returns a tensor of ones with the shape, dtype and device of `x`.
 
     >>> ga.ones_like([5, 6]).dtype
     dtype('int64')
@@ -184,7 +193,7 @@ def ones_like(
 def empty_like(
     x: TensorLike, /, dtype: DTypeLike | None = None, device: Device | None = None
 ) -> Tensor:
-    """`empty`, with the shape, dtype and device of `x`.
+    """Returns a tensor for you to write into, with the shape, dtype and device of `x`.
 
     >>> ga.empty_like([5, 6]).dtype
     dtype('int64')
@@ -201,7 +210,9 @@ def arange(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    """From `start` up to `stop`, which is left out; or from 0, given only one of them.
+    """Returns the numbers from `start` up to but not including `stop`, spaced by `step`.
+
+    `arange(n)` starts at 0 and stops before `n`.
 
     >>> ga.arange(1, 8, 3).tolist()
     [1, 4, 7]
@@ -209,7 +220,7 @@ def arange(
     given = (0, start, step) if stop is None else (start, stop, step)
     first, end, step = (_finite("arange", x) for x in given)
     if step == 0:
-        raise ParameterError("arange: step is 0, so the range never ends. Use ga.full.")
+        raise ParameterError("arange: step must not be 0. To repeat one value, use ga.full.")
     are_integers = all(isinstance(x, int) for x in (first, end, step))
     wanted = as_dtype(dtype) if dtype is not None else INT64 if are_integers else FLOAT32
     count = max(-((first - end) // step) if are_integers else (end - first) / step, 0)
@@ -219,10 +230,13 @@ def arange(
     if is_float(wanted):
         return _spaced("arange", first, last, step, count, wanted, device)
     if wanted == BOOL or first % 1 or step % 1:
-        raise DTypeError(f"arange: {wanted} does not hold {first}, {first + step}, … Use float32.")
+        raise DTypeError(
+            f"arange: {wanted} cannot hold the values {first}, {first + step}, … Use float32."
+        )
     for number in (first, last) if count else ():
         number_bits("arange", number, wanted)
-    # int64 wraps, so a step that is past its range still leads to the right numbers.
+    # The step may be too large for int64, even though every result fits. Wrapping it is safe,
+    # because the kernel's int64 arithmetic wraps in the same way.
     operands = [(int(x) + 2**63) % 2**64 - 2**63 for x in (first, step)]
     return generate("arange", device, ranges.integers, operands, (count, wanted))
 
@@ -238,7 +252,7 @@ def linspace(
     device: Device | None = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced floats from `start` to `stop`.
+    """Returns `num` evenly spaced floats from `start` to `stop`.
 
     >>> ga.linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
@@ -247,7 +261,10 @@ def linspace(
     (count,) = as_shape("linspace", as_int("linspace", "num", num))
     wanted = FLOAT32 if dtype is None else as_dtype(dtype)
     if not is_float(wanted):
-        raise DTypeError(f"linspace: gives floats, not {wanted}. Use .astype() on its result.")
+        raise DTypeError(
+            f"linspace: dtype must be a float type, not {wanted}. Call .astype() on the result "
+            "instead."
+        )
     steps = max(count - 1 if endpoint else count, 1)
     step = _finite("linspace", (end - first) / steps)
     last = end if steps == count - 1 else first + max(count - 1, 0) * step
@@ -263,7 +280,9 @@ def eye(
     dtype: DTypeLike | None = None,
     device: Device | None = None,
 ) -> Tensor:
-    """A matrix with ones on the diagonal that is `k` above the main one, and zeros elsewhere.
+    """Returns a matrix with ones on diagonal `k`, and zeros elsewhere.
+
+    Diagonal 0 is the main diagonal, and a positive `k` is above it.
 
     >>> ga.eye(2, k=1).tolist()
     [[0.0, 1.0], [0.0, 0.0]]
@@ -275,7 +294,9 @@ def eye(
 
 @public
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
-    """Each matrix of `x`, with zeros above the diagonal that is `k` above the main one.
+    """Returns the lower triangle of each matrix in `x`, with zeros above diagonal `k`.
+
+    Diagonal 0 is the main diagonal, and a positive `k` is above it.
 
     >>> ga.tril([[1, 2], [3, 4]]).tolist()
     [[1, 0], [3, 4]]
@@ -285,7 +306,9 @@ def tril(x: TensorLike, /, k: int = 0) -> Tensor:
 
 @public
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
-    """Each matrix of `x`, with zeros below the diagonal that is `k` above the main one.
+    """Returns the upper triangle of each matrix in `x`, with zeros below diagonal `k`.
+
+    Diagonal 0 is the main diagonal, and a positive `k` is above it.
 
     >>> ga.triu([[1, 2], [3, 4]]).tolist()
     [[1, 2], [0, 4]]
@@ -295,7 +318,9 @@ def triu(x: TensorLike, /, k: int = 0) -> Tensor:
 
 @public
 def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
-    """For each vector, a grid that repeats it along the other axes. "xy" swaps the first two.
+    """Returns a coordinate grid for each of the given vectors.
+
+    With `indexing="ij"`, vector i varies along axis i. With "xy", the first two axes are swapped.
 
     >>> ga.meshgrid([1, 2], [5, 6])[0].tolist()
     [[1, 2], [1, 2]]
@@ -312,7 +337,11 @@ def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> list[
 
 
 def _holds_tensors(obj: Any) -> bool:
-    """NumPy would read such a list back to the host, which a trace and a gradient cannot follow."""
+    """Whether `obj` is a list or tuple with tensors in it, at any depth.
+
+    Such a list must be stacked on the device. NumPy would read its tensors back to the host, which
+    breaks tracing and gradients.
+    """
     if not isinstance(obj, list | tuple):
         return False
     kinds = set(map(type, obj))
@@ -367,11 +396,13 @@ def _spaced(
 
 
 def _diagonal(label: str, k: int) -> int:
-    """No matrix reaches further than this from its main diagonal."""
+    """Clamps `k` to ±2³², so that it fits int64. No matrix is large enough to notice."""
     return min(max(as_int(label, "k", k), -(2**32)), 2**32)
 
 
 def _triangle(label: str, x: Tensor, k: int) -> Tensor:
     if x.ndim < 2:
-        raise ShapeError(f"{label}: shape {x.shape} is no matrix. Add an axis first.")
+        raise ShapeError(
+            f"{label}: x needs at least two axes, but has shape {x.shape}. Add an axis first."
+        )
     return call_with_scalars(ranges.triangle, (x, _diagonal(label, k)), (label == "triu",))

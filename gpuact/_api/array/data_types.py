@@ -1,4 +1,4 @@
-"""Conversion between dtypes, and what can be asked of them."""
+"""Functions that convert between dtypes, and that describe them."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 
 Kind: TypeAlias = DType | str | tuple[DType | str, ...]
 
-# NumPy's letters for the dtypes of each of the standard's kinds.
+# Maps each kind of dtype in the array API standard to its letters in NumPy's `dtype.kind`.
 _KINDS = {
     "bool": "b",
     "signed integer": "i",
@@ -48,7 +48,9 @@ class IntegerInfo(NamedTuple):
 def astype(
     x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | None = None
 ) -> Tensor:
-    """`x` converted to `dtype`. With `copy=False` it is `x` itself, if that needs no change.
+    """Returns a copy of `x`, converted to `dtype`.
+
+    With `copy=False`, a tensor that needs no conversion is returned as it is.
 
     >>> ga.astype([1.9, -1.9], ga.int8).tolist()
     [1, -1]
@@ -60,7 +62,10 @@ def astype(
 
 @public
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | float) -> DType:
-    """The dtype that arithmetic on such operands gives. A Python number adapts to the others.
+    """Returns the dtype that arithmetic on these tensors, dtypes and numbers would give.
+
+    A Python number takes the dtype of the other operands, with two exceptions: a float turns
+    integers and bools into float32, and an int turns bools into int64.
 
     >>> ga.result_type(ga.int8, ga.uint8, 1)
     dtype('int16')
@@ -78,7 +83,7 @@ def result_type(*arrays_and_dtypes: Tensor | DTypeLike | float) -> DType:
 
 @public
 def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
-    """Whether `to` holds every value of `from_`.
+    """Tests whether the dtype `to` can hold every value of the dtype `from_`.
 
     >>> ga.can_cast(ga.int32, ga.float32)
     False
@@ -88,7 +93,10 @@ def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
 
 @public
 def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
-    """Whether `dtype` is that dtype, or of a kind such as "integral", or one of a tuple of those.
+    """Tests whether `dtype` matches `kind`.
+
+    `kind` is a dtype, the name of a category such as "integral", or a tuple of these. A tuple
+    matches if any of its items does.
 
     >>> ga.isdtype(ga.float16, ("integral", "real floating"))
     True
@@ -98,19 +106,21 @@ def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     if not isinstance(kind, str):
         return _dtype_of(dtype) == _dtype_of(kind)
     if kind not in _KINDS:
-        raise ParameterError(f"isdtype: {kind!r} is no kind. Use one of {list(_KINDS)}.")
+        raise ParameterError(
+            f"isdtype: {kind!r} is not a kind of dtype. Use one of {list(_KINDS)}."
+        )
     return _dtype_of(dtype).kind in _KINDS[kind]
 
 
 @public
 def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
-    """A float type's `bits`, `eps`, `max`, `min` and `smallest_normal`.
+    """Returns the limits of a float dtype: `bits`, `eps`, `max`, `min` and `smallest_normal`.
 
     >>> ga.finfo(ga.float16).max
     65504.0
     """
     if not isdtype(dtype := _dtype_of(type), ("real floating", "complex floating")):
-        raise DTypeError(f"finfo: {dtype} is no float type. Use ga.iinfo for integers.")
+        raise DTypeError(f"finfo: {dtype} is not a float type. Use ga.iinfo for integers.")
     info = np.finfo(dtype)
     eps, most, least, normal = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, eps, most, least, normal, info.dtype)
@@ -118,19 +128,19 @@ def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
 
 @public
 def iinfo(type: Tensor | DTypeLike, /) -> IntegerInfo:
-    """An integer type's `bits`, `max` and `min`.
+    """Returns the limits of an integer dtype: `bits`, `max` and `min`.
 
     >>> ga.iinfo(ga.int8).min
     -128
     """
     if not isdtype(dtype := _dtype_of(type), "integral"):
-        raise DTypeError(f"iinfo: {dtype} is no integer type. Use ga.finfo for floats.")
+        raise DTypeError(f"iinfo: {dtype} is not an integer type. Use ga.finfo for floats.")
     info = np.iinfo(dtype)
     return IntegerInfo(info.bits, info.max, info.min, dtype)
 
 
 def _dtype_of(x: Any) -> DType:
-    """Of an array, or `x` itself. It may be one that no tensor has."""
+    """Returns an array's dtype, or `x` as a dtype, even if tensors do not support that dtype."""
     try:
         found: DType = np.dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
     except (TypeError, ValueError):

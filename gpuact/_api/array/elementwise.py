@@ -1,6 +1,6 @@
 """The elementwise functions that are not activations.
 
-Those of two operands broadcast them, and take a plain number on either side.
+A function of two operands broadcasts them, and accepts a plain number as either one.
 """
 
 import numbers
@@ -77,14 +77,15 @@ __all__ = [
 def _binary(name: str, x1: TensorLike, x2: TensorLike, out: Tensor | None) -> Tensor:
     are_integers = isinstance(x1, numbers.Integral) and isinstance(x2, numbers.Integral)
     if are_integers and FUNCTIONS[name].types is not Types.FLOATS:
-        # With no tensor to take a type from, they would be floats.
+        # Two plain numbers would be computed in float32. An int64 array keeps the result an
+        # integer.
         x1 = np.asarray(x1)
     return call_with_scalars(builders.pairwise, (x1, x2), (name,), out)
 
 
 @public
 def add(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 + x2.
+    """Returns x1 + x2.
 
     >>> ga.add([1.0, 2.0], 0.5).numpy()
     array([1.5, 2.5], dtype=float32)
@@ -94,7 +95,7 @@ def add(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tens
 
 @public
 def subtract(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 − x2.
+    """Returns x1 − x2.
 
     >>> ga.subtract(1, [1.0, 2.5]).numpy()
     array([ 0. , -1.5], dtype=float32)
@@ -104,7 +105,7 @@ def subtract(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
 
 @public
 def multiply(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 · x2.
+    """Returns x1 · x2.
 
     >>> ga.multiply([1, 2], 3).numpy()
     array([3, 6])
@@ -114,7 +115,7 @@ def multiply(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
 
 @public
 def divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 / x2. Integers give float32.
+    """Returns x1 / x2. Dividing integers gives float32.
 
     >>> ga.divide([1, 3], 2).numpy()
     array([0.5, 1.5], dtype=float32)
@@ -124,7 +125,7 @@ def divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> T
 
 @public
 def floor_divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The exact x1 / x2, rounded down. An integer divided by 0 gives 0.
+    """Returns the exact quotient x1 / x2, rounded down. An integer divided by 0 gives 0.
 
     >>> ga.floor_divide([7, -7], 2).numpy()
     array([ 3, -4])
@@ -134,7 +135,7 @@ def floor_divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None
 
 @public
 def remainder(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 modulo x2, with the sign of x2. An integer modulo 0 is 0.
+    """Returns x1 modulo x2, with the sign of x2. An integer modulo 0 is 0.
 
     >>> ga.remainder([7, -7], 3).numpy()
     array([1, 2])
@@ -144,7 +145,7 @@ def remainder(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
 
 @public
 def negative(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """−x.
+    """Returns −x.
 
     >>> ga.negative([1, -2]).numpy()
     array([-1,  2])
@@ -154,7 +155,7 @@ def negative(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def positive(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """+x, which is a copy.
+    """Returns +x, which is a copy of x.
 
     >>> ga.positive([1, -2]).numpy()
     array([ 1, -2])
@@ -164,7 +165,7 @@ def positive(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def square(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x · x.
+    """Returns x · x.
 
     >>> ga.square([3, -2]).numpy()
     array([9, 4])
@@ -174,7 +175,7 @@ def square(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def reciprocal(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """1 / x. Integers give float32.
+    """Returns 1 / x. For integers, the result is float32.
 
     >>> ga.reciprocal([4.0, -0.5]).numpy()
     array([ 0.25, -2.  ], dtype=float32)
@@ -184,7 +185,7 @@ def reciprocal(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The size of x1, with the sign bit of x2.
+    """Returns the magnitude of x1 with the sign bit of x2.
 
     >>> ga.copysign([1.0, -2.0], -0.0).numpy()
     array([-1., -2.], dtype=float32)
@@ -194,7 +195,7 @@ def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
 
 @public
 def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The float that follows x1 in the direction of x2.
+    """Returns the next representable float after x1, in the direction of x2.
 
     >>> ga.nextafter([1.0, 0.0], 2).numpy()
     array([1.0000001e+00, 1.4012985e-45], dtype=float32)
@@ -204,7 +205,7 @@ def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
 
 @public
 def hypot(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """sqrt(x1² + x2²), with no overflow on the way.
+    """Returns sqrt(x1² + x2²), without overflow in the intermediate results.
 
     >>> ga.hypot([3.0, 0.0], 4).numpy()
     array([5., 4.], dtype=float32)
@@ -214,7 +215,7 @@ def hypot(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Te
 
 @public
 def floor(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x, rounded down. Integers keep their type and value.
+    """Rounds x down. Integers keep their dtype and value.
 
     >>> ga.floor([1.5, -1.5]).numpy()
     array([ 1., -2.], dtype=float32)
@@ -224,7 +225,7 @@ def floor(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def ceil(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x, rounded up. Integers keep their type and value.
+    """Rounds x up. Integers keep their dtype and value.
 
     >>> ga.ceil([1.5, -1.5]).numpy()
     array([ 2., -1.], dtype=float32)
@@ -234,7 +235,7 @@ def ceil(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def trunc(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x, rounded toward zero. Integers keep their type and value.
+    """Rounds x toward zero. Integers keep their dtype and value.
 
     >>> ga.trunc([1.5, -1.5]).numpy()
     array([ 1., -1.], dtype=float32)
@@ -244,7 +245,7 @@ def trunc(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def round(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x, rounded to nearest, with ties to even. Integers keep their type and value.
+    """Rounds x to the nearest integer, with ties to even. Integers keep their dtype and value.
 
     >>> ga.round([1.5, 2.5]).numpy()
     array([2., 2.], dtype=float32)
@@ -254,7 +255,7 @@ def round(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def expm1(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """exp(x) − 1, which keeps the digits of a small x.
+    """Returns exp(x) − 1, accurately even when x is near 0.
 
     >>> ga.expm1([1e-10, 0.0]).numpy()
     array([1.e-10, 0.e+00], dtype=float32)
@@ -264,7 +265,7 @@ def expm1(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def log1p(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """log(1 + x), which keeps the digits of a small x.
+    """Returns log(1 + x), accurately even when x is near 0.
 
     >>> ga.log1p([1e-10, 0.0]).numpy()
     array([1.e-10, 0.e+00], dtype=float32)
@@ -274,7 +275,7 @@ def log1p(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def log2(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 2.
+    """Returns the base-2 logarithm of x.
 
     >>> ga.log2([8.0, 0.5]).numpy()
     array([ 3., -1.], dtype=float32)
@@ -284,7 +285,7 @@ def log2(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def log10(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 10.
+    """Returns the base-10 logarithm of x.
 
     >>> ga.log10([1000.0, 1.0]).numpy()
     array([3., 0.], dtype=float32)
@@ -294,7 +295,7 @@ def log10(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def logaddexp(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """log(exp(x1) + exp(x2)), with no overflow on the way.
+    """Returns log(exp(x1) + exp(x2)), without overflow in the intermediate results.
 
     >>> ga.logaddexp([1000.0, -np.inf], 2).numpy()
     array([1000.,    2.], dtype=float32)
@@ -304,7 +305,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
 
 @public
 def sin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The sine of x radians.
+    """Returns the sine of x, which is in radians.
 
     >>> ga.sin([0.0, 1.0]).numpy().round(3)
     array([0.   , 0.841], dtype=float32)
@@ -314,7 +315,7 @@ def sin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def cos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The cosine of x radians.
+    """Returns the cosine of x, which is in radians.
 
     >>> ga.cos([0.0, 1.0]).numpy().round(3)
     array([1.  , 0.54], dtype=float32)
@@ -324,7 +325,7 @@ def cos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def tan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The tangent of x radians.
+    """Returns the tangent of x, which is in radians.
 
     >>> ga.tan([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.557], dtype=float32)
@@ -334,7 +335,7 @@ def tan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def asin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The inverse sine, from −π/2 to π/2.
+    """Returns the inverse sine of x, from −π/2 to π/2.
 
     >>> ga.asin([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.571], dtype=float32)
@@ -344,7 +345,7 @@ def asin(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def acos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The inverse cosine, from 0 to π.
+    """Returns the inverse cosine of x, from 0 to π.
 
     >>> ga.acos([1.0, -1.0]).numpy().round(3)
     array([0.   , 3.142], dtype=float32)
@@ -354,7 +355,7 @@ def acos(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def atan2(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point (x2, x1), from −π to π.
+    """Returns the angle of the point (x2, x1) from the positive x-axis, from −π to π.
 
     >>> ga.atan2([1.0, -1.0], -1).numpy().round(3)
     array([ 2.356, -2.356], dtype=float32)
@@ -364,7 +365,7 @@ def atan2(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Te
 
 @public
 def sinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic sine.
+    """Returns the hyperbolic sine of x.
 
     >>> ga.sinh([0.0, 1.0]).numpy().round(3)
     array([0.   , 1.175], dtype=float32)
@@ -374,7 +375,7 @@ def sinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def cosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic cosine.
+    """Returns the hyperbolic cosine of x.
 
     >>> ga.cosh([0.0, 1.0]).numpy().round(3)
     array([1.   , 1.543], dtype=float32)
@@ -384,7 +385,7 @@ def cosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def asinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The inverse hyperbolic sine.
+    """Returns the inverse hyperbolic sine of x.
 
     >>> ga.asinh([0.0, 1.0]).numpy().round(3)
     array([0.   , 0.881], dtype=float32)
@@ -394,7 +395,7 @@ def asinh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def acosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The inverse hyperbolic cosine.
+    """Returns the inverse hyperbolic cosine of x.
 
     >>> ga.acosh([1.0, 2.0]).numpy().round(3)
     array([0.   , 1.317], dtype=float32)
@@ -404,7 +405,7 @@ def acosh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def atanh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The inverse hyperbolic tangent.
+    """Returns the inverse hyperbolic tangent of x.
 
     >>> ga.atanh([0.0, 0.5]).numpy().round(3)
     array([0.   , 0.549], dtype=float32)
@@ -414,7 +415,7 @@ def atanh(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 == x2.
+    """Returns x1 == x2.
 
     >>> ga.equal([1, 2], 2).numpy()
     array([False,  True])
@@ -424,7 +425,7 @@ def equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Te
 
 @public
 def not_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 != x2.
+    """Returns x1 != x2.
 
     >>> ga.not_equal([1, 2], 2).numpy()
     array([ True, False])
@@ -434,7 +435,7 @@ def not_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
 
 @public
 def less(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 < x2.
+    """Returns x1 < x2.
 
     >>> ga.less([1, 2], 2).numpy()
     array([ True, False])
@@ -444,7 +445,7 @@ def less(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Ten
 
 @public
 def less_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 <= x2.
+    """Returns x1 <= x2.
 
     >>> ga.less_equal([2, 3], 2).numpy()
     array([ True, False])
@@ -454,7 +455,7 @@ def less_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) 
 
 @public
 def greater(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 > x2.
+    """Returns x1 > x2.
 
     >>> ga.greater([2, 3], 2).numpy()
     array([False,  True])
@@ -464,7 +465,7 @@ def greater(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> 
 
 @public
 def greater_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 >= x2.
+    """Returns x1 >= x2.
 
     >>> ga.greater_equal([1, 2], 2).numpy()
     array([False,  True])
@@ -474,7 +475,7 @@ def greater_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = Non
 
 @public
 def isnan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether each element is NaN.
+    """Tests whether each element is NaN.
 
     >>> ga.isnan([np.nan, np.inf, 1.0]).numpy()
     array([ True, False, False])
@@ -484,7 +485,7 @@ def isnan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def isinf(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether each element is +inf or −inf.
+    """Tests whether each element is +inf or −inf.
 
     >>> ga.isinf([np.nan, -np.inf, 1.0]).numpy()
     array([False,  True, False])
@@ -494,7 +495,7 @@ def isinf(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def isfinite(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether each element is neither NaN nor infinite.
+    """Tests whether each element is neither NaN nor infinite.
 
     >>> ga.isfinite([np.nan, np.inf, 1.0]).numpy()
     array([False, False,  True])
@@ -504,7 +505,7 @@ def isfinite(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def signbit(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether each element's sign bit is set, as it is for −0.
+    """Tests whether each element's sign bit is set. It is set for −0.
 
     >>> ga.signbit([-0.0, 0.0]).numpy()
     array([ True, False])
@@ -514,7 +515,7 @@ def signbit(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def logical_and(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether both are true. Anything but zero is true.
+    """Tests whether both x1 and x2 are true. Any nonzero value counts as true.
 
     >>> ga.logical_and([True, False], True).numpy()
     array([ True, False])
@@ -524,7 +525,7 @@ def logical_and(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None)
 
 @public
 def logical_or(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether either is true. Anything but zero is true.
+    """Tests whether x1 or x2 is true. Any nonzero value counts as true.
 
     >>> ga.logical_or([True, False], False).numpy()
     array([ True, False])
@@ -534,7 +535,7 @@ def logical_or(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) 
 
 @public
 def logical_xor(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether exactly one is true. Anything but zero is true.
+    """Tests whether exactly one of x1 and x2 is true. Any nonzero value counts as true.
 
     >>> ga.logical_xor([True, False], True).numpy()
     array([False,  True])
@@ -544,7 +545,7 @@ def logical_xor(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None)
 
 @public
 def logical_not(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Whether each element is false or zero.
+    """Tests whether each element is false or zero.
 
     >>> ga.logical_not([True, False]).numpy()
     array([False,  True])
@@ -554,7 +555,7 @@ def logical_not(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def bitwise_and(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 & x2, for integers or bool.
+    """Returns x1 & x2, for integers or bools.
 
     >>> ga.bitwise_and([5, 6], 3).numpy()
     array([1, 2])
@@ -564,7 +565,7 @@ def bitwise_and(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None)
 
 @public
 def bitwise_or(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 | x2, for integers or bool.
+    """Returns x1 | x2, for integers or bools.
 
     >>> ga.bitwise_or([4, 8], 3).numpy()
     array([ 7, 11])
@@ -574,7 +575,7 @@ def bitwise_or(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) 
 
 @public
 def bitwise_xor(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 ^ x2, for integers or bool.
+    """Returns x1 ^ x2, for integers or bools.
 
     >>> ga.bitwise_xor([5, 6], 3).numpy()
     array([6, 5])
@@ -584,7 +585,7 @@ def bitwise_xor(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None)
 
 @public
 def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """~x, for integers or bool.
+    """Returns ~x, for integers or bools.
 
     >>> ga.bitwise_invert([0, 5]).numpy()
     array([-1, -6])
@@ -594,7 +595,7 @@ def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def bitwise_left_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 << x2, for integers. A count that is negative or too large gives 0.
+    """Returns x1 << x2, for integers. A shift count that is negative or too large gives 0.
 
     >>> ga.bitwise_left_shift([1, 3], 2).numpy()
     array([ 4, 12])
@@ -604,7 +605,7 @@ def bitwise_left_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None 
 
 @public
 def bitwise_right_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 >> x2, for integers. Copies of the sign bit come in.
+    """Returns x1 >> x2, for integers. The shift is arithmetic, so negative numbers stay negative.
 
     >>> ga.bitwise_right_shift([8, -8], 2).numpy()
     array([ 2, -2])
@@ -614,7 +615,7 @@ def bitwise_right_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None
 
 @public
 def real(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """A copy of x, as every dtype here is real.
+    """Returns the real part of x. gpuact has no complex tensors, so this is a copy of x.
 
     >>> ga.real([1.0, 2.0]).numpy()
     array([1., 2.], dtype=float32)
@@ -624,7 +625,7 @@ def real(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def imag(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """Zeros like x, as every dtype here is real.
+    """Returns the imaginary part of x. gpuact has no complex tensors, so this is all zeros.
 
     >>> ga.imag([1.0, 2.0]).numpy()
     array([0., 0.], dtype=float32)
@@ -634,7 +635,7 @@ def imag(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def conj(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """A copy of x, as every dtype here is real.
+    """Returns the complex conjugate of x. gpuact has no complex tensors, so this is a copy of x.
 
     >>> ga.conj([1.0, 2.0]).numpy()
     array([1., 2.], dtype=float32)

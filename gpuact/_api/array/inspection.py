@@ -1,4 +1,4 @@
-"""What a library that is written for the standard can ask about gpuact."""
+"""The standard's inspection API, through which libraries discover devices and dtypes."""
 
 from gpuact._api.array.data_types import Kind, isdtype
 from gpuact._api.signature import public
@@ -7,11 +7,14 @@ from gpuact._runtime.device import Device, default_device, devices
 
 
 class NamespaceInfo:
-    """Every device has the same dtypes."""
+    """Describes gpuact as an array API namespace.
+
+    Every device supports the same dtypes, so the `device` arguments are ignored.
+    """
 
     @public
     def capabilities(self) -> dict[str, bool | int]:
-        # The limit is NumPy's, through which every tensor is read.
+        # The limit on dimensions comes from NumPy, because tensors are read back as NumPy arrays.
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
 
     @public
@@ -28,13 +31,13 @@ class NamespaceInfo:
 
     @public
     def dtypes(self, *, device: Device | None = None, kind: Kind | None = None) -> dict[str, DType]:
-        """float16 is left out, as the standard does not know it."""
+        """Returns the supported dtypes by name, except float16, which is not in the standard."""
         known = (dtype for dtype in TENSOR_DTYPES if dtype != FLOAT16)
         return {dtype.name: dtype for dtype in known if kind is None or isdtype(dtype, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:
-    """The devices, dtypes and capabilities of gpuact as an array API namespace."""
+    """Returns an object that lists gpuact's devices, dtypes and array API capabilities."""
     return NamespaceInfo()
 
 

@@ -1,4 +1,4 @@
-"""Layers and padding, with PyTorch's or NumPy's signatures."""
+"""Further layers, with PyTorch's signatures, and `pad`, with NumPy's."""
 
 import math
 import numbers
@@ -52,9 +52,10 @@ def conv1d(
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolve (N, C, L) with (out_channels, C / groups, width), in one dispatch.
+    """Applies a 1-D convolution and adds the bias, in one dispatch.
 
-    `padding` may also be "valid" or "same".
+    `input` has the shape (N, C, L), and `weight` has the shape (out_channels, C / groups, width).
+    `padding` is a number, "valid" or "same".
 
     >>> ga.conv1d([[1.0, 2.0, 4.0]], [[[-1.0, 1.0]]]).numpy()
     array([[1., 2.]], dtype=float32)
@@ -88,10 +89,11 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Pair = 1,
 ) -> Tensor:
-    """The transpose of `conv2d`, with a weight of (C, out_channels / groups, height, width).
+    """Applies a transposed 2-D convolution, which is the gradient of `conv2d` for its input.
 
-    `output_padding` adds rows and columns at the end, to choose among the sizes that `conv2d`
-    takes to that of `input`.
+    `weight` has the shape (C, out_channels / groups, height, width). With a stride, `conv2d` maps
+    several sizes to the size of `input`. `output_padding` chooses among them, by adding rows and
+    columns at the end of the result.
 
     >>> ga.conv_transpose2d(np.ones((1, 3, 8, 8)), np.ones((3, 4, 2, 2)), stride=2).shape
     (1, 4, 16, 16)
@@ -115,7 +117,9 @@ def group_norm(
     bias: TensorLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardize each group of the channels of (N, C, …), then scale and shift each channel.
+    """Normalizes each group of channels to mean 0 and variance 1, then applies `weight` and `bias`.
+
+    `input` has the shape (N, C, …). `weight` and `bias` have one value for each channel.
 
     >>> ga.group_norm([[1.0, 3.0, 20.0, 10.0]], 2, eps=0).numpy()
     array([[-1.,  1.,  1., -1.]], dtype=float32)
@@ -149,10 +153,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize the one to three axes after (N, C), to `size` or by `scale_factor`, as PyTorch does.
+    """Resizes the spatial axes of `input` to `size` or by `scale_factor`, as PyTorch does.
 
-    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic", "lanczos" or
-    "trilinear". The first two take any dtype, and the others floats or uint8.
+    `input` has the axes (N, C) and then one to three spatial axes. `mode` is "nearest",
+    "nearest-exact", "area", "linear", "bilinear", "bicubic", "lanczos" or "trilinear". The two
+    nearest modes accept any dtype, and the others need floats or uint8.
 
     >>> ga.interpolate([[[0.0, 4.0]]], scale_factor=2, mode="linear").numpy()
     array([[[0., 1., 3., 4.]]], dtype=float32)
@@ -160,12 +165,16 @@ def interpolate(
     x = as_tensor(input)
     _check_mode(x, mode, align_corners, antialias)
     if size is not None and recompute_scale_factor:
-        raise ParameterError("interpolate: with a size, there is no scale_factor to recompute.")
+        raise ParameterError(
+            "interpolate: recompute_scale_factor applies only to scale_factor. Leave it out when "
+            "you give a size."
+        )
     axes = _stretches(x.shape, size, scale_factor, bool(recompute_scale_factor))
     check_size("interpolate", (*x.shape[:2], *(axis.size for axis in axes)))
     tables: list[Any] = []
     steps = []
-    # Shrinking first keeps what lies between two axes no larger than both ends.
+    # The axes are resized one at a time, those that shrink first. No intermediate result is then
+    # larger than the larger of the input and the output.
     for index, axis in sorted(enumerate(axes, 2), key=lambda item: item[1].size / item[1].length):
         taps = _taps(axis, mode, bool(align_corners), bool(antialias))
         times = upsample.repeats_in(taps, axis.length)
@@ -187,7 +196,9 @@ def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: boo
             "Convert it with .astype('float32')."
         )
     if align_corners is not None and (copies or mode == "area"):
-        raise ParameterError(f"interpolate: {mode!r} has no corners to align. Leave that at None.")
+        raise ParameterError(
+            f"interpolate: align_corners does not apply to the mode {mode!r}. Leave it at None."
+        )
     if antialias and mode not in ("bilinear", "bicubic", "lanczos"):
         raise ParameterError(
             f"interpolate: antialias is for 'bilinear', 'bicubic' and 'lanczos', not {mode!r}."
@@ -226,6 +237,7 @@ def _stretches(shape: Shape, size: Any, scale_factor: Any, recompute: bool) -> l
 
 
 def _taps(axis: Stretch, mode: str, align_corners: bool, antialias: bool) -> Taps:
+    """Returns the input indices and weights that make each output element along one axis."""
     if mode.startswith("nearest"):
         return upsample.nearest_taps(axis, is_exact=mode == "nearest-exact")
     if axis.size == axis.length and (mode != "bicubic" or antialias or axis.step == 1):
@@ -242,10 +254,10 @@ def pad(
     mode: str = "constant",
     constant_values: TensorLike = 0,
 ) -> Tensor:
-    """Add elements before and after each axis, as `np.pad` does.
+    """Adds elements before and after each axis, as `np.pad` does.
 
-    `pad_width` is a number, a pair (before, after), a pair for each axis, or a dict of those by
-    axis. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
+    `pad_width` is a number, a pair (before, after), a pair for each axis, or a dict that maps axes
+    to numbers or pairs. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap".
 
     >>> ga.pad([1, 2, 3], (2, 1), mode="reflect").numpy()
     array([3, 2, 1, 2, 3, 2])
@@ -265,7 +277,10 @@ def pad(
 
 
 def _in_pairs(name: str, given: Any, ndim: int) -> list[list[Any]]:
-    """`given`, broadcast to (before, after) for each axis. Python's integers stay exact."""
+    """Broadcasts `given` to a pair (before, after) for each axis.
+
+    It uses the dtype `object`, so that NumPy does not round large Python integers.
+    """
     try:
         pairs: list[list[Any]] = np.broadcast_to(np.array(given, object), (ndim, 2)).tolist()
     except ValueError:
@@ -300,7 +315,7 @@ def _widths(pad_width: Any, shape: Shape) -> Widths:
 
 
 def _fillers(given: Any, ndim: int) -> list[Any]:
-    """One for every side, or else one for each side of each axis in turn."""
+    """Returns the padding values: a single one, or a before and an after value for each axis."""
     if isinstance(given, Tensor):
         if given.size != 1:
             raise ShapeError(
@@ -325,7 +340,7 @@ def _pad_with_constants(x: Value, *fillers_and_widths: Any) -> Value:
     if len(fillers) == 1:
         y = padding_ops.pad(x, dict(enumerate(widths)), fillers[0])
     else:
-        # As in NumPy, a corner gets the value of its last axis.
+        # As in NumPy, where the padding of two axes meets, the later axis's value wins.
         for axis, (before, after) in enumerate(widths):
             y = padding_ops.pad(y, {axis: (before, 0)}, fillers[2 * axis])
             y = padding_ops.pad(y, {axis: (0, after)}, fillers[2 * axis + 1])

@@ -1,4 +1,4 @@
-"""Products of tensors, and transposes. `matmul` is among the layers."""
+"""Tensor products and the matrix transpose. `matmul` is in `_api/functions.py`."""
 
 import math
 import numbers
@@ -23,7 +23,7 @@ __all__ = ["einsum", "matrix_transpose", "tensordot", "vecdot"]
 
 @public
 def matrix_transpose(x: TensorLike, /) -> Tensor:
-    """A view with the last two axes swapped.
+    """Returns a view with the last two axes swapped.
 
     >>> ga.matrix_transpose([[1, 2]]).tolist()
     [[1], [2]]
@@ -33,7 +33,9 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
 
 @public
 def einsum(subscripts: str, /, *operands: TensorLike, optimize: bool | str = True) -> Tensor:
-    """Einstein summation, as in NumPy. The order of the products is chosen whatever `optimize` is.
+    """Computes an Einstein summation, as `np.einsum` does.
+
+    `optimize` is ignored: gpuact always chooses the order of the products itself.
 
     >>> ga.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 1]).tolist()
     [3, 7]
@@ -47,7 +49,10 @@ def einsum(subscripts: str, /, *operands: TensorLike, optimize: bool | str = Tru
 def tensordot(
     x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[int | Sequence[int]] = 2
 ) -> Tensor:
-    """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists.
+    """Multiplies two tensors and sums over the given axes, as `np.tensordot` does.
+
+    If `axes` is an integer n, the sum is over the last n axes of `x1` and the first n axes of `x2`.
+    Otherwise, `axes` is a pair of lists, with the axes of each tensor.
 
     >>> ga.tensordot([[1, 2]], [[3, 4]]).item()
     11
@@ -56,7 +61,10 @@ def tensordot(
     if isinstance(axes, numbers.Integral) and int(axes) >= 0:
         axes = (range(-int(axes), 0), range(int(axes)))
     if not isinstance(axes, Sequence) or len(axes) != 2:
-        raise ShapeError(f"tensordot: axes is {axes!r}. Give a count, or a list for each tensor.")
+        raise ShapeError(
+            f"tensordot: axes is {axes!r}. Give the number of axes to sum over, or a list of axes "
+            "for each of the two tensors."
+        )
     left, right = (resolve_axes("tensordot", each, x.shape) for each, x in zip(axes, (a, b)))
     summed = [a.shape[axis] for axis in left]
     if summed != [b.shape[axis] for axis in right]:
@@ -72,7 +80,7 @@ def tensordot(
 
 @public
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
-    """The dot products along `axis`. The other axes broadcast.
+    """Returns the dot products of `x1` and `x2` along `axis`. The other axes are broadcast.
 
     >>> ga.vecdot([[1, 2], [3, 4]], [1, 1]).tolist()
     [3, 7]
@@ -83,19 +91,20 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     )
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(
-            f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} elements. Make them equal."
+            f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} elements. Their lengths "
+            "must be equal."
         )
     return call(_vecdot, (a, b))
 
 
 def _einsum(*operands_and_equation: Any) -> Value:
     *operands, equation = operands_and_equation
-    # With one operand, the sum may be a mere view of it.
+    # With one operand, as in "ij->ji", the result may be a view of it, so return a copy.
     return clone(summation.einsum(equation, *operands))
 
 
 def _vecdot(a: Value, b: Value) -> Value:
-    """A reduction suits long vectors better than matrix products of one element each would."""
+    """Multiplies and then sums. A reduction suits long vectors better than a matmul kernel does."""
     common = promote(a.dtype, b.dtype)
     products = apply("multiply", *of_one_kind("vecdot", a, b), dtype=register_dtype(common))
     return cast(accumulate("sum", products, (products.ndim - 1,)), common)

@@ -1,4 +1,4 @@
-"""Functions that rearrange or pick elements. Those that can give a view of `x` do."""
+"""Functions that rearrange or select elements. They return a view of `x` where they can."""
 
 import numbers
 from collections.abc import Sequence
@@ -45,7 +45,9 @@ __all__ = [
 
 @public
 def reshape(x: TensorLike, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
-    """A view where strides allow one, else a copy. `copy` demands or forbids a copy.
+    """Returns `x` in a new shape: a view if the strides allow it, or else a copy.
+
+    `copy=True` always copies. `copy=False` raises an error if a copy is needed.
 
     >>> ga.reshape([1, 2, 3, 4], (2, -1)).shape
     (2, 2)
@@ -53,13 +55,16 @@ def reshape(x: TensorLike, /, shape: int | Sequence[int], *, copy: bool | None =
     x = as_tensor(x)
     sizes = resolve_new_shape(shape, x.shape)
     if copy is False and x._view.reshape(sizes) is None:
-        raise ShapeError(f"reshape: strides {x.strides} take a copy to become {sizes}. Allow one.")
+        raise ShapeError(
+            f"reshape: copy is False, but a tensor with strides {x.strides} needs a copy to get "
+            f"the shape {sizes}. Pass copy=None."
+        )
     return (call(node.copy, (x,)) if copy else x).reshape(sizes)
 
 
 @public
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
-    """A view with the axes in that order.
+    """Returns a view with the axes in the given order.
 
     >>> ga.permute_dims(ga.zeros((2, 3, 4)), (2, 0, 1)).shape
     (4, 2, 3)
@@ -71,7 +76,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 def moveaxis(
     x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /
 ) -> Tensor:
-    """A view with some axes moved. The others keep their order.
+    """Returns a view with the axes `source` moved to `destination`. The others keep their order.
 
     >>> ga.moveaxis(ga.zeros((2, 3, 4)), 0, -1).shape
     (3, 4, 2)
@@ -82,7 +87,10 @@ def moveaxis(
         for axes in (source, destination)
     )
     if len(moved) != len(targets):
-        raise ShapeError(f"moveaxis: give one destination for each of {moved}, not {targets}.")
+        raise ShapeError(
+            f"moveaxis: source is {moved} and destination is {targets}. Give one destination for "
+            "each source axis."
+        )
     order = [axis for axis in range(x.ndim) if axis not in moved]
     for target, axis in sorted(zip(targets, moved)):
         order.insert(target, axis)
@@ -91,7 +99,7 @@ def moveaxis(
 
 @public
 def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
-    """A view with a new axis of size 1 at `axis`.
+    """Returns a view with a new axis of size 1 at `axis`.
 
     >>> ga.expand_dims([1, 2], axis=-1).shape
     (2, 1)
@@ -104,7 +112,9 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 @public
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
-    """A view without those axes, which must have size 1; or without all such axes.
+    """Returns a view without the given axes, which must have size 1.
+
+    By default, it removes every axis of size 1.
 
     >>> ga.squeeze([[1, 2]], axis=0).shape
     (2,)
@@ -113,13 +123,16 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
     units = tuple(each for each, size in enumerate(x.shape) if size == 1)
     axes = units if axis is None else resolve_axes("squeeze", axis, x.shape)
     if not set(axes) <= set(units):
-        raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} is not of size 1. Index it.")
+        raise ShapeError(
+            f"squeeze: axis {axis} of shape {x.shape} is not of size 1. To drop a longer axis, "
+            "select one index along it."
+        )
     return x[tuple(0 if each in axes else slice(None) for each in range(x.ndim))]
 
 
 @public
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
-    """A view in reverse order along `axis`, or along every axis.
+    """Returns a view with the elements reversed along `axis`, or along every axis.
 
     >>> ga.flip([1, 2, 3]).tolist()
     [3, 2, 1]
@@ -131,7 +144,7 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
 
 @public
 def broadcast_to(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
-    """A view that repeats axes of size 1.
+    """Returns a view of `x` broadcast to `shape`.
 
     >>> ga.broadcast_to([1, 2], (3, 2)).strides
     (0, 1)
@@ -141,7 +154,7 @@ def broadcast_to(x: TensorLike, /, shape: int | Sequence[int]) -> Tensor:
 
 @public
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
-    """Views of the arrays, all of the shape that they broadcast to.
+    """Returns views of the arrays, all broadcast to their common shape.
 
     >>> [x.shape for x in ga.broadcast_arrays([1, 2], [[3], [4]])]
     [(2, 2), (2, 2)]
@@ -153,7 +166,7 @@ def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
 
 @public
 def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
-    """The arrays, joined along `axis`. With None, they are flattened first.
+    """Joins the arrays along `axis`. With `axis=None`, they are flattened first.
 
     >>> ga.concat([[1, 2], [3]]).tolist()
     [1, 2, 3]
@@ -166,7 +179,7 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
 
 @public
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
-    """Arrays of one shape, joined along a new axis.
+    """Joins arrays of the same shape along a new axis.
 
     >>> ga.stack([[1, 2], [3, 4]], axis=1).tolist()
     [[1, 3], [2, 4]]
@@ -181,7 +194,7 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
 
 @public
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """A view for each index along `axis`.
+    """Splits `x` along `axis`, and returns a tuple with a view for each index.
 
     >>> [row.tolist() for row in ga.unstack([[1, 2], [3, 4]])]
     [[1, 2], [3, 4]]
@@ -192,7 +205,9 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 @public
 def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """The elements moved `shift` places along `axis`, or in row-major order. They wrap around.
+    """Shifts the elements by `shift` positions along `axis`, wrapping around at the ends.
+
+    With no `axis`, it shifts the flattened tensor, and then restores the shape.
 
     >>> ga.roll([1, 2, 3], 1).tolist()
     [3, 1, 2]
@@ -211,7 +226,9 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
 
 @public
 def tile(x: TensorLike, repetitions: int | Sequence[int], /) -> Tensor:
-    """Copies of `x` side by side, so many along each of the last axes.
+    """Repeats the whole of `x` along each axis, as many times as `repetitions` says.
+
+    If `repetitions` has fewer entries than `x` has axes, they apply to the last axes.
 
     >>> ga.tile([1, 2], 2).tolist()
     [1, 2, 1, 2]
@@ -226,9 +243,10 @@ def tile(x: TensorLike, repetitions: int | Sequence[int], /) -> Tensor:
 
 @public
 def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:
-    """Each element along `axis`, or of the flattened `x`, so many times in a row.
+    """Repeats each element `repeats` times along `axis`. With no `axis`, `x` is flattened first.
 
-    `repeats` may have a count for each. If it is a tensor, the result's size depends on the data.
+    `repeats` is one count, or one for each element along the axis. If it is a tensor, the size of
+    the result depends on its data, which `ga.compile` cannot trace.
 
     >>> ga.repeat([5, 6], [1, 2]).tolist()
     [5, 6, 6]
@@ -244,7 +262,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Te
 
 @public
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
-    """The elements at `indices` along `axis`, or of the flattened `x`.
+    """Returns the elements at `indices` along `axis`. With no `axis`, `x` is flattened first.
 
     >>> ga.take([5, 6, 7], [2, 0]).tolist()
     [7, 5]
@@ -258,7 +276,9 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
 
 @public
 def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
-    """For each of `indices`, the element at that index along `axis`. The other axes broadcast.
+    """Picks elements of `x` along `axis`, with separate indices for each row.
+
+    `indices` has as many axes as `x`, like the result of `argsort`. The other axes are broadcast.
 
     >>> ga.take_along_axis([[1, 2], [3, 4]], [[1], [0]]).tolist()
     [[2], [3]]
@@ -269,7 +289,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
     line = (*x.shape[:along], 1, *x.shape[along + 1 :])
     if picks.ndim != x.ndim:
         raise ShapeError(
-            f"take_along_axis: indices {picks.shape} need an axis for each of {x.shape}."
+            f"take_along_axis: indices has shape {picks.shape}, and x has shape {x.shape}. They "
+            "must have the same number of axes."
         )
     try:
         shape = broadcast_shapes("take_along_axis", line, picks.shape)
@@ -290,7 +311,9 @@ def _checked(indices: TensorLike, x: Tensor, axis: int) -> Tensor:
     if not isinstance(indices, Tensor):
         return as_tensor(host_indices(indices, length), x.device)
     if indices.size and not length:
-        raise IndexingError(f"Axis {axis} of shape {x.shape} is empty, so no index fits it.")
+        raise IndexingError(
+            f"Axis {axis} of shape {x.shape} is empty, so every index is out of range."
+        )
     check_on_device((indices._storage, indices._view), length)
     return indices
 
@@ -303,13 +326,16 @@ def _count(count: int) -> int:
 
 
 def _repeated_indices(repeats: TensorLike, x: Tensor, axis: int) -> Tensor:
-    """For each element of the result along `axis`, the index that it comes from."""
+    """Returns, for each position of the result along `axis`, the index in `x` to copy from."""
     length = x.shape[axis]
     counts = repeats if isinstance(repeats, Tensor) else as_array(repeats)
     if counts.size and counts.dtype.kind not in "iu":
         raise DTypeError(f"repeat: the counts are {counts.dtype}. They must be integers.")
     if counts.shape not in ((), (1,), (length,)):
-        raise ShapeError(f"repeat: give one count, or {length}, not shape {counts.shape}.")
+        raise ShapeError(
+            f"repeat: repeats has shape {counts.shape}. Give one count, or {length} counts, one "
+            "for each element along the axis."
+        )
     on_device = as_tensor(counts, x).astype(INT64).expand(length)
     if isinstance(counts, Tensor):
         advice = "Give the counts as a number, a list or an array."

@@ -1,4 +1,4 @@
-"""Where the extremes of a tensor lie, where it is not zero, and where values belong in it."""
+"""Functions that find indices: of extremes, of nonzero elements, and in a sorted vector."""
 
 from typing import Literal
 
@@ -32,7 +32,9 @@ def _arg(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
 
 @public
 def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element along `axis`, or in row-major order. NaN wins.
+    """Returns the index of the first maximum along `axis`, or in the flattened tensor.
+
+    If there is a NaN, it counts as the maximum.
 
     >>> ga.argmax([[1, 7, 7], [9, 2, 3]], axis=1).numpy()
     array([1, 0])
@@ -42,7 +44,9 @@ def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False)
 
 @public
 def argmin(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest element along `axis`, or in row-major order. NaN wins.
+    """Returns the index of the first minimum along `axis`, or in the flattened tensor.
+
+    If there is a NaN, it counts as the minimum.
 
     >>> ga.argmin([[4, 7], [2, 3]]).item()
     2
@@ -52,7 +56,7 @@ def argmin(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False)
 
 @public
 def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements over `axis`, or over all axes, are not zero.
+    """Counts the nonzero elements over `axis`, or over all axes.
 
     >>> ga.count_nonzero([0.0, 2.0, np.nan]).item()
     2
@@ -63,9 +67,10 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
 
 @public
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not zero, in row-major order.
+    """Returns the indices of the nonzero elements in row-major order, as one tensor for each axis.
 
-    It waits for their count, so `ga.compile` cannot trace it.
+    The size of the result depends on the data, so the call waits for the device, and `ga.compile`
+    cannot trace it.
 
     >>> [indices.numpy() for indices in ga.nonzero([[0, 5], [6, 0]])]
     [array([0, 1]), array([1, 0])]
@@ -85,9 +90,11 @@ def searchsorted(
     *,
     sorter: TensorLike | None = None,
 ) -> Tensor:
-    """Where each of `x2` would go in the ascending vector `x1`: before its equals, or after them.
+    """Returns the index at which to insert each element of `x2` to keep the vector `x1` sorted.
 
-    With `sorter`, it is `x1[sorter]` that ascends. NaN comes last.
+    `x1` must be in ascending order, with NaN last, unless you pass the indices that sort it as
+    `sorter`. With `side="left"`, an element goes before any equal elements. With "right", it goes
+    after them.
 
     >>> ga.searchsorted([1, 3, 3, 8], [3, 9], side="right").numpy()
     array([3, 4])

@@ -1,7 +1,7 @@
-"""The distinct elements of a tensor, in ascending order.
+"""Functions that find the distinct elements of a tensor, in ascending order.
 
-Each NaN is distinct, as the standard says, and −0 equals 0. These functions wait for the count of
-the elements, so `ga.compile` cannot trace them.
+As the array API standard requires, each NaN is distinct, and −0 equals 0. The size of the result
+depends on the data, so these functions wait for the device, and `ga.compile` cannot trace them.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ __all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
 class UniqueAll(NamedTuple):
-    """What `unique_all` gives."""
+    """The result of `unique_all`."""
 
     values: Tensor
     indices: Tensor
@@ -29,14 +29,14 @@ class UniqueAll(NamedTuple):
 
 
 class UniqueCounts(NamedTuple):
-    """What `unique_counts` gives."""
+    """The result of `unique_counts`."""
 
     values: Tensor
     counts: Tensor
 
 
 class UniqueInverse(NamedTuple):
-    """What `unique_inverse` gives."""
+    """The result of `unique_inverse`."""
 
     values: Tensor
     inverse_indices: Tensor
@@ -67,7 +67,7 @@ class _Runs:
 
 @public
 def unique_values(x: TensorLike, /) -> Tensor:
-    """The distinct elements, in ascending order. Each NaN is distinct.
+    """Returns the distinct elements of `x`, in ascending order. Each NaN counts as distinct.
 
     >>> ga.unique_values([[3, 1], [3, 2]]).numpy()
     array([1, 2, 3])
@@ -77,7 +77,7 @@ def unique_values(x: TensorLike, /) -> Tensor:
 
 @public
 def unique_counts(x: TensorLike, /) -> UniqueCounts:
-    """`(values, counts)`: the distinct elements, and how often each occurs.
+    """Returns `(values, counts)`: the distinct elements of `x`, and how often each occurs.
 
     >>> ga.unique_counts([3, 1, 3]).counts.numpy()
     array([1, 2])
@@ -88,7 +88,9 @@ def unique_counts(x: TensorLike, /) -> UniqueCounts:
 
 @public
 def unique_inverse(x: TensorLike, /) -> UniqueInverse:
-    """`(values, inverse_indices)`: the distinct elements, and which of them each of `x` is.
+    """Returns `(values, inverse_indices)`: the distinct elements of `x`, and indices into them.
+
+    `values[inverse_indices]` reconstructs `x`.
 
     >>> ga.unique_inverse([3, 1, 3]).inverse_indices.numpy()
     array([1, 0, 1])
@@ -99,7 +101,10 @@ def unique_inverse(x: TensorLike, /) -> UniqueInverse:
 
 @public
 def unique_all(x: TensorLike, /) -> UniqueAll:
-    """`(values, indices, inverse_indices, counts)`. `indices` are flat, of first occurrences.
+    """Returns `(values, indices, inverse_indices, counts)` for the distinct elements of `x`.
+
+    `indices` gives the first occurrence of each value in the flattened `x`. The other results are
+    those of `unique_inverse` and `unique_counts`.
 
     >>> ga.unique_all([3, 1, 3]).indices.numpy()
     array([1, 0])

@@ -1,4 +1,4 @@
-"""Sorting, and the largest or smallest few. NaN counts as larger than any number."""
+"""Sorting and top-k. NaN counts as larger than any number."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ __all__ = ["argsort", "sort", "topk"]
 
 
 class TopK(NamedTuple):
-    """What `topk` gives."""
+    """The result of `topk`."""
 
     values: Tensor
     indices: Tensor
@@ -32,6 +32,7 @@ def _first_indices(x: Value, k: int, axis: int, largest: bool) -> Value:
 def _whole_axis(
     label: str, x: Tensor, axis: int, descending: bool, stable: bool
 ) -> tuple[int, int, bool]:
+    """Checks a sort's arguments, and returns the options for a top-k that keeps the whole axis."""
     along = resolve_axis(label, axis, x.shape)
     as_flag(label, "stable", stable)
     return x.shape[along], along, as_flag(label, "descending", descending)
@@ -41,7 +42,9 @@ def _whole_axis(
 def sort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """A sorted copy. NaN comes last, or first if `descending`. The sort is always stable.
+    """Returns a copy of `x`, sorted along `axis`.
+
+    NaN comes last, or first if `descending`. The sort is always stable.
 
     >>> ga.sort([3.0, np.nan, 1.0]).numpy()
     array([ 1.,  3., nan], dtype=float32)
@@ -54,7 +57,7 @@ def sort(
 def argsort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """The indices that `sort` takes its elements from. Equal elements keep their order.
+    """Returns the indices that sort `x` along `axis`. Equal elements keep their order.
 
     >>> ga.argsort([5, 9, 5], descending=True).numpy()
     array([1, 0, 2])
@@ -67,9 +70,10 @@ def argsort(
 def topk(
     input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> TopK:
-    """`(values, indices)` of the `k` largest or smallest elements along `dim`, as in PyTorch.
+    """Returns `(values, indices)` of the `k` largest elements along `dim`, as PyTorch does.
 
-    They are always sorted, and of equal elements the earlier comes first.
+    With `largest=False`, it returns the smallest. The results are always sorted, and equal elements
+    keep their order.
 
     >>> best = ga.topk([2.0, 7.0, 5.0], 2)
     >>> best.values.numpy(), best.indices.numpy()

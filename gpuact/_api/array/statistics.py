@@ -1,6 +1,6 @@
 """Reductions, running totals and differences.
 
-The names `sum`, `min`, `max`, `all` and `any` are this module's own, and not the built-in ones.
+This module defines `sum`, `min`, `max`, `all` and `any`, which hide Python's built-in functions.
 """
 
 import math
@@ -41,9 +41,10 @@ def _chosen(dtype: DTypeLike | None) -> DType | None:
 def sum(
     x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The sum over `axis`, or over all axes. Integers and bools give int64.
+    """Returns the sum over `axis`, or over all axes.
 
-    With `dtype`, the elements are converted to it first. float16 is summed in float32.
+    Integers and bools give int64, and float16 is summed in float32. If you pass `dtype`, the
+    elements are converted to it first.
 
     >>> ga.sum([[1, 2], [3, 4]], axis=0).numpy()
     array([4, 6])
@@ -57,7 +58,7 @@ def sum(
 def prod(
     x: TensorLike, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The product over `axis`, or over all axes. Its dtype is that of `sum`.
+    """Returns the product over `axis`, or over all axes. The dtype is chosen as in `sum`.
 
     >>> ga.prod([2.0, 3.0, 4.0]).item()
     24.0
@@ -69,7 +70,9 @@ def prod(
 
 @public
 def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The mean over `axis`, or over all axes. Integers give float32, and no elements give NaN.
+    """Returns the mean over `axis`, or over all axes.
+
+    Integers give float32. The mean of no elements is NaN.
 
     >>> ga.mean([1, 2]).item()
     1.5
@@ -80,7 +83,7 @@ def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tens
 
 @public
 def max(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element over `axis`, or over all axes. NaN if any element is.
+    """Returns the maximum over `axis`, or over all axes. It is NaN if any element is NaN.
 
     >>> ga.max([[1, 5], [3, 2]], axis=1).numpy()
     array([5, 3])
@@ -91,7 +94,7 @@ def max(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
 
 @public
 def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element over `axis`, or over all axes. NaN if any element is.
+    """Returns the minimum over `axis`, or over all axes. It is NaN if any element is NaN.
 
     >>> ga.min([[1, 5], [3, 2]], axis=1).numpy()
     array([1, 2])
@@ -114,9 +117,10 @@ def _spread(label: str, x: Tensor, axis: Axes, correction: float, keepdims: bool
 def var(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    """The sum of the squared deviations from the mean, over N − `correction`.
+    """Returns the variance over `axis`, or over all axes.
 
-    It is NaN unless that divisor is positive. A large mean costs no accuracy.
+    The sum of squared deviations from the mean is divided by N − `correction`. The result is NaN
+    unless that divisor is positive. It stays accurate even when the mean is large.
 
     >>> ga.var([10001.0, 10003.0], correction=1).item()
     2.0
@@ -128,7 +132,9 @@ def var(
 def std(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Tensor:
-    """The square root of `var`. Where it is 0, so is its gradient.
+    """Returns the standard deviation, which is the square root of `var`.
+
+    Where the result is 0, its gradient is taken to be 0.
 
     >>> ga.std([1.0, 5.0]).item()
     2.0
@@ -157,7 +163,9 @@ def cumulative_sum(
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The running sum along `axis`, which only a vector may omit. Its dtype is that of `sum`.
+    """Returns the running sum along `axis`.
+
+    `axis` is required unless `x` is a vector. The dtype is chosen as in `sum`.
 
     >>> ga.cumulative_sum([1, 2, 3], include_initial=True).numpy()
     array([0, 1, 3, 6])
@@ -174,7 +182,9 @@ def cumulative_prod(
     dtype: DTypeLike | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The running product along `axis`, which only a vector may omit. Its dtype is that of `sum`.
+    """Returns the running product along `axis`.
+
+    `axis` is required unless `x` is a vector. The dtype is chosen as in `sum`.
 
     >>> ga.cumulative_prod([1, 2, 3]).numpy()
     array([1, 2, 6])
@@ -184,7 +194,7 @@ def cumulative_prod(
 
 @public
 def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether no element over `axis`, or over all axes, is zero.
+    """Tests whether every element is nonzero, over `axis` or over all axes.
 
     >>> ga.all([[1, 0], [2, 3]], axis=1).numpy()
     array([False,  True])
@@ -195,7 +205,7 @@ def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
 
 @public
 def any(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Whether some element over `axis`, or over all axes, is not zero.
+    """Tests whether any element is nonzero, over `axis` or over all axes.
 
     >>> ga.any([[1, 0], [0, 0]], axis=1).numpy()
     array([ True, False])
@@ -214,9 +224,9 @@ def diff(
     prepend: TensorLike | None = None,
     append: TensorLike | None = None,
 ) -> Tensor:
-    """Each element less the one before it along `axis`, `n` times over. Bools give `!=`.
+    """Returns the differences x[i + 1] − x[i] along `axis`, applied `n` times.
 
-    `prepend` and `append` are joined to `x` first.
+    For bools, the difference is `!=`. `prepend` and `append` are joined to `x` first.
 
     >>> ga.diff([1, 4, 9], prepend=0).numpy()
     array([1, 3, 5])
