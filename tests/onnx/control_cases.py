@@ -1,4 +1,4 @@
-"""Models whose sizes or branches depend on data, as `operator_cases` has them."""
+"""Models whose sizes or branches depend on data, in the same format as `operator_cases`."""
 
 import numpy as np
 

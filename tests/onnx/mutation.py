@@ -43,7 +43,7 @@ class _Impatient(ga.onnx.RunOptions):
 
 
 def _nodes(graph):
-    """Those of its subgraphs too."""
+    """All the nodes of a graph, including those in its subgraphs."""
     bodies = (a.g for node in graph.node for a in node.attribute if a.HasField("g"))
     return [*graph.node, *(node for body in bodies for node in _nodes(body))]
 
@@ -135,7 +135,7 @@ def mutant(seed):
 
 @cache
 def _oracle():
-    """In a process of its own, as some mutants crash it."""
+    """A separate process for ONNX Runtime, because some mutated models crash it."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
@@ -164,7 +164,7 @@ def outcome(data, feeds):
 
 
 def _with_our_rows(ours, theirs):
-    """With no iteration, the oracle has only shape inference to say how large a row would be."""
+    """Gives an empty scan output our row shape, which ONNX Runtime can only guess by inference."""
     has_no_rows = all(isinstance(x, np.ndarray) and x.shape[:1] == (0,) for x in (ours, theirs))
     return theirs.reshape(ours.shape) if has_no_rows else theirs
 

@@ -51,7 +51,7 @@ def on_cpu(model, feeds):
 
 
 def assert_agree(found, expected, tolerance=1e-5):
-    """Floats to a share of the largest finite value; integers exactly."""
+    """Compares floats within a fraction of the largest finite value, and integers exactly."""
     for ours, theirs in zip(found, expected, strict=True):
         if not isinstance(theirs, np.ndarray):
             # A sequence, or an empty optional.
@@ -68,7 +68,7 @@ def assert_agree(found, expected, tolerance=1e-5):
 
 
 def check(nodes, feeds, **options):
-    """Gives the session, once it has agreed with the oracle."""
+    """Checks a model's results against ONNX Runtime, and returns gpuact's session."""
     model = make_model(nodes, feeds, **options)
     session = ga.onnx.InferenceSession(model.SerializeToString())
     assert_agree(session.run(None, feeds), on_cpu(model, feeds))

@@ -18,7 +18,7 @@ def rotary_tables(pairs, dtype="float32"):
 
 
 def node_of(op, formal, feeds, attributes="", outputs="y"):
-    """Has a gap for each of the `formal` inputs that is not fed."""
+    """The text of a node, with an empty name for each `formal` input that is not fed."""
     inputs = " ".join(name if name in feeds else '""' for name in formal.split())
     while inputs.endswith(' ""'):
         inputs = inputs[:-3]
@@ -27,7 +27,7 @@ def node_of(op, formal, feeds, attributes="", outputs="y"):
 
 
 def gqa(lengths, count, capacity=None, packed=False, dtype="float32", attributes="", **more):
-    """The text and the feeds of a node that takes `count` new tokens to these `lengths`."""
+    """A GroupQueryAttention node and its feeds. Items have `lengths` after `count` new tokens."""
     items, total = len(lengths), max(lengths)
     past = (items, SHARED, total - count if capacity is None else capacity, SIZE)
     both = randoms(items, count, (HEADS + 2 * SHARED) * SIZE, dtype=dtype)
@@ -96,7 +96,7 @@ def test_a_sliding_cache(lengths, count, resident):
 
 
 def test_rotary_embedding_of_half_of_each_head():
-    """As Phi has it."""
+    """Phi models rotate only part of each head."""
     nodes, feeds = gqa([5], 2, packed=True, attributes="do_rotary=1", **rotary_tables(8))
     nodes = nodes.replace("num_heads=4, kv_num_heads=2", "num_heads=2, kv_num_heads=1")
     feeds |= {name: feeds[name].reshape(1, 1, 3, 32) for name in ("pk", "pv")}
@@ -162,7 +162,7 @@ def test_multi_head_attention(form):
 
 
 def test_multi_head_attention_with_packed_inputs():
-    """The CPU provider does not take these, so it gets them apart."""
+    """The CPU provider does not accept packed inputs, so it is given separate ones."""
     op = "com.microsoft.MultiHeadAttention <num_heads=2>"
     expected = on_cpu(make_model(f"y = {op} (q, k, v)", _SELF), _SELF)
     packed = np.stack([x.reshape(2, 3, 2, 4) for x in _SELF.values()], 3)

@@ -90,7 +90,7 @@ def test_an_index_out_of_range_is_an_error_wherever_it_comes_from(indices):
 @pytest.mark.no_adapter
 def test_a_file_that_is_no_model_is_told_apart(tmp_path):
     data = make_model("y = MatMul(x, w)", FEEDS, w=W).SerializeToString()
-    # What follows ONNX's own opset are imports that this model does not need.
+    # Stop before the last opset imports. The model is still valid without them.
     for length in range(data.index(b"local") - 4):
         with refusal("truncated|cut short"):
             ga.onnx.InferenceSession(data[:length])

@@ -1,4 +1,4 @@
-"""One row of the catalogue gives a function's operator, its twin on the host and its gradient."""
+"""One row of the catalogue defines a function's ONNX operator, NumPy version and gradient."""
 
 import pickle
 

@@ -12,7 +12,7 @@ SAME = "Conv<pads=[1, 1, 1, 1]>"
 
 @pytest.fixture(autouse=True)
 def _kernels_of_a_software_adapter(make_default):
-    """They take the method from 64 channels on."""
+    """The software kernel family uses Winograd's method for 64 channels or more."""
     make_default(shared_device(family="software"))
 
 

@@ -1,4 +1,4 @@
-"""The first forms of operators. ONNX Runtime runs few of them, so NumPy follows their schemas."""
+"""Operators in the earliest opsets. ONNX Runtime runs few of them, so NumPy is the reference."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
-"""Operators that ONNX defines by a function, where such definitions tend to fail.
+"""Operators that ONNX defines by a function body, on the inputs where those tend to fail.
 
-That is at a large mean, in float16, and with axes of length 1. Expected values are float64.
+Such inputs have a large mean, are float16, or have axes of length 1. Expected values are float64.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""In a process of its own, under caps on time and memory."""
+"""Runs mutated models in a separate process, with limits on time and memory."""
 
 import json
 import subprocess

@@ -50,7 +50,7 @@ def resize(rng):
     transforms = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
     attributes = {"mode": mode, "coordinate_transformation_mode": rng.choice(transforms)}
     if mode == "nearest":
-        # Not "ceil": ONNX Runtime's float32 takes a coordinate of exactly 3 up to 4.
+        # Not "ceil": ONNX Runtime's float32 error rounds a coordinate of exactly 3 up to 4.
         roundings = ["floor", "round_prefer_floor", "round_prefer_ceil"]
         attributes["nearest_mode"] = rng.choice(roundings)
     x = randoms(1, 2, rng.randint(4, 12), rng.randint(4, 12))

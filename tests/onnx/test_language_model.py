@@ -69,7 +69,7 @@ def test_a_token_makes_nothing_new_and_reads_back_once(export, tmp_path, counted
         assert len(list(islice(tokens, 10))) == 10
     assert (plan.call_count, used.pipelines_compiled, used.buffers_created) == (0, 0, 0)
     assert used.readbacks == 10
-    # Outside the layers are the embedding, the positions, the output layer and the choice.
+    # The extra dispatches are for the embedding, the positions, the output layer and sampling.
     assert used.dispatches <= 10 * (6 * LAYERS + 12)
 
 
@@ -216,7 +216,7 @@ def test_a_decoder_whose_sizes_depend_on_data(tmp_path):
     path = tiny.concatenating(tmp_path) / "model.onnx"
     model = onnx.load(path)
     next(node for node in model.graph.node if "logits" in node.output).output[0] = "all"
-    # As a mixture of experts routes its tokens, but this keeps every one.
+    # A size that depends on the data, as in a mixture of experts. It keeps every token.
     routing = """m = ReduceMax<keepdims=0>(all)  k = Equal(m, m)  c = Expand(k, one)
                  logits = Compress<axis=0>(all, c)"""
     more = make_model(routing, {}, one=np.int64([1])).graph

@@ -27,13 +27,13 @@ def small_pieces(monkeypatch):
 
 @pytest.fixture
 def skimmed(monkeypatch):
-    """Files of any size are read as large ones are."""
+    """Makes the loader treat every file as large, and so leave its weights unread."""
     monkeypatch.setattr(loading, "_SKIMMED_BYTES", 0)
 
 
 @pytest.fixture
 def scratch(tmp_path):
-    """pytest would keep these gigabytes."""
+    """A folder that is deleted after the test, since pytest would keep its gigabytes."""
     yield tmp_path
     shutil.rmtree(tmp_path)
 

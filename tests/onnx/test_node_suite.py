@@ -18,8 +18,9 @@ from gpuact._core.errors import UnsupportedError
 from tests.onnx.small_models import with_feeds_as_constants
 
 MUST_PASS = set(Path(__file__).with_name("node_suite_passes.txt").read_text("utf-8").split())
-# These count neither way. The first needs a real float64. The others expect NumPy's rounding error
-# of 1.9e-7, within 1e-7, where the true value is 0; they are compared with float64 below.
+# These cases count as neither passes nor failures. The first needs real float64 arithmetic. The
+# others expect NumPy's rounding error, 1.9e-7 ± 1e-7, where the true value is 0. They are compared
+# with float64 below instead.
 UNFAIR = {"test_log1p_near_negative_one_float64", "test_dft_inverse", "test_dft_inverse_opset19"}
 
 
@@ -37,7 +38,7 @@ def as_value(x):
 
 
 def is_random(case):
-    """Then only types and shapes can be compared. test_random.py tests the distributions."""
+    """Whether only types and shapes can be compared. test_random.py tests the distributions."""
     return any(
         node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
         or (node.op_type == "Dropout" and any(node.input[2:]) and "zero_ratio" not in case.name)

@@ -1,4 +1,4 @@
-"""Operators against ONNX Runtime, and against NumPy where it cannot serve."""
+"""Operators against ONNX Runtime, or against NumPy where ONNX Runtime cannot be used."""
 
 import numpy as np
 import pytest

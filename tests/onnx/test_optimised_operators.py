@@ -31,7 +31,7 @@ def attention(feeds, attributes="", outputs="y"):
 
 
 def check_as(nodes, feeds, plain, plain_feeds=None, outputs="y", **constants):
-    """`plain` says the same in nodes that the CPU provider has."""
+    """Compares with `plain`, the same computation in nodes that the CPU provider supports."""
     plain_feeds = plain_feeds or feeds
     expected = on_cpu(make_model(plain, plain_feeds, 20, outputs, **constants), plain_feeds)
     assert_agree(session_of(nodes, feeds, outputs=outputs).run(None, feeds), expected)

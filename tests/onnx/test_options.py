@@ -218,7 +218,7 @@ def test_run_async_hands_its_outputs_or_its_error_to_the_callback():
 
 
 class Picklable(ga.onnx.InferenceSession):
-    """As libraries write one, since ONNX Runtime's sessions do not pickle."""
+    """A subclass like those that libraries write, because ONNX Runtime's sessions do not pickle."""
 
     def __init__(self, *, path, label):
         super().__init__(path)

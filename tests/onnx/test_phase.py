@@ -8,7 +8,7 @@ from tests.onnx.small_models import session_of
 NODES = """bins = DFT(x) real = Gather <axis=2> (bins, zero) imaginary = Gather <axis=2> (bins, one)
     ratio = Div(imaginary, real) y = Atan(ratio)"""
 PARTS = {"zero": np.array(0), "one": np.array(1)}
-# All the bins of the first signal but one are empty.
+# The first signal is constant, so all its frequency bins but one are 0.
 FEEDS = {"x": np.float32([[1, 1, 1, 1], [4, 2, 1, 0], [np.nan, 0, 0, 0]])[..., None]}
 
 

@@ -1,4 +1,4 @@
-"""Products cost what a product should, whatever their type or the order of an equation."""
+"""Matrix products stay efficient for every type, and for any operand order in an Einsum."""
 
 import numpy as np
 import pytest

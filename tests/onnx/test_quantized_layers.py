@@ -28,7 +28,7 @@ def codes(*shape, dtype="uint8"):
 
 
 def large_codes(*shape):
-    """Their sums soon pass 2²⁴."""
+    """Codes so large that their sums soon pass 2²⁴, beyond which float32 is inexact."""
     return codes(*shape) | 0xF0
 
 
@@ -136,7 +136,7 @@ def test_bad_input_names_the_node(node, message):
 
 
 def dequantized_weight(reader, x, weight, attributes, scale_shape, has_zero_points=True):
-    """Checks a reader of `w`, which must take one kernel and hold the weight as it is stored."""
+    """Checks that a node that reads `w` runs as one kernel, and keeps the weight quantised."""
     constants = {"c": weight, "s": scales(*scale_shape)}
     constants |= {"z": codes(*scale_shape, dtype=weight.dtype)} if has_zero_points else {}
     nodes = f"w = DequantizeLinear {attributes} ({', '.join(constants)}) {reader}"

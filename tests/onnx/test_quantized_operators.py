@@ -106,7 +106,7 @@ def test_a_node_that_does_not_fit_its_weights_is_named(old, new, message):
 
 
 def gather_model(kind, shape, bits, has_zero_points, ids, axes=(0, 1), dtype="float32"):
-    """`shape` counts codes, and `axes` are the one that is gathered and the one in blocks."""
+    """`shape` counts codes, not bytes. `axes` are the gather axis and the quantisation axis."""
     blocks = [-(-size // 16) if axis == axes[1] else size for axis, size in enumerate(shape)]
     inputs = "table, ids, scales" + ", zero" * has_zero_points
     attributes = f"bits={bits}, block_size=16, gather_axis={axes[0]}, quantize_axis={axes[1]}"

@@ -11,7 +11,7 @@ from tests.onnx.small_models import assert_agree, floats, session_of
 
 COUNT = 40_000
 ONES = {"x": np.ones(COUNT, np.float32)}
-# A sample's distribution function strays further than this once in a thousand (Kolmogorov).
+# The Kolmogorov-Smirnov distance that a correct sample exceeds once in a thousand tries.
 STRAY = 1.95 / math.sqrt(COUNT)
 
 

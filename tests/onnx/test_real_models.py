@@ -1,8 +1,8 @@
 """Real exports, within 1e-4 of the largest output of ONNX Runtime's CPU provider.
 
 Each also has a budget: the most dispatches, and peak bytes of scratch, that its plan may take.
-Winograd's method and split-K each take dispatches and workspaces to save time, so it is that of
-whichever kernel family needs more.
+Winograd's method and split-K both spend dispatches and memory to save time, so each budget is set
+by the kernel family that needs more.
 """
 
 from functools import cache

@@ -28,7 +28,7 @@ def test_piper_speaks_and_draws_new_noise_at_each_run():
     for phonemes in (real_models.HELLO_WORLD, "ɡʊdbˈaɪ."):
         feeds = real_models.piper_feeds(phonemes)
         assert_agree(session.run(None, feeds), on_cpu(path, feeds), 2e-3)
-    # With no noise in the durations, both have one length.
+    # Add noise to the audio but not to the durations, so that both results are equally long.
     feeds["scales"][0] = 0.667
     (first,), (second,) = (session.run(None, feeds) for _ in range(2))
     assert np.abs(first - second).max() > 0.01

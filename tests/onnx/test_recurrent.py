@@ -93,7 +93,7 @@ def test_an_item_of_no_steps():
 
 
 def test_the_batch_may_come_first():
-    """ONNX Runtime has no such layout, so it runs the other."""
+    """ONNX Runtime does not support layout=1, so it runs the same layer with layout=0."""
     node, feeds, options = layer("LSTM", BOTH_WAYS)
     y, *last = on_cpu(make_model(node, feeds, **options), feeds)
     swapped = {name: x.swapaxes(0, 1) if x.ndim == 3 else x for name, x in feeds.items()}

@@ -90,7 +90,7 @@ def test_a_window_that_slides_with_a_loop_is_planned_once():
     with mock.patch.object(program, "make_plan", wraps=program.make_plan) as plan:
         found = session_of(models.SLIDING, {"x": x}, **options).run(None, {"x": x})
     assert_agree(found, [(x[:-2] + x[1:-1] + x[2:])[:, None]])
-    # Most of these copy a row into the scan output, whose buffer doubles.
+    # Most of these plans only copy a row into the scan output, whose buffer keeps doubling.
     assert plan.call_count < 40
 
 

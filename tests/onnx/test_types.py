@@ -45,7 +45,7 @@ def assert_identical(found, expected):
 
 
 def assert_gives(nodes, feeds, *expected, outputs="y", **constants):
-    """On the device, and folded on the host."""
+    """Checks the result twice: computed on the device, and constant-folded on the host."""
     model = make_model(nodes, feeds, opset=28, outputs=outputs, **constants)
     for results in (run(model, feeds), run(with_feeds_as_constants(model, feeds), {})):
         for pair in zip(results, expected, strict=True):

@@ -153,7 +153,7 @@ def concatenating(folder, rotary=True, takes_positions=True, computes_angles=Fal
 
 
 def feeds_for(session, ids, start=0):
-    """With an empty past."""
+    """The feeds for a first run, with an empty KV cache."""
     end = start + len(ids)
     feeds = {
         "input_ids": np.int64([ids]),
@@ -168,7 +168,7 @@ def feeds_for(session, ids, start=0):
 
 
 def logits_on_cpu(folder, ids):
-    """At every position, from one run over the whole text, and so with no cache to get wrong."""
+    """ONNX Runtime's logits at every position, from one run over the whole text with no cache."""
     session = cpu_session(folder / "model.onnx")
     return np.float64(session.run(["logits"], feeds_for(session, ids))[0][0])
 
