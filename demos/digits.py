@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import gpuact as ga
 
 ACTIVATIONS = ("relu", "tanh", "gelu", "mish", "selu")
-# Two convolutions of the 8 × 8 image, and a linear layer over their result, pooled to 4 × 4.
+# Two convolutions of the 8 × 8 image, then a linear layer on their result after pooling to 4 × 4.
 WEIGHT_SHAPES = ((16, 1, 3, 3), (32, 16, 3, 3), (10, 32 * 4 * 4))
 EPOCHS, BATCH, RATE, MOMENTUM = 10, 64, 0.05, 0.9
 
@@ -23,7 +23,7 @@ class Result(NamedTuple):
 
 
 def initial_parameters(rng: np.random.Generator) -> list[NDArray[np.float32]]:
-    """Each layer's weight, then its bias."""
+    """Returns a flat list: a random weight and a zero bias for each layer in turn."""
     arrays = []
     for shape in WEIGHT_SHAPES:
         arrays += [rng.normal(0, math.prod(shape[1:]) ** -0.5, shape), np.zeros(shape[0])]
@@ -52,15 +52,21 @@ def step(
     one_hot: ga.Tensor,
     activation: str,
 ) -> tuple[list[ga.Tensor], list[ga.Tensor], ga.Tensor]:
-    """The forward pass, the backward pass and the update, fused and planned as one program."""
+    """One step of SGD with momentum. Returns the new parameters and velocities, and the loss.
+
+    `ga.compile` fuses and plans the forward pass, the backward pass and the update together.
+    """
     value, gradients = ga.value_and_grad(loss)(parameters, images, one_hot, activation)
     velocities = [MOMENTUM * v + g for v, g in zip(velocities, gradients)]
     return [p - RATE * v for p, v in zip(parameters, velocities)], velocities, value
 
 
 def split_digits() -> list[NDArray[np.generic]]:
-    """The images to train on and those held out, from −1 to 1, and then the labels of each."""
-    # Imported here, so that the benchmarks can take the step without scikit-learn.
+    """Returns the training images, the held-out images, and their labels in the same order.
+
+    Pixels are scaled to lie between −1 and 1.
+    """
+    # Imported here, so that the benchmarks can import `step` without scikit-learn.
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 
@@ -81,7 +87,7 @@ def train(activation: str) -> Result:
             batch = ga.tensor(images[rows]), ga.tensor(one_hot[rows])
             parameters, velocities, value = step(parameters, velocities, *batch, activation)
             values.append(value)
-        # Only this waits for the device, once an epoch.
+        # Reading a loss waits for the device, so read them all at the end of the epoch.
         losses.append(float(np.mean([value.item() for value in values])))
     guesses = logits(parameters, ga.tensor(held_images), activation).numpy().argmax(axis=1)
     return Result(losses, float(np.mean(guesses == held_labels)))

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (It lets NumPy hold the checkpoint's bfloat16.)
+import ml_dtypes  # noqa: F401 (Importing it lets NumPy load the checkpoint's bfloat16.)
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 import gpuact as ga
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The number of tokens that the key-value cache has room for.
 CAPACITY = 256
 
 
@@ -33,11 +34,12 @@ class Llama:
         self.cos, self.sin = ga.tensor(np.cos(angles)), ga.tensor(np.sin(angles) * [[-1], [1]])
         empty = np.zeros((2, config["num_key_value_heads"], CAPACITY, self.size), np.float32)
         self.caches = [ga.tensor(empty) for _ in range(config["num_hidden_layers"])]
-        # The positions are a tensor, so one plan serves every token of the reply.
+        # The positions are passed as a tensor, not as Python ints, so the function is compiled
+        # once for the prompt and once for all the tokens of the reply.
         self.logits = ga.compile(self._logits)
 
     def _logits(self, ids: ga.Tensor, positions: ga.Tensor) -> ga.Tensor:
-        """Puts these tokens in the cache, and scores each one that could follow them."""
+        """Adds these tokens to the cache, and returns the logits of the token after them."""
         table = self.weights["embed_tokens"]
         x = ga.embedding(ids, table)
         for n, cache in enumerate(self.caches):
@@ -61,6 +63,7 @@ class Llama:
             return y.reshape(count, -1, self.size).transpose(0, 1)
 
         def rotated(y: ga.Tensor) -> ga.Tensor:
+            """Applies the rotary position embedding."""
             halves = y.reshape(-1, count, 2, self.size // 2)
             turned = halves * self.cos[positions] + halves[:, :, ::-1] * self.sin[positions]
             return turned.reshape(y.shape)
@@ -75,7 +78,7 @@ class Llama:
         return ga.linear(y.transpose(0, 1).reshape(count, -1), self.weights[f"{name}.o_proj"])
 
     def generate(self, ids: Sequence[int], count: int) -> Iterator[int]:
-        """The likeliest token each time."""
+        """Yields up to `count` tokens that follow `ids`, picking the likeliest each time."""
         every_id, start = ga.tensor(np.arange(self.config["vocab_size"])), 0
         for _ in range(min(count, CAPACITY - len(ids))):
             logits = self.logits(np.array(ids), np.arange(start, start + len(ids)))
@@ -94,7 +97,7 @@ def main() -> None:
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         folder = Path(hf_hub_download(REPOSITORY, name)).parent
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    # From version 1.0, a tokenizer is compiled before it encodes.
+    # tokenizers 1.0 and later can encode only with a compiled tokenizer.
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     ids = tokenizer.encode(args.text).ids
     if not 0 < len(ids) < CAPACITY:

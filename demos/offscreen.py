@@ -12,12 +12,12 @@ import wgpu
 
 import gpuact as ga
 
-# As in offscreen.wgsl.
+# These must match SIZE in offscreen.wgsl.
 WIDTH, HEIGHT = 512, 256
 
 
 class Renderer:
-    """The part that knows nothing of gpuact."""
+    """A plain wgpu program, which does not use gpuact."""
 
     def __init__(self, device: wgpu.GPUDevice) -> None:
         self.device = device
@@ -26,6 +26,7 @@ class Renderer:
         self.module = device.create_shader_module(code=source)
 
     def shine(self) -> None:
+        """Runs the compute pass, which fills the `light` buffer."""
         pipeline = self.device.create_compute_pipeline(layout="auto", compute=self._stage("shine"))
         encoder = self.device.create_command_encoder()
         work = encoder.begin_compute_pass()
@@ -35,7 +36,7 @@ class Renderer:
         self.device.queue.submit([encoder.finish()])
 
     def draw(self) -> np.ndarray:
-        """The picture, as (height, width, RGBA) bytes."""
+        """Renders the `light` buffer, and returns the picture as (height, width, RGBA) bytes."""
         size, form = (WIDTH, HEIGHT, 1), "rgba8unorm"
         texture = self.device.create_texture(
             size=size, format=form, usage="RENDER_ATTACHMENT|COPY_SRC"
@@ -77,7 +78,7 @@ def before_and_after(renderer: Renderer) -> tuple[np.ndarray, np.ndarray]:
     light = ga.from_buffer(renderer.light, (HEIGHT, WIDTH, 3), "float32", device=device)
     renderer.shine()
     before = renderer.draw()
-    # Work on a shared buffer is submitted at once, so it takes its turn on the queue with no wait.
+    # gpuact submits work on a shared buffer at once, so this runs before the next draw.
     tone_map(light)
     return before, renderer.draw()
 

@@ -24,7 +24,7 @@ fn shine(@builtin(global_invocation_id) id: vec3u) {
     }
 }
 
-// One triangle over the whole target.
+// Makes one triangle that is large enough to cover the whole render target.
 @vertex
 fn cover(@builtin(vertex_index) corner: u32) -> @builtin(position) vec4f {
     return vec4f(vec2f(vec2u(corner & 1u, corner >> 1u)) * 4.0 - 1.0, 0.0, 1.0);

@@ -16,7 +16,7 @@ from resnet18 import ResNet18, Weights, central_crop
 
 PANEL, CAPTION, COLUMNS = (450, 300), 30, 3
 
-# Each maps pixels from −1 to 1 into the same range.
+# Each chain takes pixel values between −1 and 1, and returns values in that range.
 CHAINS = {
     "x": lambda x: x,
     "tanh(3 * x)": lambda x: ga.tanh(3 * x),
@@ -31,14 +31,14 @@ def open_photo(path: Path) -> Image.Image:
     with Image.open(path) as stored:
         photo = ImageOps.exif_transpose(stored)
     if photo.mode.startswith("I;16"):
-        # Converting would clip it to white.
+        # Scale 16-bit grey to 8 bits first. `convert` would clip every value above 255 to white.
         photo = photo.point(lambda value: value / 256)
     on_white = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return on_white.convert("RGB")
 
 
 def filtered(photo: Image.Image) -> Image.Image:
-    """A sheet with the photo through each chain."""
+    """Returns a sheet of captioned panels, one for the result of each chain."""
     pixels = ga.tensor(np.asarray(ImageOps.contain(photo, PANEL)), "float32")
     with ga.batch():
         x = pixels / 127.5 - 1
@@ -53,7 +53,7 @@ def filtered(photo: Image.Image) -> Image.Image:
 
 
 def download() -> tuple[Weights, dict[str, str]]:
-    """The weights and the names of the classes. Later runs find both in the Hub's cache."""
+    """Returns the weights and the class names. Only the first run downloads them."""
     config = Path(hf_hub_download("microsoft/resnet-50", "config.json"))
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     return weights, json.loads(config.read_text(encoding="utf-8"))["id2label"]
@@ -67,7 +67,7 @@ def classify(photo: Image.Image, weights: Weights, labels: dict[str, str]) -> No
         ga.synchronize()
         before, start = ga.stats(), time.perf_counter()
         with ga.batch():
-            # Inside the batch, the copy back goes out in the same submit as the work.
+            # Reading back inside the batch puts the work and the readback in one submit.
             probabilities = predict(images).numpy()[0]
         seconds, after = time.perf_counter() - start, ga.stats()
         dispatches, submits = after.dispatches - before.dispatches, after.submits - before.submits
@@ -96,7 +96,7 @@ def main() -> None:
     try:
         weights, labels = download()
     except Exception as error:
-        # The Hub's client passes on the errors of whichever HTTP library it uses.
+        # The Hub's client raises the errors of its HTTP library, which depends on its version.
         print(f"  Skipped: could not download the weights (47 MB) from huggingface.co. {error}")
     else:
         classify(photo, weights, labels)

@@ -42,7 +42,7 @@ class Block:
 
 
 class ResNet18:
-    """Maps images of (N, H, W, 3), from 0 to 255, to the logits of ImageNet's 1,000 classes."""
+    """Takes (N, H, W, 3) pixels from 0 to 255, and returns logits for ImageNet's 1,000 classes."""
 
     def __init__(self, weights: Weights) -> None:
         self.mean, self.std = ga.tensor(MEAN), ga.tensor(STD)
@@ -59,7 +59,7 @@ class ResNet18:
 
 
 def central_crop(photo: Image.Image) -> np.ndarray:
-    """A batch of one image, at the size that the weights were trained on."""
+    """Crops and resizes the photo to the model's input size, and returns it as a batch of one."""
     margin = (1 - CROP_FRACTION) / 2
     square = ImageOps.fit(photo, (SIZE, SIZE), Image.Resampling.BICUBIC, bleed=margin)
     return np.asarray(square, np.float32)[None]

@@ -33,18 +33,19 @@ class Embedder:
     def __init__(self) -> None:
         self._session = ga.onnx.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
         tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        # From version 1.0, a tokenizer is compiled before it encodes.
+        # tokenizers 1.0 and later can encode only with a compiled tokenizer.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def __call__(self, sentences: Sequence[str]) -> NDArray[np.float32]:
-        """One unit vector for each sentence."""
+        """Returns one unit vector for each sentence."""
         starts = range(0, len(sentences), BATCH)
         return np.concatenate([self._embed(sentences[n : n + BATCH]) for n in starts])
 
     def _embed(self, sentences: Sequence[str]) -> NDArray[np.float32]:
         encodings = self._tokenizer.encode_batch(list(sentences))
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-        # The tokenizer cuts or pads each to 128 tokens. The model takes any length.
+        # The tokenizer cuts or pads every sentence to 128 tokens. The model takes any length, so
+        # drop the padding past the longest sentence.
         mask = mask[:, : mask.sum(axis=1).max()]
         ids = np.array([encoding.ids[: mask.shape[1]] for encoding in encodings], np.int64)
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
@@ -54,7 +55,7 @@ class Embedder:
 
 
 def search(query: str, sentences: Sequence[str]) -> list[tuple[float, str]]:
-    """Each sentence with its cosine similarity to the query, best first."""
+    """Returns (cosine similarity to the query, sentence) for each sentence, best first."""
     vectors = Embedder()([query, *sentences])
     scores = ga.matmul(vectors[1:], vectors[0]).numpy()
     return sorted(zip(scores.tolist(), sentences), reverse=True)

@@ -17,7 +17,10 @@ REPOSITORY = "rhasspy/piper-voices"
 
 
 def fetch(voice: str) -> str:
-    """The model of a voice such as "en_US-ljspeech-medium". Its settings go beside it."""
+    """Downloads a voice such as "en_US-ljspeech-medium", and returns the path of its model.
+
+    Piper also needs the voice's settings, a .json file that it looks for beside the model.
+    """
     locale, speaker, quality = voice.split("-")
     name = f"{locale.partition('_')[0]}/{locale}/{speaker}/{quality}/{voice}.onnx"
     hf_hub_download(REPOSITORY, f"{name}.json")
@@ -25,8 +28,8 @@ def fetch(voice: str) -> str:
 
 
 def speak(text: str, model: str | Path, output: Path) -> float:
-    """Gives the length of the speech in seconds."""
-    # Piper is written for ONNX Runtime, and this one line moves it over.
+    """Writes the speech to `output`, and returns its length in seconds."""
+    # Piper is written for ONNX Runtime. This call, made before the import, runs it on gpuact.
     ga.onnx.replace_onnxruntime()
     from piper import PiperVoice
 

@@ -24,9 +24,11 @@ classifier (float[batch, 3, 224, 224] input) => (float[batch, 10] logits) {
 TEXT_ENCODER = """
 <ir_version: 9, opset_import: ["": 20]>
 encoder (int64[batch_size, sequence_length] input_ids,
-         int64[batch_size, sequence_length] attention_mask)
+         int64[batch_size, sequence_length] attention_mask,
+         int64[batch_size, sequence_length] token_type_ids)
     => (float[batch_size, sequence_length, 4] last_hidden_state) <int64[1] last = {-1}> {
-    embedded = Gather(table, input_ids)
+    rows = Add(input_ids, token_type_ids)
+    embedded = Gather(table, rows)
     mask = Cast <to = 1> (attention_mask)
     column = Unsqueeze(mask, last)
     last_hidden_state = Mul(embedded, column)
@@ -51,9 +53,11 @@ def write_all(folder):
 
     onnx.save(_model(TEXT_ENCODER, table=normal(30522, 4)), folder / "minilm.onnx")
     ids, mask = rng.integers(0, 100, (1, TOKENS)), np.ones((1, TOKENS), np.int64)
+    types = np.zeros_like(ids)
     np.save(folder / "ids.npy", ids)
     np.save(folder / "mask.npy", mask)
-    np.savez(folder / "tokens.npz", input_ids=ids, attention_mask=mask)
+    np.save(folder / "types.npy", types)
+    np.savez(folder / "tokens.npz", input_ids=ids, attention_mask=mask, token_type_ids=types)
 
     np.save(folder / "in.npy", normal(4, 8))
     _write_language_model(folder / "export")

@@ -1,4 +1,4 @@
-"""Writes the table of operators in docs/onnx.md: `python -m tests.onnx.operator_table`."""
+"""Writes the table of operators in docs/operators.md: `python -m tests.onnx.operator_table`."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import onnx
 from gpuact._onnx.operators import BY_FUNCTION_BODY, OPERATORS
 from gpuact._onnx.schemas import is_declared
 
-PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 GROUPS = {
     "Elementwise, and softmax": "activations arithmetic casts",
     "Products": "products",
@@ -37,7 +37,7 @@ def table():
     rows[GROUP_OF["generators"]].append("Constant")
     rows[GROUP_OF["loops"]].append("If")
     for name, function in OPERATORS.items():
-        # The others are steps of our own, which no model can name.
+        # The rest are gpuact's internal operators, which a model cannot use.
         if onnx.defs.has(name) or is_declared(name):
             shown = name.removeprefix("com.microsoft.") + "†" * (is_declared(name))
             rows[GROUP_OF[function.__module__.rpartition(".")[2]]].append(shown)
