@@ -40,16 +40,15 @@ MAX_SIGNATURES = 64
 class _Call:
     """The arguments of one call, flattened.
 
-    `key` is the call's signature. It holds everything about the arguments that a trace can depend
-    on.
+    `key` is the call's signature: everything about the arguments that a trace can depend on.
     """
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.leaves: list[Any] = []
         self.structure = flatten((args, kwargs), self.leaves)
         device = device_among(self.leaves)
-        # Numbers the distinct storages. Arguments that share a storage must also share one stand-in
-        # in the trace.
+        # The position of each distinct storage. Arguments that share a storage must also share one
+        # stand-in in the trace.
         self.storages: dict[Storage, int] = {}
         lowest: dict[Storage, int] = {}
         for index, leaf in enumerate(self.leaves):
@@ -61,8 +60,8 @@ class _Call:
                 self.storages.setdefault(storage, len(self.storages))
                 start = start_of(storage, leaf._view)
                 lowest[storage] = min(start, lowest.get(storage, start))
-        # The lowest offset that the arguments use in each storage, by the storage's number. The
-        # trace sees offsets relative to it, so the same trace serves a slice at another offset.
+        # By position, the lowest offset that the arguments use in each storage. The trace sees
+        # offsets relative to that one, so the same trace serves a slice at another offset.
         self.starts = {position: start for position, start in enumerate(lowest.values()) if start}
         self.key = (self.structure, *map(self._signature, self.leaves))
 

@@ -1,7 +1,8 @@
 """Tracing: while a trace is active in a thread, that thread's ops build a graph instead of running.
 
-A traced op returns a *stand-in*: a tensor whose storage has no buffer, and refers to a node of the
-graph. A *source* is a storage that is an input of the graph, such as an argument or a weight.
+A tensor is a view of a *storage*, which normally owns a buffer on the device. A traced op returns a
+*stand-in* instead: a tensor whose storage has no buffer, and refers to a node of the graph. A
+*source* is a storage that is an input of the graph, such as an argument or a weight.
 """
 
 import threading
@@ -62,7 +63,7 @@ class Trace:
         self.refused_read: GradientError | None = None
 
     def argument(self, like: Storage, start: int = 0) -> Storage:
-        """Returns a stand-in for an argument laid out as `like` is from the offset `start`."""
+        """Returns a stand-in for the argument `like`, with element `start` counted as its first."""
         storage = Storage(like.device, like.dtype, like.layout[1], None)
         self._add_source(storage, layout_from(like, start))
         self.arguments.append(storage)

@@ -81,7 +81,7 @@ def test_rounding_beats_plain_steps_and_keeps_flat_blocks():
         ({"attention_bias": True}, "attention_bias"),
         ({"hidden_act": "gelu"}, "hidden_act"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
-        ({"hidden_size": 100}, "width 100"),
+        ({"hidden_size": 100}, "layer width.*multiple of 32: 100"),
         ({"hidden_size": None}, "config.json is damaged.*hidden_size"),
         ({"num_attention_heads": 0}, "config.json is damaged"),
         ({"rope_scaling": "none"}, "config.json is damaged"),
