@@ -90,7 +90,8 @@ def _checked_length(length: TensorLike, keys: int) -> TensorLike:
         check_on_device((length._storage, length._view), keys + 1)
     elif length.size and not 0 <= length.min() <= length.max() <= keys:
         raise ParameterError(
-            f"{_LABEL}: length is {length}. It must be from 0 to {keys}, the number of keys."
+            f"{_LABEL}: length is {length}, but it must be from 0 to the {keys} keys that you "
+            "passed."
         )
     return length
 
