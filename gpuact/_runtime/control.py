@@ -1,4 +1,4 @@
-"""Batching, waiting and bookkeeping, across all open devices."""
+"""The public functions that batch work, wait for it and count it, on all open devices."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,9 +10,10 @@ from gpuact._runtime.stream import Stream, batching
 
 @contextmanager
 def batch() -> Iterator[None]:
-    """Send all that this thread records inside as one command buffer, on leaving. It nests.
+    """Submit the work that this thread records inside the block as one command buffer.
 
-    A readback, from any thread, submits what came before it, and so splits the batch.
+    The submit happens when the outermost `batch()` ends. A readback from any thread submits the
+    work recorded so far, and so splits the batch.
     """
     if batching.streams is not None:
         yield
@@ -35,13 +36,13 @@ def synchronize() -> None:
 
 
 def empty_cache() -> None:
-    """Free the buffers that wait in the pool. Tensors keep theirs."""
+    """Free the unused buffers in the pool. Live tensors keep their buffers."""
     for stream in open_streams():
         stream.empty_cache()
 
 
 def stats() -> Stats:
-    """A snapshot of the counters, summed over all devices."""
+    """Return a snapshot of the counters, summed over all devices."""
     streams = open_streams()
     for stream in streams:
         stream.collect()

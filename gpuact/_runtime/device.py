@@ -1,4 +1,4 @@
-"""Finds adapters, picks one, and opens it on first use."""
+"""Lists the adapters, picks the default, and opens a wgpu device on first use."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from gpuact._runtime.stream import Stream
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _MAPPABLE = "mappable-primary-buffers"
-# Each is requested if the adapter has it. None is required.
+# Optional features. Each is requested if the adapter has it.
 _FEATURES = frozenset({"shader-f16", "subgroup", "timestamp-query"})
 _INSTALL_ADVICE = {
     "linux": "Install your GPU's Vulkan driver, or a software one: `apt-get install "
@@ -35,7 +35,8 @@ _INSTALL_ADVICE = {
 }
 
 _lock = Lock()
-# An OpenGL adapter's devices share one context, and wgpu aborts if a thread waits long for it.
+# All devices of an OpenGL adapter share one context, and wgpu aborts the process if a thread waits
+# too long for that context. Threads wait on this lock instead.
 _opengl_lock = Lock()
 _listed: list[Device] | None = None
 _default: Device | None = None
@@ -48,15 +49,16 @@ class Device:
     def __init__(self, adapter: Any, opened: Any = None) -> None:
         self._adapter = adapter
         self._wgpu = opened
-        # Empty until a tensor is first used as an index.
+        # Where kernels report an index that is out of range. The list is empty until a tensor is
+        # first used as an index.
         self._index_reports: list[IndexReport] = []
         self._probed: Capabilities | None = None
-        # The tuner's way to see each run of a program.
+        # The tuner sets this callback to see every run of a program and its inputs.
         self._watch: Callable[..., None] | None = None
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
-        """Work on a `wgpu.GPUDevice` that another program made, and so share buffers with it."""
+        """Wrap a `wgpu.GPUDevice` that your own code created, so that buffers can be shared."""
         if not native.is_native(device):
             raise DTypeError(
                 f"Device.from_wgpu takes a wgpu.GPUDevice, not {type(device).__name__}. "
@@ -67,9 +69,10 @@ class Device:
 
     @classmethod
     def _sharing(cls, device: Any) -> Device:
+        """Return the one `Device` that wraps this wgpu device, creating it if needed."""
         known = next((ours for ours in _opened if ours._wgpu is device), None)
         shared = known or cls(device.adapter, device)
-        # Opening it enters it among those that the next call finds.
+        # Reading `_stream` adds the device to `_opened`, where the next call will find it.
         shared._stream.health.check()
         return shared
 
@@ -99,7 +102,8 @@ class Device:
     def __str__(self) -> str:
         return f"{self.name} ({self.backend}{', software adapter' if self.is_software else ''})"
 
-    # Not a cached_property: Python 3.11's takes a lock of its own, which deadlocks with ours.
+    # `_stream` is created on first use. It is not a cached_property, because in Python 3.11 that
+    # decorator takes its own lock, which can deadlock with `_lock`.
     if TYPE_CHECKING:
         _stream: Stream
     else:
@@ -157,7 +161,7 @@ class Device:
 
     def _capabilities(self, opened: Any, family: Family) -> Capabilities:
         limits = opened.limits
-        # Shaders count a binding's bytes in 32 bits, and some drivers take them as signed.
+        # Shaders hold a binding's size in 32 bits, and some drivers treat that size as signed.
         binding = min(limits["max-storage-buffer-binding-size"], 2**31 - 1)
         return Capabilities(
             bindings=limits["max-storage-buffers-per-shader-stage"],
@@ -165,25 +169,34 @@ class Device:
             buffer_bytes=limits["max-buffer-size"] - limits["max-buffer-size"] % OFFSET_ALIGNMENT,
             family=family,
             is_discrete=self._adapter.info["adapter_type"] == "DiscreteGPU",
-            # Another program may have asked a discrete GPU for the feature.
+            # A device given to `from_wgpu` may have this feature enabled on a discrete GPU, where
+            # we do not want to use it.
             mappable=self._shares_memory and _MAPPABLE in opened.features,
             subgroups="subgroup" in opened.features,
         )
 
     def _capabilities_for_float16(self) -> Capabilities:
-        """The first call runs a probe, which work with no float16 need not wait for."""
+        """Return the capabilities, including which native float16 conversions are exact.
+
+        The first call runs a probe on the device. This is a separate method so that work without
+        float16 never waits for the probe.
+        """
         if self._probed is None:
             self._probed = with_native_halves(self._stream)
         return self._probed
 
     def _rank(self) -> tuple[int, bool]:
+        """The sort key of `devices()`. Within each type of adapter, OpenGL comes last."""
         kind = "CPU" if self.is_software else self._adapter.info["adapter_type"]
         return _TYPE_RANK.get(kind, 2), self.backend.startswith("OpenGL")
 
 
 @contextmanager
 def _runtime_directory() -> Iterator[None]:
-    """Without one, Mesa complains on stderr while it looks for a display."""
+    """Set XDG_RUNTIME_DIR inside the block, if it is unset.
+
+    Without the variable, Mesa prints a warning to stderr while it looks for a display.
+    """
     lacking = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
     if lacking:
         os.environ["XDG_RUNTIME_DIR"] = os.environ.get("TMPDIR", "/tmp")
@@ -218,6 +231,7 @@ def default_device() -> Device:
 
 
 def pick(found: list[Device], choice: str) -> Device:
+    """Return the first device that matches `choice`, the value of GPUACT_ADAPTER."""
     if not found:
         advice = _INSTALL_ADVICE.get(sys.platform, _INSTALL_ADVICE["linux"])
         raise DeviceError(f"wgpu found no GPU and no software adapter. {advice}")

@@ -1,8 +1,11 @@
-"""Lets a forked child exit normally, with every library's exit handlers.
+"""Keeps a forked child from crashing in Mesa's exit handler, so that it can exit normally.
 
-Mesa's handler joins its worker threads, and a child has none of them. glibc keeps their stacks, and
-with them their handles, for new threads, and unmaps them once the first join returns, so the second
-join crashes. Threads that start on those stacks and end at once make each handle valid again.
+Mesa's exit handler joins its worker threads, but those threads do not exist in a forked child.
+Their handles point into their old stacks, which glibc keeps in a cache for new threads. When the
+first join returns, glibc unmaps the cached stacks, and the second join crashes.
+
+To prevent the crash, the child starts one short-lived thread for each thread that it lost. The new
+threads reuse the cached stacks, which makes Mesa's handles valid again.
 """
 
 import ctypes
@@ -13,18 +16,20 @@ _threads = 0
 
 
 def count_threads() -> None:
-    """In the parent, just before it forks."""
+    """Record how many threads the process has. Call this in the parent, just before a fork."""
     global _threads
-    # A child that forks again has few threads, but Mesa still holds the first parent's handles.
+    # Keep the maximum. A child that forks again has few threads of its own, but Mesa still holds
+    # the handles from the original process.
     if os.path.isdir("/proc/self/task"):
         _threads = max(_threads, len(os.listdir("/proc/self/task")))
 
 
 def stand_in_for_threads() -> None:
-    """In the child, before it starts a thread of its own."""
+    """Start the replacement threads. Call this in the child, before it starts any other thread."""
     if sys.platform != "linux":
         return
     libc = ctypes.CDLL(None)
     for _ in range(_threads - 1):
-        # A thread's work is any C function from a pointer to a pointer. This one accepts NULL.
+        # A thread can run any C function that takes and returns a pointer. `dirname` accepts NULL
+        # and returns at once.
         libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.dirname, None)

@@ -1,4 +1,4 @@
-"""Tries the driver's own float16 conversions, which WGSL does not require to be exact."""
+"""Tests whether the driver's float16 conversions are exact, which WGSL does not guarantee."""
 
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from gpuact._runtime.stream import Stream
 
 _HALVES, _INVOCATIONS = 2**16, 256
 _BYTES = 4 * _INVOCATIONS
-# Each invocation counts the numbers that pass, so work that the device dropped cannot pass.
+# Each invocation counts the values that pass, not those that fail. If the device drops the work,
+# the counts are then wrong and the probe fails.
 _KERNEL = """@group(0) @binding(0) var<storage, read_write> passed: array<u32>;
 
 @compute @workgroup_size({invocations})
@@ -29,8 +30,9 @@ fn main(@builtin(local_invocation_index) invocation: u32) {{
 
 
 def with_native_halves(stream: Stream) -> Capabilities:
-    """The stream's capabilities, with the conversions that have proved exact."""
-    # A software adapter stores float16 twice as fast in integer arithmetic.
+    """Return the stream's capabilities, with each float16 conversion enabled if it is exact."""
+    # On a software adapter, converting to float16 with integer arithmetic is twice as fast as the
+    # native conversion, so only the `gpu` kernel family tries native stores.
     wants_stores = "shader-f16" in stream.wgpu.features and stream.capabilities.family == "gpu"
     return stream.capabilities._replace(
         native_half_loads=_holds_for_every_half(stream, "loads_half_exactly"),
@@ -40,6 +42,7 @@ def with_native_halves(stream: Stream) -> Capabilities:
 
 
 def _holds_for_every_half(stream: Stream, test: str, directives: str = "") -> bool:
+    """Whether the WGSL function `test` returns true for all 65,536 float16 bit patterns."""
     kernel = directives + _KERNEL.format(halves=_HALVES, invocations=_INVOCATIONS, test=test)
     try:
         pipeline = stream.pipelines.get(link(kernel))
@@ -54,7 +57,10 @@ def _all_passed(counts: Any) -> bool:
 
 
 def _submit(stream: Stream, pipeline: Any) -> Block:
-    """In a submit of its own, which leaves the stream's pending work, and any batch, as it is."""
+    """Run the probe, and return the staging buffer that receives its counts.
+
+    The probe has its own submit, so it neither flushes pending work nor splits a batch.
+    """
     device = stream.wgpu
     counts, staging = (stream.pool.create(_BYTES, usage) for usage in (STORAGE, DOWNLOAD))
     entry = {"binding": 0, "resource": {"buffer": counts.buffer, "offset": 0, "size": _BYTES}}

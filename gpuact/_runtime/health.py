@@ -1,4 +1,8 @@
-"""Knows when a device may no longer be used, as using it then would abort or hang the process."""
+"""Detects that a device is lost, destroyed or inherited through a fork.
+
+Using such a device would abort or hang the process, so callers check here first and get an
+exception instead.
+"""
 
 import os
 from functools import cache
@@ -9,13 +13,14 @@ from gpuact._core.lock import FORKED
 from gpuact._runtime import fork, native
 
 _LOST = (
-    "The device was lost or destroyed, and its tensors with it. Make them, and any "
-    "InferenceSession, again: ga.default_device() and ga.devices() now give a new device."
+    "The device was lost or destroyed, and its tensors are gone. Create the tensors and any "
+    "InferenceSession again: ga.default_device() and ga.devices() now return a new device."
 )
 
 
 class Health:
-    # A fork sets this on the class, for all devices at once.
+    # The message to raise, once the device is unusable. A fork sets it on the class, which marks
+    # all devices at once.
     failure: str | None = None
 
     def __init__(self, device: Any) -> None:
@@ -30,15 +35,18 @@ class Health:
             raise DeviceError(self.failure or _LOST)
 
     def examine(self, error: Exception) -> None:
-        """Raise if the reason for wgpu's `error` is that the device is gone."""
-        # wgpu-py only logs a loss, and has no error class for it.
+        """Raise a DeviceError if wgpu's `error` was caused by a lost or destroyed device."""
+        # wgpu-py has no exception class for a lost device, so we match the message.
         if str(error).rstrip().endswith("device is lost"):
             self.failure = _LOST
         self.check()
 
 
 def refuse_forks() -> None:
-    """Call before touching a driver. It raises in a child, and makes later children raise."""
+    """Raise if this process was forked from one that had used a driver.
+
+    Call this before touching a driver. It also installs the hook that marks later children.
+    """
     if Health.failure:
         raise DeviceError(Health.failure)
     _watch_for_forks()

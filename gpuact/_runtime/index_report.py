@@ -1,7 +1,8 @@
-"""How a kernel tells the host of an index out of range, as it cannot raise an error itself.
+"""Reports out-of-range indices from kernels to the host, because a kernel cannot raise.
 
-Each device has one report: the index, and the size of its axis, which is 0 while all is well. A
-readback takes the report along whenever work that might have filled it has been recorded.
+Each device has one report: a buffer that holds the bad index and the size of its axis. A size of 0
+means that there was no error. If a kernel that may write the report has been recorded since the
+last readback, the next readback downloads the report too.
 """
 
 from __future__ import annotations
@@ -30,18 +31,20 @@ class IndexReport:
     @staticmethod
     def of(device: Device) -> IndexReport:
         if not device._index_reports:
-            # If two threads get here at once, both use the first one's.
+            # If two threads get here at once, both append a report, and both use the first.
             device._index_reports.append(IndexReport(device))
         return device._index_reports[0]
 
     def download_with(self, tensors: Sequence[tuple[Storage, View]]) -> list[Array]:
+        """Download `tensors`, and raise if the report holds an out-of-range index."""
         storage = self.handle[0]
         assert storage.block is not None
         version = storage.version
         if version == self._version_read:
             return download(tensors)
         if storage.block.ticket.error:
-            # The work that wrote it was refused, and its own tensors say so.
+            # The submit that was to write the report failed. That submit's output tensors raise the
+            # error, so the report only needs a reset.
             self._clear()
         *arrays, (index, size) = download([*tensors, self.handle])
         self._version_read = version
@@ -50,7 +53,8 @@ class IndexReport:
             raise out_of_range(
                 int(index),
                 int(size),
-                " It was in an index tensor of an earlier call, which skipped that element.",
+                " The index came from an index tensor passed to an earlier call, which skipped it."
+                " Such an error can only be raised at the next readback.",
             )
         return arrays
 
@@ -61,6 +65,6 @@ class IndexReport:
 
 
 def download_checked(device: Device, tensors: Sequence[tuple[Storage, View]]) -> list[Array]:
-    """`download`, which raises if an index has been out of range since the last readback."""
+    """Like `download`, but raises if an index was out of range since the last readback."""
     reports = device._index_reports
     return reports[0].download_with(tensors) if reports else download(tensors)

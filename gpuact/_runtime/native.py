@@ -1,7 +1,8 @@
-"""All that we need of wgpu-native and that wgpu-py's public API does not give.
+"""Calls wgpu-native directly where wgpu-py's public API is missing something or is too slow.
 
-wgpu-py waits by handing over to a polling thread. That costs more than a small op does, and hangs
-if the device is destroyed meanwhile, so we map and poll in the calling thread.
+The main case is waiting. wgpu-py hands each wait to a polling thread, which takes longer than a
+small op and hangs if the device is destroyed during the wait. We map buffers and poll in the
+calling thread instead.
 """
 
 import errno
@@ -20,9 +21,11 @@ from gpuact._runtime.type_names import parse_only_what_is_named
 
 T = TypeVar("T")
 
-# wgpu will yet call back into a wait that was interrupted, so the callback must live on.
+# Requests whose wait was interrupted. wgpu will still call their callbacks, so they must stay
+# alive.
 _abandoned: list[Any] = []
-# After a shorter wait we do not ask if the device is lost, as that adds a sixth to a small run.
+# Only a wait longer than this is followed by a check for a lost device. The check would add a sixth
+# to the time of a small run.
 _LONG_WAIT_SECONDS = 1e-3
 
 
@@ -55,16 +58,20 @@ def _require(label: str, owner: Any, names: Iterable[str]) -> None:
 def _unsupported(difference: str) -> DeviceError:
     return DeviceError(
         f"gpuact does not work with wgpu {wgpu.__version__}: {difference}. "
-        "Install the version that it was tested with: pip install 'wgpu>=0.33,<0.34'"
+        "Install a wgpu that gpuact was tested with: pip install 'wgpu>=0.33,<0.34'"
     )
 
 
 def check_private_names(device: Any) -> None:
-    """So that a new wgpu gives one clear error when a device opens, and not many later."""
+    """Raise unless the installed wgpu-py has all the private names that this module uses.
+
+    An incompatible release then gives one clear error when a device opens, instead of obscure
+    errors later.
+    """
     _require("wgpu.backends.wgpu_native._api", _backend(), _MODULE_NAMES)
     _require("GPUDevice", device, _DEVICE_NAMES)
-    # Every object's handle and owner are set in one base class, for which the queue stood above.
-    # What is left is the way in which `Encoding` wraps a handle.
+    # All wgpu objects get `_internal` and `_device` from one base class, so checking the queue
+    # above covered them all. It remains to check the constructors that `Encoding` calls.
     api = _backend()
     for wrapper in (api.GPUCommandBuffer, api.GPUCommandEncoder, api.GPUComputePassEncoder):
         if list(inspect.signature(wrapper).parameters) != ["label", "internal", "device"]:
@@ -73,7 +80,7 @@ def check_private_names(device: Any) -> None:
 
 @cache
 def _backend() -> Any:
-    # Loading it takes a while, and settles wgpu-py's choice of backend.
+    # Import on first use, because the import is slow and fixes wgpu-py's choice of backend.
     try:
         from wgpu.backends.wgpu_native import _api
     except ImportError as error:
@@ -85,7 +92,8 @@ def _backend() -> Any:
 
 
 def adapters() -> list[Any]:
-    # First, so that listing is quick too; but not over a backend that the program has put there.
+    # Load the backend first, so that listing benefits from the faster parsing of C types. Skip this
+    # if the user's program has installed a backend of its own.
     if type(wgpu.gpu).__module__.startswith("wgpu."):
         _backend()
     return list(wgpu.gpu.enumerate_adapters_sync())
@@ -104,14 +112,18 @@ def owner(buffer: Any) -> Any:
 
 
 def seconds_per_tick(device: Any) -> float:
-    """WebGPU's timestamps are nanoseconds, but wgpu's are the driver's own ticks."""
+    """The unit of the device's timestamps.
+
+    WebGPU specifies nanoseconds, but wgpu returns the driver's raw ticks.
+    """
     return float(_backend().libf.wgpuQueueGetTimestampPeriod(device.queue._internal)) * 1e-9
 
 
 class Encoding:
-    """wgpu-py's calls on encoders, without their empty descriptors or a check after each.
+    """Faster versions of wgpu-py's encoder calls.
 
-    Those cost several times what wgpu itself does. Any error comes out at `finish` all the same.
+    wgpu-py builds an empty descriptor for each call and checks for errors afterwards, which costs
+    several times as much as the call itself. We skip both. `finish` still raises any error.
     """
 
     def __init__(self, device: Any) -> None:
@@ -140,19 +152,21 @@ class Encoding:
         return self._api.GPUCommandBuffer("", handle, self._device)
 
     def submit(self, command_buffer: Any, receipts: list[int]) -> None:
-        """Appends to `receipts` if and only if the work was submitted, even if this is interrupted.
+        """Submit the command buffer, and append its submission index to `receipts`.
 
-        Python raises a KeyboardInterrupt only between two of its own instructions, and here the
-        call and the append are one.
+        After a KeyboardInterrupt, `receipts` tells the caller whether the submit happened. Python
+        raises an interrupt only between bytecode instructions, and `extend(starmap(...))` does both
+        the submit and the append within one instruction.
         """
         arguments = (self._device.queue._internal, 1, [command_buffer._internal])
         receipts.extend(starmap(self._lib.wgpuQueueSubmitForIndex, [arguments]))
 
 
 def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any:
-    """A software adapter's buffer, or None unless it fits with `spare` bytes left over.
+    """Create a buffer on a software adapter. Return None unless `spare` bytes remain free after it.
 
-    Mesa 26 reports success though its mmap has failed, and crashes at first use; only errno tells.
+    When its mmap fails, Mesa 26 still reports success, and then crashes on the buffer's first use.
+    Only errno reveals the failure.
     """
     ffi = _backend().ffi
     ffi.errno = 0
@@ -167,17 +181,25 @@ def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any
 
 
 def disarm_finalizers() -> None:
-    """In a forked child, freeing a wgpu object would wait for threads that are not there."""
+    """Stop wgpu objects from being freed. Call this in a forked child.
+
+    Freeing an object there would wait forever for driver threads that exist only in the parent.
+    """
     backend = _backend()
     backend.GPUObjectBase._release = backend.GPUAdapter._release = lambda _: None
 
 
 class _Request:
-    """What wgpu calls back during a poll. Making one costs as much as using it."""
+    """A C callback for an asynchronous wgpu call, which records the status that it is given.
+
+    wgpu runs the callback during a poll. Creating a request costs as much as using it, so `Mapper`
+    reuses them.
+    """
 
     def __init__(self, ffi: Any, lib: Any, kind: str) -> None:
-        # A callback written in Python would swallow a KeyboardInterrupt. An exception's `__init__`
-        # is built in, takes any arguments, and keeps them in `args`.
+        # A callback written in Python would swallow a KeyboardInterrupt, so we need a built-in
+        # function. An exception's `__init__` fits: it accepts any arguments and saves them in
+        # `args`.
         self._arguments = BaseException()
         self._callback = ffi.callback(kind, self._arguments.__init__)  # type: ignore[misc]
         self.info = ffi.new(f"{kind}Info *")[0]
@@ -188,17 +210,19 @@ class _Request:
         return bool(self._arguments.args)
 
     def take_status(self) -> int:
-        """The request can then be used again."""
+        """Return the status that the callback received, and reset the request for reuse."""
         status: int = self._arguments.args[0]
         self._arguments.args = ()
         return status
 
 
-# Polls until the function that it is given returns True.
+# A function that polls the device until the predicate passed to it returns True.
 Wait: TypeAlias = Callable[[Callable[[], bool]], None]
 
 
 class Mapper:
+    """Maps buffers and waits for the device, all in the calling thread."""
+
     def __init__(self, device: Any) -> None:
         backend = _backend()
         self._device = device
@@ -207,9 +231,10 @@ class Mapper:
         self._no_bindings = self._ffi.new("WGPUBindGroupLayoutDescriptor *")
 
     def poll(self, wait: bool) -> None:
-        """Run the callbacks that are due. Ctrl-C takes effect only once a wait is over.
+        """Run the callbacks that are due. With `wait`, first block until submitted work is done.
 
-        wgpu's result is meant to tell whether the device is idle, but is true while it works.
+        Ctrl-C cannot interrupt the blocking wait. We ignore wgpu's return value: it should mean
+        that the device is idle, but it is also true while the device is busy.
         """
         self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL)
 
@@ -230,7 +255,10 @@ class Mapper:
         wait: Wait,
         use: Callable[[Any], T],
     ) -> T:
-        """Give `use` the buffer's first bytes. If this raises, the buffer must be dropped."""
+        """Map the first `size` bytes of the buffer, call `use` on them, and unmap.
+
+        If this raises, the buffer may still be mapped, so the caller must not reuse it.
+        """
         ffi, calls, handle = self._ffi, self._calls, buffer._internal
         try:
             request = self._idle.pop()
@@ -246,10 +274,11 @@ class Mapper:
         status = request.take_status()
         self._idle.append(request)
         if status != self._lib.WGPUMapAsyncStatus_Success or is_destroyed(self._device):
-            raise DeviceError("The device failed while we waited for it.")
+            raise DeviceError("The device failed while gpuact was waiting for it.")
         if time.perf_counter() - started > _LONG_WAIT_SECONDS:
-            # The poll that maps a buffer may also find the device lost, and destroy that buffer.
-            # Asking for its bytes would then abort the process, whereas this call raises.
+            # The poll that mapped the buffer may also have found the device lost and destroyed the
+            # buffer. Asking for the mapped range would then abort the process. So first create an
+            # empty layout, which raises an ordinary error on a lost device.
             layout = calls.wgpuDeviceCreateBindGroupLayout(
                 self._device._internal, self._no_bindings
             )

@@ -1,8 +1,8 @@
-"""Finds out when the device has dropped work without a word.
+"""Detects work that the device dropped without reporting an error.
 
-On Metal, wgpu takes a command buffer that the watchdog killed for one that finished, and a readback
-then gives whatever a reused buffer held before. So each pass ends by counting itself on the device,
-and each readback compares that count with the passes that were submitted.
+On Metal, wgpu treats a command buffer that the watchdog killed as finished. A readback then returns
+whatever the reused buffer held before. To catch this, each compute pass ends by incrementing a
+counter on the device, and each readback compares the counter with the number of passes submitted.
 """
 
 import weakref
@@ -14,8 +14,8 @@ from gpuact._runtime.pool import STORAGE, Pool, Ticket
 
 DROPPED = (
     "The device dropped some of its work, most likely because the system's watchdog stopped a long "
-    "kernel. Tensors, sessions and compiled functions that were made or written since the last "
-    "readback are lost. Make them again, and work in smaller pieces."
+    "kernel. Tensors, sessions and compiled functions that were created or modified since the last "
+    "readback are lost. Create them again, and use smaller inputs so that each kernel ends sooner."
 )
 
 
@@ -23,10 +23,11 @@ class PassCounter:
     def __init__(self, device: Any, pipelines: PipelineCache, pool: Pool) -> None:
         self.pipeline = pipelines.get((WGSL / "kernels" / "count_pass.wgsl").read_text("utf-8"))
         self.block = pool.create(4, STORAGE)
-        # WebGPU promises zeros in a new buffer, but not every driver under wgpu gives them.
+        # WebGPU guarantees that a new buffer holds zeros, but some of wgpu's drivers do not comply.
         device.queue.write_buffer(self.block.buffer, 0, bytes(4))
         entry = {"binding": 0, "resource": {"buffer": self.block.buffer, "offset": 0, "size": 4}}
         self.bind_group = device.create_bind_group(layout=self.pipeline.layout, entries=[entry])
         self.submitted = 0
-        # The submits that no readback has vouched for yet, and that some buffer still depends on.
+        # The submits that no readback has confirmed yet. The set is weak, so a submit leaves it
+        # once no buffer depends on that submit.
         self.unchecked: weakref.WeakSet[Ticket] = weakref.WeakSet()

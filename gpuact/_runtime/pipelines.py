@@ -1,4 +1,4 @@
-"""The pipeline cache: a shader is compiled on first use, once, however many threads ask."""
+"""The pipeline cache. Each shader is compiled once, on first use, even with many threads."""
 
 import logging
 from collections import deque
@@ -18,18 +18,24 @@ _log = logging.getLogger("gpuact")
 
 
 class Pipeline:
-    """A cached program may keep one alive after this cache has let go of it."""
+    """A compute pipeline and its bind group layout.
+
+    It may outlive its entry in the cache, because prepared programs refer to it too.
+    """
 
     def __init__(self, compiled: Any, layout: Any, retired: deque[Any]) -> None:
         self.wgpu, self.layout, self._retired = compiled, layout, retired
 
     def __del__(self) -> None:
-        # Freeing it needs OpenGL's context, so that waits until the cache next has its turn.
+        # On OpenGL, freeing a pipeline needs the context, which another thread may hold. Queue the
+        # pipeline, and let the cache free it at the next compile, under the driver lock.
         if hasattr(self, "_retired"):
             self._retired.append(self.wgpu)
 
 
 class PipelineCache:
+    """Maps WGSL source to pipelines. `turn` is the lock to hold while calling the driver."""
+
     def __init__(self, device: Any, health: Health, turn: Lock) -> None:
         self._device = device
         self._health = health
@@ -62,6 +68,6 @@ class PipelineCache:
             layout = pipeline.get_bind_group_layout(0)
         except wgpu.GPUError as error:
             self._health.examine(error)
-            raise ShaderError(f"The driver refused a kernel: {error}") from None
+            raise ShaderError(f"The driver refused to compile a kernel: {error}") from None
         counts.pipelines_compiled += 1
         return Pipeline(pipeline, layout, self._retired)

@@ -1,10 +1,13 @@
-"""Whole buffers, handed out by size class. The stream's lock guards all but `Pool.release`.
+"""The buffer pool, which reuses whole buffers by size class.
 
-No buffer is ever destroyed, only dropped: submitting work that uses a destroyed one aborts the
-process, whereas wgpu frees a dropped one when the last work that uses it is done.
+Hold the stream's lock for every call except `Pool.release`.
 
-Python raises a KeyboardInterrupt only at a call or a loop, so neither comes between two changes
-that belong together.
+We never call `destroy` on a buffer, because submitting work that uses a destroyed buffer aborts the
+process. We drop our references instead, and wgpu frees the buffer once the last work that uses it
+is done.
+
+Python raises a KeyboardInterrupt only at a call or at the end of a loop iteration. Updates that
+must happen together therefore have no call or loop between them.
 """
 
 import os
@@ -20,23 +23,25 @@ from gpuact._runtime.health import Health
 from gpuact._runtime.stats import counts
 
 _Usage = wgpu.BufferUsage
-# Vertex use costs nothing, and lets another wgpu program draw from a tensor.
+# VERTEX usage costs nothing, and lets another wgpu program draw from a tensor's buffer.
 STORAGE: int = _Usage.STORAGE | _Usage.COPY_SRC | _Usage.COPY_DST | _Usage.VERTEX
 UPLOAD: int = _Usage.MAP_WRITE | _Usage.COPY_SRC
 DOWNLOAD: int = _Usage.MAP_READ | _Usage.COPY_DST
-# Where the device shares the host's memory, these need no staging. Each is mapped one way only, as
-# memory that the host may write is often uncached, and very slow to read.
+# A model's inputs and outputs on a device that shares the host's memory. The host maps them
+# directly, with no staging buffer. Each is mapped for writing or for reading but not both, because
+# host-writable memory is often uncached and very slow to read.
 FEED: int = _Usage.STORAGE | UPLOAD
 RESULT: int = _Usage.STORAGE | _Usage.COPY_SRC | DOWNLOAD
 PARAMS: int = _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
 DEFAULT_CAP = 2**30
-# Tensors leave a software driver this much, as it crashes when an allocation of its own fails.
+# On a software adapter, leave this much host memory free after allocating a tensor. The driver
+# crashes when one of its own allocations fails.
 _SPARE_BYTES = 32 * 2**20
 
 
 class Ticket:
-    """Stands for one submit. Whatever that writes is unreadable if it failed."""
+    """The outcome of one submit. If `error` is set, the buffers that it wrote cannot be read."""
 
     error: str | None = None
 
@@ -45,10 +50,13 @@ _NO_WORK = Ticket()
 
 
 class Block:
-    """A buffer, and the submit that wrote it last. One that is `shared` is never reused.
+    """A wgpu buffer, with the ticket of the last submit that wrote to it.
 
-    Nor is a feed or a result whose call ended `unsettled`: pending work may still use it, and
-    submitting that while the next call has it mapped would abort the process.
+    The pool never reuses a block that has either of these flags:
+
+    - `shared`: another wgpu program holds the buffer too.
+    - `unsettled`: it is a FEED or RESULT buffer whose run did not finish. Pending work may still
+      use it, and submitting that work while a later run has it mapped would abort the process.
     """
 
     __slots__ = ("buffer", "counted", "dropped", "shared", "size", "ticket", "unsettled", "usage")
@@ -56,7 +64,7 @@ class Block:
     def __init__(self, buffer: Any, *, ours: bool = True) -> None:
         self.buffer = buffer
         self.usage: int = buffer.usage
-        # Bindings and copies take whole words.
+        # The size of a binding or a copy must be a multiple of four bytes.
         self.size: int = buffer.size - buffer.size % 4
         self.counted = ours and bool(self.usage & _Usage.STORAGE)
         self.shared = not ours
@@ -75,7 +83,7 @@ class Pool:
     def __init__(self, device: Any, largest: int, health: Health, is_software: bool) -> None:
         self.cap = _configured_cap()
         self.bytes_in_use = self.bytes_pooled = self.bytes_peak = 0
-        # Whether a block has gone since the stream last let go of bind groups that hold one.
+        # Whether a block has been dropped since the stream last purged its cached bind groups.
         self.has_dropped = False
         self._device = device
         self._largest = largest
@@ -83,21 +91,27 @@ class Pool:
         self._is_software = is_software
         self._free: defaultdict[tuple[int, int], deque[Block]] = defaultdict(deque)
         self._by_age: OrderedDict[Block, None] = OrderedDict()
-        # Else a tensor that dies in a reference cycle would have its buffer finalized with it.
+        # Keeps the blocks in use reachable. Otherwise, when the garbage collector frees a tensor in
+        # a reference cycle, it would finalize the tensor's wgpu buffer too.
         self._in_use: dict[Block, None] = {}
         self._released: deque[Block] = deque()
         # Finalizers call this, in any thread and at any moment, so it only appends to a queue.
         self.release = self._released.append
 
     def size_class(self, size: int) -> int:
-        """Eight classes an octave, so that at most an eighth of a buffer is waste."""
+        """Round `size` up to a size that the pool keeps.
+
+        Above 4 KiB there are eight sizes for each power of two, so at most an eighth of a buffer is
+        wasted.
+        """
         step = 256 if size <= 4096 else 1 << ((size - 1).bit_length() - 4)
         return min(round_up(size, step), self._largest)
 
     def acquire(self, size: int, usage: int = STORAGE) -> Block:
-        """The block freed last, so that a loop meets the same buffers, and bind groups, again.
+        """Return a free block of `size` bytes, or a new one. `size` must be a size class.
 
-        `size` is a size class.
+        The most recently freed block is reused first. A loop then gets the same buffers on every
+        iteration, and so hits the bind group cache.
         """
         if self._released:
             self.collect()
@@ -129,13 +143,13 @@ class Pool:
         if buffer is None:
             raise OutOfMemoryError(
                 f"The device has no room for a buffer of {size:,} bytes; tensors hold "
-                f"{self.bytes_in_use:,}. Drop some, or work in smaller pieces."
+                f"{self.bytes_in_use:,}. Delete tensors that you no longer need, or use smaller ones."
             )
         counts.buffers_created += 1
         return Block(buffer)
 
     def collect(self) -> None:
-        """Take back what has been released, and trim the pool to its cap."""
+        """Move released blocks to the free lists, and trim the pool to its cap."""
         released = self._released
         while released:
             block = released[0]
@@ -153,7 +167,7 @@ class Pool:
             self.trim(self.cap)
 
     def trim(self, limit: int) -> None:
-        """Drop the blocks that have waited longest, until at most `limit` bytes remain."""
+        """Drop the free blocks that have been unused longest, until at most `limit` bytes remain."""
         while self.bytes_pooled > limit:
             block = next(iter(self._by_age))
             del self._by_age[block], self._free[block.usage, block.size][0]

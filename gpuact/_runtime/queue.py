@@ -1,7 +1,7 @@
-"""Makes pending work ready for the device's queue, and waits for what has gone to it.
+"""Encodes pending work for the device's queue, and waits for submitted work.
 
-Nothing goes through `write_buffer`. It would run ahead of work that is already recorded, and it
-loses the device if it runs out of memory. Bytes go through staging buffers of our own instead.
+Uploads go through our own staging buffers, not through `write_buffer`. That call would run before
+work that is already recorded, and it loses the device if it runs out of memory.
 """
 
 import time
@@ -23,13 +23,15 @@ from gpuact._runtime.pool import PARAMS, UPLOAD, Block, Pool
 
 T = TypeVar("T")
 
-# Parameters go through a ring of this many buffers. Mapping one waits for its last submit, which
-# keeps Python from running further ahead of the device.
+# Kernel parameters are uploaded through a ring of this many staging buffers. Mapping a buffer waits
+# for the submit that last used it, so Python can be at most this many submits ahead of the device.
 SUBMITS_AHEAD = 4
 RING_BYTES = 2**18
-# A wait for more arithmetic than this is done in naps, so that Ctrl-C gets through.
+# If the outstanding work costs more than this, wait by sleeping and polling, so that Ctrl-C works.
+# Cost is an estimate of the number of arithmetic operations.
 _LONG_COST = 2**31
-# A wait for less than this polls at first, as waking a thread can take longer than such work does.
+# If it costs less than this, busy-poll for `_POLLING_SECONDS` before blocking, because waking a
+# blocked thread can take longer than the work.
 _SHORT_COST = 2**24
 _POLLING_SECONDS = 3e-4
 _READ: int = wgpu.MapMode.READ
@@ -37,7 +39,11 @@ _WRITE: int = wgpu.MapMode.WRITE
 
 
 class Queue:
-    """The stream's lock guards all but `wait` and `use_mapped`, which take the driver's `turn`."""
+    """The part of a stream that talks to the wgpu queue.
+
+    Hold the stream's lock for every method except `wait` and `use_mapped`. Those two take only
+    `turn`, the lock around driver calls, which does nothing except on OpenGL.
+    """
 
     def __init__(
         self,
@@ -48,9 +54,10 @@ class Queue:
         turn: Lock,
     ) -> None:
         self.encoder = Encoder(device, binding_bytes)
-        # Running totals, so that threads which wait for the same work count it once.
+        # These are running totals, so that two threads that wait for the same work do not both
+        # subtract its cost.
         self._submitted_cost = self._done_cost = 0
-        # The profiler's way to time what the host does with a mapped block.
+        # The profiler sets this hook to time what the host does with a mapped block.
         self.watch: Callable[[Block, Callable[[Any], Any]], Callable[[Any], Any]] | None = None
         self._device = device
         self._pool = pool
@@ -59,22 +66,26 @@ class Queue:
         self._mapper = Mapper(device)
         self._ring: deque[Block] = deque()
         self._uniforms: Block | None = None
-        # What `_uniforms` holds once all that is submitted has run, if that is known.
+        # The contents of `_uniforms` after all submitted work has run, or None if unknown.
         self._params: bytearray | None = None
 
     @property
     def cost(self) -> int:
-        """Of the work that is submitted, and not known to be done."""
+        """The cost of the work that has been submitted and is not yet known to be done."""
         return self._submitted_cost - self._done_cost
 
     def encode(
         self, work: Work, readback: Sequence[Transfer], counter: PassCounter | None
     ) -> tuple[Any, int]:
-        """A command buffer, and its passes. If this is interrupted, it can be done again."""
+        """Encode `work` and then `readback`. Return the command buffer and its counted passes.
+
+        It is safe to call this again after an interrupt.
+        """
         for block in work.shared:
             self.require_intact(block)
         if len(self.encoder.bind_groups) > MAX_BIND_GROUPS:
-            # Running work keeps its own alive, and on Mesa 26 each takes one of 65,530 mappings.
+            # Wait before clearing the cache, because running work keeps its bind groups alive. On
+            # Mesa 26, each bind group uses one of the process's 65,530 memory mappings.
             self.wait()
             self.encoder.bind_groups = {}
         # Skip uploading unchanged parameters only if the device is idle. Otherwise, mapping a
@@ -95,10 +106,11 @@ class Queue:
         self._params = work.params
 
     def forget_uniforms(self) -> None:
-        """The copy that was to fill them may not have run."""
+        """Make the next submit upload its parameters, because the last upload may not have run."""
         self._params = None
 
     def _stage(self, work: Work, data: bytearray) -> Block:
+        """Write `data` to a staging buffer, taken from the ring if `data` fits, and return it."""
         pool = self._pool
         while len(self._ring) < SUBMITS_AHEAD:
             self._ring.append(pool.create(RING_BYTES, UPLOAD))
@@ -109,19 +121,29 @@ class Queue:
         return block
 
     def require_intact(self, block: Block) -> None:
-        """Submitting work on a mapped or destroyed buffer aborts the process."""
+        """Raise if a shared buffer is mapped or destroyed.
+
+        Submitting work that uses such a buffer would abort the process.
+        """
         if block.buffer.map_state != "unmapped":
-            raise DeviceError("A shared buffer is mapped. Unmap it while gpuact uses it.")
+            raise DeviceError(
+                "A wgpu buffer that you share with gpuact is mapped. Call its unmap() before you "
+                "use its tensor."
+            )
         try:
             self.encoder.try_binding(block)
         except wgpu.GPUError as error:
             self._health.examine(error)
             raise DeviceError(
-                "A shared buffer has been destroyed. Keep it until our work on it is submitted."
+                "A wgpu buffer that you share with gpuact has been destroyed. Destroy it only "
+                "after the last op on its tensor, and outside ga.batch()."
             ) from error
 
     def use_mapped(self, block: Block, size: int, use: Callable[[Any], T]) -> T:
-        """Wait for a mappable buffer, and give `use` its bytes. If this raises, drop the block."""
+        """Map the block once the device is done with it, and call `use` on its first `size` bytes.
+
+        If this raises, the caller must not reuse the block.
+        """
         watch = self.watch
         return self._use_mapped(block, size, watch(block, use) if watch else use)
 
@@ -140,7 +162,7 @@ class Queue:
         return result
 
     def wait(self) -> None:
-        """Until all that is submitted by now is done."""
+        """Block until all the work submitted so far is done."""
         submitted = self._submitted_cost
         if self.cost > _LONG_COST:
             self._turn.hold(self._mapper.await_submitted, self._poll_until)

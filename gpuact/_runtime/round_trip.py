@@ -1,7 +1,8 @@
-"""Takes arrays to the device for one run, and brings its results back.
+"""Uploads the inputs ("feeds") of one run, runs it, and downloads its results.
 
-Where the device shares the host's memory, kernels read and write buffers that the host maps, which
-halves the copies. Only this call knows of those buffers, so no thread can submit one while mapped.
+If the device shares the host's memory, kernels read and write buffers that the host maps directly,
+which halves the number of copies. These buffers are private to the call, so no other thread can
+submit work on them while they are mapped.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ from gpuact._runtime.pool import FEED, RESULT
 from gpuact._runtime.storage import Storage, allocate, convert_into, download, upload
 from gpuact._runtime.stream import INLINE_BYTES
 
-# Each takes a mapping of its own, so many small ones do better through one staging buffer.
+# The most small feeds or results that are mapped directly. Each needs its own map call, so a larger
+# number is faster through one staging buffer.
 MAX_MAPPED = 8
 
 
@@ -28,7 +30,11 @@ def round_trip(
     feeds: Sequence[tuple[NDArray[Any], DType]],
     run: Callable[[list[Storage]], Sequence[tuple[Storage, View]]],
 ) -> list[NDArray[Any]]:
-    """`run` records work on the feeds, and gives contiguous views. It must keep none of them."""
+    """Upload `feeds`, call `run` on them, and return its results as NumPy arrays.
+
+    `run` records the work and returns contiguous views. It must not keep a reference to the feeds
+    or the results.
+    """
     if device._index_reports:
         download_checked(device, [])
     if not device._stream.capabilities.mappable:
@@ -55,12 +61,12 @@ def _write_in_place(array: NDArray[Any], dtype: DType, device: Device) -> Storag
 
 
 def _read(device: Device, results: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
-    """Leaves none of the run's work pending."""
+    """Read the results back. When this returns, all of the run's work has been submitted."""
     stream = device._stream
     blocks = [x.block for x, _ in results if x.block is not None and x.block.usage == RESULT]
     if len(blocks) < len(results):
         arrays = download(results)
-        # Empty results need no readback, and so cause no submit.
+        # `download` submits nothing if all results are empty, so flush here.
         if not any(array.size for array in arrays):
             stream.flush()
         return arrays

@@ -1,4 +1,7 @@
-"""Buffers that another wgpu program holds too. Each has one storage, so that aliasing is seen."""
+"""Shares buffers with other wgpu programs.
+
+Each shared buffer has exactly one `Storage`, so that we can tell when two tensors alias.
+"""
 
 import weakref
 from typing import Any
@@ -25,13 +28,13 @@ _storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictiona
 
 
 def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage:
-    """The storage whose first `size` elements are the start of `buffer`."""
+    """Return a storage for the first `size` elements of the user's `buffer`."""
     if not isinstance(buffer, wgpu.GPUBuffer):
         raise DTypeError(f"from_buffer takes a wgpu.GPUBuffer, not {type(buffer).__name__}.")
     owner = Device.from_wgpu(native.owner(buffer))
     if device not in (None, owner):
         raise DeviceMismatchError(
-            f"from_buffer: the buffer was made by another wgpu device than {device}. Make it with "
+            f"from_buffer: the buffer belongs to another wgpu device, not {device}. Create it with "
             "device.wgpu.create_buffer, or leave device= out."
         )
     if not buffer.usage & wgpu.BufferUsage.STORAGE:
@@ -41,11 +44,15 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
     needed = round_up(size * dtype.itemsize, 4)
     if needed > buffer.size:
         raise ShapeError(
-            f"from_buffer: {size:,} elements of {dtype} take {needed:,} bytes, in whole words, and "
-            f"the buffer has {buffer.size:,}. Use a smaller shape or a larger buffer."
+            f"from_buffer: {size:,} elements of {dtype} take {needed:,} bytes (rounded up to a "
+            f"multiple of 4), but the buffer has {buffer.size:,}. Use a smaller shape or a larger "
+            "buffer."
         )
     if size > MAX_ELEMENTS:
-        raise LimitError(f"from_buffer: 32-bit indexing reaches {MAX_ELEMENTS:,} elements.")
+        raise LimitError(
+            f"from_buffer: the shape has {size:,} elements, but 32-bit indexing limits a tensor to "
+            f"{MAX_ELEMENTS:,}. Use a smaller shape."
+        )
     if size == 0:
         return Storage(owner, dtype, 0, None)
     block = Block(buffer, ours=False)
@@ -56,7 +63,7 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
         if storage.dtype != dtype:
             raise DTypeError(
                 f"from_buffer: a live {storage.dtype} tensor uses this buffer, so it cannot "
-                f"also be {dtype}. Drop that tensor first."
+                f"also be {dtype}. Delete that tensor first."
             )
         storage.layout = (dtype, max(size, storage.layout[1]), storage.layout[2])
         return storage
@@ -65,13 +72,17 @@ def wrap(buffer: Any, dtype: DType, size: int, device: Device | None) -> Storage
 
 
 def hand_out(storage: Storage, view: View) -> Any:
-    """The buffer, with all recorded work on it submitted. It never returns to the pool."""
+    """Submit all pending work, and return the storage's wgpu buffer for the user's own code.
+
+    The buffer never returns to the pool.
+    """
     if storage.block is None or view.size == 0:
         raise ShapeError(f"A tensor of shape {view.shape} has no elements, and so no buffer.")
     if view.offset or not view.is_contiguous:
         raise ShapeError(
-            f"This view (strides {view.strides}, offset {view.offset}) is not its buffer's first "
-            "elements in row-major order. Use the buffer of t.contiguous().clone()."
+            f"This view (strides {view.strides}, offset {view.offset}) has no buffer of its own: "
+            "it must start at offset 0 and be in row-major order. "
+            "Use t.contiguous().clone().buffer."
         )
     storage.device._stream.share(storage.block)
     _storages[storage.block.buffer.uid] = storage

@@ -1,14 +1,14 @@
-"""Counters, each raised at the place where wgpu is called."""
+"""The counters behind `ga.stats()`. Each is incremented next to the wgpu call that it counts."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Stats:
-    """Counts so far, and bytes now.
+    """Running totals of device activity, and current memory use.
 
-    `bytes_in_use` is what tensors and scratch hold, and `bytes_peak` the most that it has been.
-    `bytes_pooled` is what waits for reuse, the buffers that stage transfers included.
+    `bytes_in_use` is the memory held by tensors and scratch buffers, and `bytes_peak` is its
+    highest value so far. `bytes_pooled` is the memory kept for reuse, including staging buffers.
     """
 
     pipelines_compiled: int = 0
@@ -24,7 +24,7 @@ class Stats:
 
 @dataclass
 class _Counts:
-    """Over all devices, so that they do not fall when one is dropped."""
+    """The live counters. All devices share them, so they do not fall when a device is dropped."""
 
     pipelines_compiled: int = 0
     dispatches: int = 0

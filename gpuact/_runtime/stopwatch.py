@@ -1,4 +1,4 @@
-"""Times work on the device's clock where that can be trusted, and else on the host's."""
+"""Times work with the device's timestamps if they are reliable, and otherwise on the host."""
 
 import time
 from collections.abc import Callable
@@ -14,11 +14,17 @@ class Stopwatch:
 
     @property
     def least_seconds(self) -> float:
-        """Work must take this long to be timed well. The host's clock also counts a submit."""
+        """The shortest time that can be measured well.
+
+        It is longer on the host's clock, which also counts the overhead of a submit.
+        """
         return 0.002 if self.uses_timestamps else 0.02
 
     def seconds(self, record: Callable[[], object]) -> float:
-        """The time of the dispatches that `record` adds to the stream. It may be called twice."""
+        """Time the dispatches that `record` adds to the stream.
+
+        `record` is called a second time if the timestamps turn out to be unusable.
+        """
         stream = self._device._stream
         stream.synchronize()
         if self.uses_timestamps:

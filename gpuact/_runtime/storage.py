@@ -1,4 +1,4 @@
-"""The elements behind a tensor and its views, and their way to and from the host."""
+"""The device memory behind tensors, and the functions that upload and download it."""
 
 from __future__ import annotations
 
@@ -22,28 +22,34 @@ from gpuact._runtime.stream import FLUSH_STAGED_BYTES, INLINE_BYTES, Stream
 if TYPE_CHECKING:
     from gpuact._runtime.device import Device
 
-# A longer readback goes in parts, so that it needs no second buffer of the tensor's size.
+# A larger readback is done in parts, so that it needs no staging buffer as large as the tensor.
 MAX_READ_BYTES = 64 * 2**20
 
 
 class Storage:
-    """`block` is None if there are no elements, and for a value that is only being traced."""
+    """The elements that a tensor and its views share.
+
+    `block` is None if there are no elements, or if the tensor is a placeholder used in tracing.
+    """
 
     __slots__ = ("__weakref__", "block", "device", "layout", "version")
 
     def __init__(self, device: Device, dtype: DType, size: int, block: Block | None) -> None:
         self.device = device
         self.block = block
-        # All that a plan depends on: the dtype, the size, and whether the last vec4 is whole.
+        # All that a cached plan assumes about this storage: the dtype, the number of elements, and
+        # whether the buffer ends on a whole vec4.
         self.layout = (dtype, size, block is None or block.size % 16 == 0)
-        # Counts writes in place, so that what was computed from this can tell that it is stale.
+        # Counts in-place writes, so that a value computed from this storage can tell that it is
+        # stale.
         self.version = 0
 
     def __del__(self) -> None:
-        # An interrupt can keep the constructor from running.
+        # The attribute is missing if an interrupt stopped the constructor.
         block = getattr(self, "block", None)
         if block is not None:
-            # Another finalizer in the same cycle may yet use this, and must not see a reused block.
+            # Another finalizer in the same reference cycle may still use this storage. It must not
+            # see a block that the pool has since given to another tensor.
             self.block = None
             self.device._stream.pool.release(block)
 
@@ -53,7 +59,10 @@ class Storage:
 
     @property
     def is_copyable(self) -> bool:
-        """Not so for a user's buffer without COPY_SRC usage, which only a kernel can read."""
+        """Whether a buffer copy can read this storage.
+
+        False only for a user's buffer without COPY_SRC usage, which only a kernel can read.
+        """
         return self.block is None or bool(self.block.usage & wgpu.BufferUsage.COPY_SRC)
 
 
@@ -78,9 +87,10 @@ def fill(storage: Storage, array: NDArray[Any]) -> None:
 def upload_constant(
     parts: Iterable[NDArray[Any]], shape: Shape, dtype: DType, device: Device
 ) -> Storage:
-    """Slower than `upload`, but outside a batch it leaves no staging buffers in the pool.
+    """Upload a constant, such as a model's weight, from consecutive flat arrays.
 
-    The parts are flat, and all but the last are whole words.
+    This is slower than `upload`, but outside a batch it leaves no staging buffers in the pool.
+    Every part except the last must be a whole number of 32-bit words.
     """
     storage, offset = allocate(shape, dtype, device), 0
     step = INLINE_BYTES // dtype.itemsize
@@ -94,7 +104,7 @@ def upload_constant(
 
 
 def allocate(shape: Shape, dtype: DType, device: Device, usage: int = STORAGE) -> Storage:
-    """Its elements are whatever the buffer held before."""
+    """Allocate uninitialised storage for an upload."""
     count, stream = math.prod(shape), device._stream
     if count == 0:
         return Storage(device, dtype, 0, None)
@@ -102,8 +112,8 @@ def allocate(shape: Shape, dtype: DType, device: Device, usage: int = STORAGE) -
     if size > largest or count > MAX_ELEMENTS:
         raise LimitError(
             f"tensor: shape {shape} of {dtype} takes {size:,} bytes. The device's largest "
-            f"buffer is {largest:,} bytes, and 32-bit indexing reaches {MAX_ELEMENTS:,} elements. "
-            "Work on it in pieces."
+            f"buffer is {largest:,} bytes, and 32-bit indexing limits a tensor to {MAX_ELEMENTS:,} "
+            "elements. Split the data into smaller tensors."
         )
     return Storage(device, dtype, count, stream.allocate(size, usage))
 
@@ -111,7 +121,11 @@ def allocate(shape: Shape, dtype: DType, device: Device, usage: int = STORAGE) -
 def _upload_in_parts(
     stream: Stream, array: NDArray[Any], dtype: DType, block: Block, offset: int
 ) -> None:
-    """Each element is copied once on the host, whatever its type and strides."""
+    """Upload `array` to `block` at byte `offset`, through staging buffers of limited size.
+
+    Each element is converted straight into mapped memory, so the host copies it only once, whatever
+    the array's dtype and strides.
+    """
     if shares_bytes(dtype):
         array = to_stored(array.astype(dtype, copy=False))
         dtype = array.dtype
@@ -119,7 +133,8 @@ def _upload_in_parts(
     if size <= FLUSH_STAGED_BYTES:
         stream.write_staged(block, offset, round_up(size, 4), partial(convert_into, array, dtype))
         return
-    # Rows go in fours, as a copy starts on a word, and a row of a narrow type need not end on one.
+    # Each part is a multiple of four rows. A copy must start on a 4-byte boundary, and one row of
+    # an 8-bit or 16-bit type may not end on such a boundary.
     rows = np.squeeze(array)
     if rows.flags.c_contiguous or size // len(rows) * 4 > FLUSH_STAGED_BYTES:
         rows = rows.reshape(-1)
@@ -138,6 +153,7 @@ def _as_bytes(array: NDArray[Any], dtype: DType) -> bytes:
 
 
 def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
+    """Convert `array` to `dtype`, and write it to the bytes of `target` in row-major order."""
     if shares_bytes(dtype):
         array = to_stored(array.astype(dtype, copy=False))
         dtype = array.dtype
@@ -150,7 +166,10 @@ def convert_into(array: NDArray[Any], dtype: DType, target: Any) -> None:
 
 
 def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
-    """Contiguous views on one device. Up to MAX_READ_BYTES take one submit and one wait."""
+    """Copy contiguous views, all on one device, to new NumPy arrays.
+
+    Each MAX_READ_BYTES of data takes one submit and one wait.
+    """
     try:
         arrays = [np.empty(view.shape, storage.dtype) for storage, view in tensors]
     except (ValueError, MemoryError) as error:
@@ -158,7 +177,8 @@ def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
             f"NumPy cannot hold this tensor: {error}. Read it back in pieces, or with fewer axes."
         ) from error
     regions: list[tuple[Block, int, int]] = []
-    # For each region: its part of an array, where it starts, and the elements before the part's.
+    # For each region: the slice of the array to fill, the region's byte offset in the staging
+    # buffer, and how many leading elements to skip.
     parts: list[tuple[NDArray[Any], int, int]] = []
     total = 0
 
@@ -171,7 +191,8 @@ def download(tensors: Sequence[tuple[Storage, View]]) -> list[NDArray[Any]]:
             continue
         assert storage.block is not None
         stream, flat = storage.device._stream, array.reshape(-1)
-        # A copy starts and ends on a word, which a narrow element need not.
+        # A copy must start and end on a 4-byte boundary, so for a narrow type it may include a few
+        # extra elements at each end.
         room = min(MAX_READ_BYTES, stream.capabilities.buffer_bytes - 4)
         bits = FORMATS[array.dtype].bits
         step = room // 8 * 64 // bits

@@ -1,7 +1,8 @@
-"""A device's one stream of work. Calls append to it, and a flush sends it as one command buffer.
+"""A device's stream: the work that has been recorded and not yet submitted.
 
-Uploads are copies within the stream, like everything else. That order is why a freed buffer can be
-handed out again at once, while work that uses it is still pending.
+Calls append to the stream, and a flush submits it as one command buffer. Uploads are recorded as
+buffer copies, so they run in order with the dispatches. Because everything runs in order, a freed
+buffer can be reused at once, even while pending work still uses it.
 """
 
 import gc
@@ -28,17 +29,19 @@ from gpuact._runtime.stats import counts
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Outside a batch, work goes out once this much has gathered.
+# Outside `batch()`, the stream is flushed when pending work reaches any of these limits.
 FLUSH_COMMANDS = 256
 FLUSH_BYTES = 64 * 2**20
 FLUSH_STAGED_BYTES = 16 * 2**20
-# Up to this size, an upload rides with the parameters, which saves mapping a buffer of its own.
+# An upload up to this size is "inline": it shares the staging buffer of the kernel parameters,
+# which saves mapping another buffer.
 INLINE_BYTES = 64 * 2**10
-# Even a batch goes out at this many dispatches, or bytes of parameters and small uploads.
+# Even a batch is flushed at this many dispatches, or this many bytes of parameters and inline
+# uploads.
 MAX_BATCH_DISPATCHES = 2**15
 MAX_BATCH_BYTES = 2**26
-# Any work goes out at this many passes. Metal loses the device at 4,096 command buffers that are
-# not yet submitted, and a pass takes up to three.
+# The most compute passes in one submit. Metal loses the device at 4,096 unsubmitted command
+# buffers, and wgpu uses up to three of them for each pass.
 MAX_PASSES = 1000
 
 
@@ -61,7 +64,10 @@ def _locked(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatena
 
 
 class _Count(NamedTuple):
-    """The pass counter's value on its way back, and the submits that it will vouch for."""
+    """A pending readback of the pass counter.
+
+    If the counter equals `expected`, the submits in `tickets` are known to have run.
+    """
 
     counter: PassCounter
     staging: Block
@@ -70,7 +76,11 @@ class _Count(NamedTuple):
 
 
 class Stream:
-    """With an `exclusive` lock, no thread calls the driver without holding it."""
+    """Records one device's work, and owns its buffer pool, pipeline cache and queue.
+
+    `exclusive` is for drivers that allow only one thread at a time (OpenGL). If it is given, every
+    driver call is made under that lock.
+    """
 
     def __init__(
         self, device: Any, capabilities: Capabilities, is_software: bool, exclusive: Lock | None
@@ -91,6 +101,7 @@ class Stream:
 
     @_locked
     def holding(self, work: Callable[[], T]) -> T:
+        """Call `work` under the stream's lock."""
         return work()
 
     @_locked
@@ -102,10 +113,15 @@ class Stream:
         scratch: Sequence[int],
         written: Sequence[int],
     ) -> None:
-        """Record work on `blocks`, and on new ones, appended, for each (size, usage) of `needs`.
+        """Record the dispatches of `stretches`, and allocate the buffers that they need.
 
-        Those at `scratch` go straight back, and those at `written` are inputs that are stored into.
-        An input with no elements is None. The work's workspaces come last, as scratch.
+        `blocks` holds the input buffers, with None for an empty input. This method appends a new
+        block for each (size, usage) in `needs`, and then one for each workspace (a temporary buffer
+        that one kernel fills for the next).
+
+        `scratch` and `written` are indices into `blocks`. The scratch blocks and the workspaces
+        return to the pool as soon as the work is recorded. `written` lists the inputs that the work
+        modifies in place.
         """
         given, shared = len(blocks), []
         for block in blocks:
@@ -136,7 +152,8 @@ class Stream:
                 work.touched_bytes += block.size
             for slot in written:
                 blocks[slot].ticket = work.ticket
-            # So that it is in program order with what the buffer's other owner submits.
+            # Submit work on a shared buffer at once, so that it runs in program order with the work
+            # that the buffer's other owner submits.
             if shared and batching.streams is None:
                 self._flush()
         except BaseException:
@@ -148,7 +165,7 @@ class Stream:
 
     @_locked
     def allocate(self, size: int, usage: int) -> Block:
-        """A block for an upload."""
+        """Return a block of at least `size` bytes, and count it as an upload."""
         block = self._acquire(self.pool.size_class(size), usage)
         counts.uploads += 1
         return block
@@ -168,7 +185,10 @@ class Stream:
     def write_staged(
         self, target: Block, offset: int, size: int, fill: Callable[[Any], None]
     ) -> None:
-        """`fill` writes into mapped memory, outside the lock, so that other threads go on."""
+        """Record an upload through a staging buffer, whose mapped bytes `fill` must write.
+
+        `fill` runs outside the stream's lock, so that it does not block other threads.
+        """
         staging = self._staging_for_upload(size)
         self.queue.use_mapped(staging, size, fill)
         self._add_staged(Transfer(staging, 0, target, offset, size))
@@ -189,7 +209,7 @@ class Stream:
 
     def _add_upload(self, work: Work, transfer: Transfer) -> None:
         if transfer.target_offset:
-            # An earlier part may have been in work that was refused.
+            # This continues an upload in parts. Raise if the submit of an earlier part failed.
             self._require_usable(transfer.target)
         if work.commands and isinstance(work.commands[-1], Run):
             work.interruptions += 1
@@ -198,7 +218,10 @@ class Stream:
         transfer.target.ticket = work.ticket
 
     def read(self, regions: Sequence[tuple[Block, int, int]], consume: Callable[[Any], T]) -> T:
-        """Submit, and give `consume` the bytes of each (block, offset, size), end to end."""
+        """Submit pending work, read `regions` back, and call `consume` on their bytes.
+
+        Each region is (block, offset, size). `consume` gets all the regions concatenated.
+        """
         total = sum(size for _, _, size in regions)
         staging, count = self._submit_readback([block for block, _, _ in regions], regions, total)
         assert staging is not None
@@ -209,7 +232,7 @@ class Stream:
         return result
 
     def submit_for_mapping(self, blocks: Sequence[Block]) -> None:
-        """The readback of blocks that the host maps where they are."""
+        """Submit pending work, so that the caller can map `blocks` and read them without a copy."""
         _, count = self._submit_readback(blocks, (), 0)
         if count:
             self._check(count)
@@ -242,13 +265,15 @@ class Stream:
 
     @_locked
     def _settle(self, count: _Count, is_right: bool) -> None:
+        """Act on a pass count: confirm its submits, or fail all unconfirmed submits and raise."""
         counter = count.counter
         if is_right:
             counter.unchecked.difference_update(count.tickets)
             return
         # Another thread's readback may have found the same loss first.
         if counter is self._counter:
-            # There is no telling which work was dropped, or what has been computed from it since.
+            # We cannot tell which submit was dropped, or what was computed from its results, so
+            # every unconfirmed submit is marked as failed.
             self._flush()
             for ticket in counter.unchecked:
                 ticket.error = DROPPED
@@ -258,7 +283,7 @@ class Stream:
 
     @_locked
     def share(self, block: Block) -> None:
-        """From now on another program uses the block too, so bring it up to date."""
+        """Mark the block as shared with another program, and submit pending work to update it."""
         block.shared = True
         self._require_usable(block)
         self._flush()
@@ -288,6 +313,7 @@ class Stream:
 
     @contextmanager
     def encoding_with(self, encoder: Encoder) -> Iterator[None]:
+        """Encode the work recorded inside the block with another encoder, such as the profiler's."""
         usual = self.queue.encoder
         try:
             self._switch_to(encoder)
@@ -314,10 +340,12 @@ class Stream:
             self.pool.trim(keep)
         if self.pool.has_dropped:
             self.queue.encoder.forget_dropped()
-            # Pending work would bind a dropped block again.
+            # Encoding the pending work may cache new bind groups for a dropped block, so purge
+            # again after the next submit.
             self.pool.has_dropped = bool(self._work.commands)
 
     def _acquire(self, size: int, usage: int) -> Block:
+        """Take a block from the pool. If memory is full, free what we can and try once more."""
         try:
             return self.pool.acquire(size, usage)
         except OutOfMemoryError:
@@ -334,7 +362,11 @@ class Stream:
         self.queue.wait()
 
     def _with_room(self, cost: int = 0) -> Work:
-        """Flush before new work, not after, so that the last op can share a readback's submit."""
+        """Return the pending work to append to, after a flush if it is full.
+
+        Flushing before an op is recorded, not after, lets the last op share a submit with the
+        readback that follows it.
+        """
         work = self._work
         carried = len(work.params) + len(work.inline)
         if batching.streams is not None:
@@ -350,7 +382,8 @@ class Stream:
             or len(work.commands) >= FLUSH_COMMANDS
             or work.touched_bytes >= FLUSH_BYTES
             or work.cost + cost > MAX_SUBMIT_COST
-            # So that a flush needs no new buffer, and still works when memory is full.
+            # Keep parameters and inline uploads within one ring buffer. A flush then allocates
+            # nothing, and works even when memory is full.
             or carried > RING_BYTES - INLINE_BYTES
         ):
             self._flush()
@@ -361,22 +394,32 @@ class Stream:
             self._submit()
 
     def _submit(self, readback: Sequence[Transfer] = ()) -> None:
-        """Work that is interrupted, or finds no memory, before the submit is still pending."""
+        """Submit the pending work, followed by the copies in `readback`.
+
+        If an interrupt or a lack of memory stops this before the submit, the work stays pending. If
+        wgpu rejects the work, it is discarded, and reading its results raises.
+        """
         work, fresh, counter = self._work, Work(), self._counter
         try:
             command_buffer, passes = self._encode(work, readback)
         except (wgpu.GPUError, DeviceError) as error:
-            work.ticket.error = f"The work that computes this tensor was refused: {error}"
+            work.ticket.error = (
+                "This tensor has no valid contents, because the work that computes it was refused. "
+                f"Fix the cause, and compute it again. The cause: {error}"
+            )
             self._work = fresh
             self.health.examine(error)
-            raise DeviceError(f"The pending work was refused, and is dropped: {error}") from error
+            raise DeviceError(
+                "The pending GPU work was refused, so its results must be computed again. "
+                f"The cause: {error}"
+            ) from error
         if counter:
             counter.unchecked.add(work.ticket)
         receipts: list[int] = []
         try:
             self.queue.encoder.submit(command_buffer, receipts)
         finally:
-            # No call comes before the last line, so no interrupt can either.
+            # Only the last line here is a call, so an interrupt cannot separate these updates.
             if receipts:
                 self._work = fresh
                 if counter is not None:

@@ -1,7 +1,8 @@
-"""Shortens wgpu-py's start-up, half of which goes on reading the names of C types.
+"""Speeds up wgpu-py's start-up, half of which is spent parsing the names of C types.
 
-Before cffi reads a name such as "WGPULimits *", it parses a typedef for each of the header's
-hundreds of types. That takes some 40 ms, and opening a device and running a kernel takes 35 names.
+Each time cffi parses a name such as "WGPULimits *", it first parses a typedef for each of the
+hundreds of types in wgpu's header. That takes about 40 ms, and opening a device and running one
+kernel needs 35 names.
 """
 
 import copy
@@ -10,7 +11,10 @@ from typing import Any
 
 
 def parse_only_what_is_named(ffi: Any) -> None:
-    """`ffi` finds the same types as before. One whose insides we do not know is left alone."""
+    """Patch `ffi` to parse only the typedefs that a type's name mentions.
+
+    The resulting types are the same. If cffi's internals are not as we expect, nothing is patched.
+    """
     parser: Any = getattr(ffi, "_parser", None)
     if not isinstance(getattr(parser, "_declarations", None), dict):
         return
@@ -24,7 +28,7 @@ def parse_only_what_is_named(ffi: Any) -> None:
             if key.rpartition(" ")[2] in words
         }
         parsed = type(parser).parse_type(narrowed, name)
-        # A name such as "struct new *" declares its type.
+        # Parsing a name such as "struct new *" declares a new type, so keep any additions.
         parser._declarations.update(narrowed._declarations)
         return parsed
 
