@@ -1,1 +1,1 @@
-"""From a group of ops to WGSL and launches. `families` is the way in."""
+"""Turns each group of fused ops into WGSL and launches. Start reading at `families.py`."""

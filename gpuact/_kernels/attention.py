@@ -1,4 +1,7 @@
-"""The kernels of attention, and of the merge of its partial results."""
+"""The attention kernels, and the kernel that merges their partial results.
+
+A "row" is one query of one head. attention.wgsl explains how the work is divided.
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ from gpuact._ops.node import Node, Value
 
 @dataclass(frozen=True)
 class DirectAttention(Variant):
-    """An invocation for each row, with no barrier."""
+    """One invocation per row, with no barrier. `rows` is the number of rows in a workgroup."""
 
     rows: int
 
@@ -26,7 +29,7 @@ class DirectAttention(Variant):
 
 @dataclass(frozen=True)
 class TiledAttention(Variant):
-    """A team for each four rows, which shares its scores through workgroup memory."""
+    """Each `team` invocations work on four rows, and share the scores through workgroup memory."""
 
     rows: int
     team: int
@@ -86,12 +89,13 @@ def _launches(shader: Shader, group: Group, kernel: str, tile_rows: int) -> list
 
 
 class _Loaders:
-    """The generated functions that attention.wgsl lists.
+    """Generates the operand accessors that attention.wgsl lists in its header.
 
-    Binds its buffers when it is made. Call `write` once all of the kernel's buffers are bound.
+    The constructor binds the buffers. Call `write` only after all the kernel's buffers are bound.
     """
 
-    # How a kernel's matrix and row give the indices along B, H, S and G.
+    # WGSL for the four leading indices of the query tensor: the batch item, the key head, the
+    # query's position, and the query head within the group that shares the key head.
     _ITEM, _HEAD = "matrix / params.heads", "matrix % params.heads"
     _QUERY, _MEMBER = "row / params.group", "row % params.group"
 
@@ -111,7 +115,8 @@ class _Loaders:
         define("query4(start: u32, d: u32) -> vec4<f32>", self._four(query, "0u", along_line=True))
         for name, x in (("key", key), ("value", value)):
             define(f"{name}_start(matrix: u32) -> u32", self._offset(x, self._ITEM, self._HEAD))
-            # The kernels' inner loops run along a key, but from one value to the next.
+            # The kernels' inner loops vary `d` when they read keys, and `key` when they read
+            # values.
             four = self._four(x, f"key * {word(x.view.strides[2])}", along_line=name == "key")
             define(f"{name}4(start: u32, key: u32, d: u32) -> vec4<f32>", four)
         define(
@@ -149,7 +154,10 @@ class _Loaders:
         return f"{self._buffers[x.node]}_read({offset})"
 
     def _four(self, x: Value, skipped: str, along_line: bool) -> str:
-        """Elements d to d + 3 of the line that begins `skipped` after `start`."""
+        """WGSL that reads elements d to d + 3 of the vector at offset `start + skipped`.
+
+        `along_line` says that the caller's inner loop varies `d`, not `skipped`.
+        """
         line = f"start + {skipped}"
         if self._shader.uses_vec4(x.node):
             base, step = (line, "d") if along_line else ("start + d", skipped)
@@ -168,8 +176,8 @@ def _has_vec4s(view: View) -> bool:
 _DIRECT = DirectAttention(8)
 # One team, for the few queries of a decoding step.
 _FEW = TiledAttention(4, 32)
-# A member sums value_size / team columns of four rows, so large heads need large teams.
-# With more than eight columns, it runs out of registers on Apple's GPUs.
+# Each invocation accumulates value_size / team columns of four rows. More than eight columns would
+# exhaust the registers on Apple's GPUs, so large heads get a larger team.
 _MANY, _MANY_LARGE = TiledAttention(32, 8), TiledAttention(16, 32)
 
 

@@ -1,8 +1,12 @@
-"""Writes a group's pointwise work as a WGSL function: loads, then steps, then stores.
+"""Generates the WGSL function for a kernel's fused pointwise ops: loads, arithmetic, stores.
 
-Most such functions take four elements at once. A line with an `@` in it is written once for each,
-with x, y, z or w in its place. The four take each step in turn, so that one's latency hides behind
-the others' work.
+That function is the whole of a pointwise kernel, or the prologue or epilogue of a kernel built
+around a reduction or a matrix product. The graph calls that main op the group's "anchor". A "chain"
+is the sequence of views that maps the kernel's flat index to an element of a tensor.
+
+Most generated functions handle four elements at once. A line that contains `@` is emitted four
+times, with x, y, z and w in place of the `@`. Each step is done for all four elements before the
+next step starts, so that their latencies overlap.
 """
 
 from collections.abc import Sequence
@@ -33,9 +37,11 @@ class _Function(NamedTuple):
 
 
 class _Writer:
-    """Binds its buffers when it is made. Call `write` once all of the kernel's buffers are bound.
+    """The base class of the function generators.
 
-    A subclass says how its function is called, and so how it finds the offsets of its elements.
+    The constructor binds the function's buffers. Call `write` only after all the kernel's buffers
+    are bound, because a later binding can rule out vec4 access. Each subclass defines the
+    function's signature, and how to get from its arguments to the elements' offsets.
     """
 
     _components: Sequence[str] = "xyzw"
@@ -67,15 +73,15 @@ class _Writer:
         self._buffers[node] = self._shader.bind(node, write=write)
 
     def _offset(self, chain: Chain) -> str:
-        """Where each element lies."""
+        """WGSL for the offset of each element in its buffer."""
         return self._params.offset(chain, "i@")
 
     def _vec4_offset(self, chain: Chain) -> str:
-        """Where the first element lies, if the four are one aligned vec4."""
+        """WGSL for the offset of the first element, when the four form one aligned vec4."""
         return self._offset(chain).replace("@", "x")
 
     def _live_count(self, node: Node) -> str:
-        """How many of the elements are to be stored. Nothing, if all are."""
+        """WGSL for how many of the elements to store, or "" if all of them are stored."""
         return ""
 
     def _store_vec4(self, node: Node, offset: str, values: str) -> str:
@@ -93,7 +99,7 @@ class _Writer:
                 )
                 unrounded[node, chain] = name
                 self._names[node, chain] = self._as_if_stored(node, name)
-        # Storing a value rounds it, so the rounded one is only for later steps.
+        # The store does its own rounding, so give it the unrounded value.
         closing = [
             self._store(node, chain, unrounded[node, chain]) for node, chain in body.stores.items()
         ]
@@ -106,11 +112,11 @@ class _Writer:
 
     @property
     def _computed(self) -> str:
-        """The anchor's result, which is the function's last argument."""
+        """WGSL for the anchor's result, which the epilogue gets as its last argument."""
         return "computed.@" if len(self._components) > 1 else "computed"
 
     def _as_if_stored(self, node: Node, name: str) -> str:
-        """Later steps see what they would read back from memory, so fusion changes no result."""
+        """Round a value as a store and a load would, so that fusion changes no result."""
         form = self._shader.format_of(node.dtype, is_stored=True)
         if form.bits < (32 if is_float(node.dtype) else 64):
             return self._let(f"{form.load}({form.store}({name}))")
@@ -125,13 +131,13 @@ class _Writer:
         return name
 
     def _load(self, expression: str, each: bool = True) -> str:
-        """`each` is False for one load that gives all four elements."""
+        """Emit a load, and return its name. Pass `each=False` if it loads all four elements."""
         name = f"in{len(self._loads)}{'@' if each else ''}"
         self._loads.append(f"let {name} = {expression};")
         return name if each else f"{name}.@"
 
     def _read(self, buffer: str, offset: str) -> str:
-        """Elements that share an offset share one load."""
+        """Emit a read from `buffer`: one per element, or a single one if they share the offset."""
         name = f"in{len(self._loads)}{'@' if '@' in offset else ''}"
         self._loads.append(f"let {name} = {buffer}_read({offset});")
         return name
@@ -144,7 +150,8 @@ class _Writer:
         if not isinstance(op, Call):
             return operands[0]
         if len(operands) == 2 and operands[0] == operands[1] and is_float(node.inputs[0].dtype):
-            # Or else the compiler makes x − x 0, and x / x 1, whatever x is.
+            # Hide that the operands are equal. Otherwise the compiler folds x − x to 0 and x / x to
+            # 1, even for NaN and infinity.
             operands[1] = self._opaque(operands[1])
         if op.source:
             self._shader.definitions[op.source] = None
@@ -153,7 +160,7 @@ class _Writer:
         return f"{op.function}({', '.join(operands + self._arguments[node])})"
 
     def _indexed(self, start: str, index: str, length: int, stride: int) -> tuple[str, str]:
-        """The offset that a gather or a scatter reaches, and whether its index is in range."""
+        """WGSL for the offset of a gathered or scattered element, and for its bounds check."""
         size = self._params.word(length)
         position = self._let(f"take_position({index}, {size})")
         return f"{start} + {position} * {self._params.word(stride)}", f"({position} < {size})"
@@ -169,7 +176,8 @@ class _Writer:
 
     def _value(self, node: Node, chain: Chain) -> str:
         if isinstance(node.op, Scalar):
-            # A uniform for each use: if equal scalars shared one, values would shape the code.
+            # Each use gets its own uniform. If equal scalars shared one, the shader's text would
+            # depend on their values, and a new value could force a compile.
             return self._params.scalar(node.op)
         if (node, chain) not in self._names:
             placed = self._body.placed(chain)
@@ -185,7 +193,7 @@ class _Writer:
         return self._names[node, chain]
 
     def _together(self, node: Node, value: str) -> str:
-        """The value of every element, in one expression."""
+        """WGSL that collects the per-element `value` into one vector."""
         values = ", ".join(value.replace("@", component) for component in self._components)
         return f"{FORMATS[node.dtype].register4}({values})" if len(self._components) > 1 else values
 
@@ -206,7 +214,7 @@ class _Writer:
 
 
 class FlatWriter(_Writer):
-    """`compute4(i)`: all the work of a pointwise kernel, for elements i to i + 3."""
+    """Generates `compute4(i)`, which does a pointwise kernel's work for elements i to i + 3."""
 
     def write(self) -> None:
         self._define("compute4(i: u32)")
@@ -222,7 +230,8 @@ class FlatWriter(_Writer):
 
     def _offset(self, chain: Chain) -> str:
         if chain and chain[-1].coalesced().strides == (0,):
-            # One number for every index, such as a scale: the compiler then works on it just once.
+            # Every index reads the same element, such as a per-tensor scale. A constant offset lets
+            # the compiler do the work on that element only once.
             return self._params.word(chain[-1].offset)
         if _is_broadcast(chain) and _repeats_in_fours(*chain):
             return self._params.offset(chain, "i")
@@ -236,7 +245,7 @@ class FlatWriter(_Writer):
 
     def _live_count(self, node: Node) -> str:
         end = self._params.word(evaluations(node))
-        # Of several outputs, one may end before the kernel's indices do.
+        # With several outputs, a short one may end before `i`, so clamp the count at zero.
         return f"{end} - i" if len(self._body.stores) == 1 else f"max({end}, i) - i"
 
     def _store_vec4(self, node: Node, offset: str, values: str) -> str:
@@ -246,9 +255,10 @@ class FlatWriter(_Writer):
 
 
 class RowWriter(_Writer):
-    """The `prologue` or the `epilogue` of a reduction, for `width` elements from index i.
+    """Generates a reduction's `prologue` or `epilogue`, for `width` elements from index i.
 
-    That is one, or four. Four promises that they are all in one row, and i a multiple of four.
+    `width` is 1 or 4. With 4, the kernel must pass an i that is a multiple of four, and the four
+    elements must be in the same row.
     """
 
     def __init__(self, shader: Shader, group: Group, body: Body, width: int = 1) -> None:
@@ -275,10 +285,11 @@ class RowWriter(_Writer):
 
 
 class MatrixWriter(_Writer):
-    """The `epilogue` of a contraction, for up to four neighbours in a row of its output.
+    """Generates the `epilogue` of a kernel whose output is a stack of matrices.
 
-    `grid` is the output's (matrices, rows, columns). `vec4` allows vec4 loads and stores, and
-    promises that the kernel passes four whole elements, from a multiple of four, at every call.
+    Each call handles up to four adjacent elements of a row. `grid` is the output's shape as
+    (matrices, rows, columns). `vec4` allows vec4 loads and stores; the kernel must then always pass
+    four valid elements, starting at a column that is a multiple of four.
     """
 
     def __init__(self, shader: Shader, group: Group, grid: Shape, vec4: bool) -> None:
@@ -301,7 +312,8 @@ class MatrixWriter(_Writer):
         on_grid = View.row_major(self._grid).through(chain[0]) if chain else None
         if not on_grid or on_grid.shape != self._grid:
             return super()._offset(chain)
-        # This needs no division, and the compiler sees that a bias is one load for a whole row.
+        # Compute the offset from matrix, row and column instead of the flat index. That needs no
+        # division, and the compiler can see when one bias value serves a whole row.
         moving = zip(("matrix", "row", "column@"), on_grid.strides)
         terms = [f"{name} * {self._params.word(stride)}" for name, stride in moving if stride]
         return self._params.offset(
@@ -313,14 +325,18 @@ class MatrixWriter(_Writer):
 
 
 def define_reader(shader: Shader, name: str, x: Value) -> None:
-    """For a routine: `name(i)`, the element of `x` at a row-major index."""
+    """Generate the WGSL function `name(i)`, which reads `x` at the row-major index i."""
     offset = shader.params.offset(extended((), x.view), "i")
     signature = f"{name}(i: u32) -> {FORMATS[x.dtype].register}"
     shader.function(signature, f"{shader.bind(x.node)}_read({offset})")
 
 
 def _shows_nan_payloads(group: Group) -> bool:
-    """Whether the kernel casts bits, or only moves elements, perhaps between two bit casts."""
+    """Whether the kernel must preserve the payload bits of a NaN.
+
+    It must if it has a bit cast. So must a kernel that only moves elements, because it may run
+    between two bit casts.
+    """
     members = group.members
     is_move = not group.anchor and not any(isinstance(node.op, Call) for node in members)
     converts = any(
@@ -330,7 +346,7 @@ def _shows_nan_payloads(group: Group) -> bool:
 
 
 def _aligned_start(chain: Chain) -> int | None:
-    """Where the chain starts, if it runs straight on from the start of a vec4."""
+    """The chain's first offset, if it is contiguous and starts on a vec4. Otherwise None."""
     if not chain:
         return 0
     straight = len(chain) == 1 and chain[0].is_contiguous and chain[0].offset % 4 == 0
@@ -338,17 +354,24 @@ def _aligned_start(chain: Chain) -> int | None:
 
 
 def _keeps_vec4s(view: View) -> bool:
-    """Whether four indices from a multiple of four reach one aligned vec4."""
+    """Whether the view maps each aligned run of four indices to one aligned vec4."""
     shape, strides, offset = view.coalesced()
     return strides[-1:] == (1,) and all(n % 4 == 0 for n in (shape[-1], offset, *strides[:-1]))
 
 
 def _repeats_in_fours(view: View) -> bool:
-    """Whether four indices from a multiple of four reach one element, such as a channel's scale."""
+    """Whether the view maps each aligned run of four indices to a single element.
+
+    A per-channel scale that is broadcast over an image is an example.
+    """
     shape, strides, _ = view.coalesced()
     return strides[-1:] == (0,) and shape[-1] % 4 == 0
 
 
 def _is_broadcast(chain: Chain) -> bool:
-    """Of few axes, as each rank takes a shader. Three serve a bias along any one axis."""
+    """Whether the chain is a single broadcast of at most three axes.
+
+    These get specialised code. Each rank needs its own shader, so the rank is capped at three,
+    which is enough for a bias along any one axis.
+    """
     return len(chain) == 1 and chain[0].is_broadcast and len(chain[0].coalesced().shape) <= 3

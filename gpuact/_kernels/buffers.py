@@ -17,15 +17,19 @@ class Range(NamedTuple):
 
     name: str
     binding: int
-    # Its first unit, and the WGSL for the item that holds `unit`.
+    # The index of the range's first unit, and the WGSL expression for the array item at `unit`.
     first: int
     item: str
-    # A write out of bounds may land anywhere, so among several ranges each write is guarded.
+    # The `if` that limits a write to this range; empty if the buffer has only one range. It is
+    # needed because an out-of-bounds write may land anywhere in the binding.
     guard: str
 
 
 class Declaration(NamedTuple):
-    """All that buffers.wgsl knows of a buffer. A unit is one item of its WGSL array."""
+    """What buffers.wgsl needs to declare a buffer and generate its accessors.
+
+    A "unit" is one item of the buffer's WGSL array. It holds `per_unit` elements.
+    """
 
     name: str
     format: Format
@@ -79,14 +83,15 @@ class Declaration(NamedTuple):
 
 @dataclass
 class Buffer:
-    """What a kernel's users of one buffer have asked for so far."""
+    """One of a kernel's buffers, with the combined requirements of all the code that uses it."""
 
     name: str
     node: Node
     vec4: bool
     written: bool = False
     keeps_maximum: bool = False
-    # How a pointwise kernel reaches it. None if any element may be reached from any index.
+    # The chains of views through which a pointwise kernel accesses the buffer. They tell which part
+    # of it a launch needs. None means that any index may access any element.
     chains: list[Chain] | None = field(default_factory=list)
 
     @property
@@ -94,11 +99,14 @@ class Buffer:
         return stored_bytes(self.node.dtype, self.node.size)
 
     def elements_in(self, size: int) -> int:
-        """`size` is in bytes."""
+        """How many elements fit in `size` bytes."""
         return size * 8 // FORMATS[self.node.dtype].bits
 
     def bytes_reached(self, first: int, last: int, limit: int) -> tuple[int, int]:
-        """The start and the end of what must be bound for the indices from `first` to `last`."""
+        """The byte range to bind for a launch that covers the indices `first` to `last`.
+
+        This is the whole buffer if it fits in one binding of `limit` bytes.
+        """
         if self.nbytes <= limit or not self.chains:
             return 0, self.nbytes
         bounds = []
@@ -114,6 +122,7 @@ class Buffer:
     def declared(self, form: Format, first_binding: int, size: int, limit: int) -> Declaration:
         count = ceil_div(size, limit)
         uses = (self.vec4, self.written, self.keeps_maximum)
-        # With one range the limit is left out, so that every device gets the same text.
+        # With a single range, leave out the device's limit, so that the declaration is the same on
+        # every device.
         ranges = (count, limit if count > 1 else 0)
         return Declaration(self.name, form, *uses, first_binding, *ranges)

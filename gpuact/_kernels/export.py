@@ -1,4 +1,4 @@
-"""An activation as WGSL for other people's shaders."""
+"""Exports an activation as self-contained WGSL, for users to paste into their own shaders."""
 
 import re
 import struct
@@ -17,12 +17,12 @@ def check_identifier(label: str, name: Any) -> None:
     if not isinstance(name, str) or name == "x" or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise ParameterError(
             f"{label} {name!r} cannot be a WGSL name. Use a letter, then letters, digits and "
-            "underscores, and not x."
+            "underscores, but not x, which is the function's argument."
         )
 
 
 def export(op: Call, name: str) -> str:
-    """`fn <name>(x: f32) -> f32`. All that it needs is named `<name>__…`."""
+    """Return WGSL that defines `fn <name>(x: f32) -> f32`, with helpers named `<name>__…`."""
     check_identifier("wgsl: the name", name)
     arguments = "".join(
         f", {_literal(argument)}" for argument in cast(tuple[float, ...], op.arguments)
@@ -31,13 +31,16 @@ def export(op: Call, name: str) -> str:
     source = with_prefix(link("\n\n".join(filter(None, (entry, op.source)))), f"{name}__", _ENTRY)
     if re.search(rf"(?<![.\w]){name}\s*[(<]", re.sub(r"//.*", "", source)):
         raise ParameterError(
-            f"wgsl: {name!r} would hide a part of WGSL that the function uses. Try 'my_{name}'."
+            f"wgsl: {name!r} would hide a WGSL built-in that the function uses. Try 'my_{name}'."
         )
     return source.replace(_ENTRY, name)
 
 
 def _literal(number: float) -> str:
-    """WGSL has no literal for infinity, and may flush a subnormal one."""
+    """WGSL for an f32 constant.
+
+    Infinity has no literal and a subnormal literal may be flushed, so both are written as bits.
+    """
     (bits,) = struct.unpack("<I", number_bits("wgsl", number, FLOAT32))
     is_ordinary = number == 0 or 0 < bits >> 23 & 0xFF < 0xFF
     return f"{number!r}f" if is_ordinary else f"from_bits({bits:#x}u)"

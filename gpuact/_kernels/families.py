@@ -1,10 +1,14 @@
-"""The one way from groups to launches, for eager calls, compiled functions and models alike."""
+"""Lists the kernel variants for a group of fused ops, and lowers the chosen one to launches.
+
+Eager calls, compiled functions and models all generate their kernels through this module. A group's
+"anchor" is its one op that is not pointwise, if it has one, and it decides the kernel.
+"""
 
 from gpuact._core.launch import Capabilities, Launch
 from gpuact._graph.group import Group
 from gpuact._graph.memory import Memory
 
-# Importing a module enters its ops in `OFFERS`.
+# Importing these modules registers their ops in `OFFERS`.
 from gpuact._kernels import (  # noqa: F401
     attention,
     code_range,
@@ -57,5 +61,8 @@ def variants(group: Group, capabilities: Capabilities) -> list[Variant]:
 def lower(
     group: Group, variant: Variant, memory: Memory, capabilities: Capabilities
 ) -> list[Launch]:
-    """One launch, unless the work is past a limit on workgroups, bindings or time."""
+    """Generate the variant's shaders for the group, and return their launches.
+
+    Each kernel is one launch, unless it exceeds a limit on workgroups, binding size or run time.
+    """
     return variant.lower(Shader(group.label, memory, capabilities), group)

@@ -1,4 +1,9 @@
-"""The two sides of a product, as stacks of matrices, and their accessors."""
+"""Describes the two operands of a matrix product, and generates their WGSL accessors.
+
+Each operand, or "side", is a stack of matrices. The "depth" is the summed axis, K. A "line" is a
+row of the left side or a column of the right side, so one piece of code serves both sides. A
+convolution is treated as a product in which one side is the windows of an image.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,12 +20,13 @@ from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Node, Scalar, Value
 from gpuact._ops.packed import PackedProduct, Packing, Piece, len_of
 
-# The axis along which a kernel loads four elements at once. None if it gathers them by itself.
+# The axis along which a kernel loads four elements at once. None means that the kernel loads one
+# element at a time.
 Direction: TypeAlias = Literal["depth", "lines"] | None
 
 
 class Accessors(NamedTuple):
-    """All that product_operands.wgsl knows of one side. Most of the strings are WGSL."""
+    """What product_operands.wgsl needs to generate one side's accessors. Most strings are WGSL."""
 
     name: str
     buffer: str
@@ -30,19 +36,22 @@ class Accessors(NamedTuple):
     line_stride: str
     depth_offset: str
     widen: str
-    # Whether its lines are the windows of an image, whose loader is a file of its own.
+    # Whether the lines are windows of an image, which product_im2col.wgsl loads.
     is_image: bool
 
 
 class ByLine(NamedTuple):
-    """A number for each line of a side, such as its zero point."""
+    """A quantisation parameter, a scale or a zero point, with one value for each line of a side."""
 
     node: Node
     starts: View
     line_stride: int
 
     def term(self, shader: Shader, sign: str, neutral: float) -> str:
-        """WGSL that applies it, in terms of `matrix` and `line`. The neutral number needs none."""
+        """WGSL that applies the parameter with the operator `sign`, such as ` * scale`.
+
+        It may refer to `matrix` and `line`. It is empty if the parameter is the scalar `neutral`.
+        """
         params, op = shader.params, self.node.op
         if isinstance(op, Scalar):
             if op.number == neutral:
@@ -59,12 +68,12 @@ class ByLine(NamedTuple):
 
 
 def as_float(node: Node) -> str:
-    """The WGSL function from the node's register to f32."""
+    """The name of the WGSL function that converts a loaded element of the node to f32."""
     return "f32" if is_float(node.dtype) else "code_as_float"
 
 
 class Side(NamedTuple):
-    """A line is a row of the left side, or a column of the right one."""
+    """An operand of a product that is read through strides."""
 
     node: Node
     # The offset of each matrix.
@@ -73,13 +82,14 @@ class Side(NamedTuple):
     # The axes that are summed.
     depth: View
     scale: float = 1.0
-    # If the node holds codes: their zero point and their scale.
+    # If the node holds quantised integers: their zero point and their scale.
     decoding: tuple[ByLine, ByLine] | None = None
-    # If its lines are the windows of an image.
+    # Set if the lines are the windows of an image.
     windows: Windows | None = None
 
     @property
     def closer_axis(self) -> Direction:
+        """The axis with the smaller stride, along which loads coalesce. None for windows."""
         if self.windows:
             return None
         strides = self.depth.coalesced().strides
@@ -120,7 +130,7 @@ class Side(NamedTuple):
         )
 
     def has_vec4s(self, direction: Direction) -> bool:
-        """Whether each run of four in that direction is one aligned vector."""
+        """Whether each run of four elements along `direction` is one aligned vec4."""
         depth = self.depth.coalesced()
         if len(depth.shape) != 1:
             return False
@@ -132,7 +142,7 @@ class Side(NamedTuple):
 
 
 class PackedSide(NamedTuple):
-    """A right side that product_packed.wgsl loads."""
+    """A right side that is a weight in the packed layout. product_packed.wgsl loads it."""
 
     piece: Piece
     packing: Packing
@@ -145,7 +155,11 @@ class PackedSide(NamedTuple):
         return "lines"
 
     def bind(self, shader: Shader, name: str, direction: Direction) -> str:
-        """Nothing else reads a packed array in the same kernel, so its loaders are written here."""
+        """Bind the packed arrays, and generate their loaders.
+
+        The loaders need not wait for the kernel's other bindings, because nothing else in the
+        kernel reads these buffers.
+        """
         bits, block_size = self.packing
         shader.constants(BITS=bits, BLOCK_SIZE=block_size)
         each = len_of(self.piece) // self.matrices
@@ -169,7 +183,7 @@ class PackedSide(NamedTuple):
 
 
 class WindowSide(NamedTuple):
-    """A left side that product_windows.wgsl loads, from an image with its channels last."""
+    """A left side made of the windows of a channels-last image. product_windows.wgsl loads it."""
 
     image: Value
     windows: Windows
@@ -191,7 +205,7 @@ class WindowSide(NamedTuple):
 
 
 def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
-    """The signature and the result of a function that reads four elements as floats."""
+    """The arguments for `Shader.function` that define a reader of four elements as floats."""
     assert array.view.offset == 0
     name = shader.bind(array.node, vec4=True)
     result = f"{name}_read4(offset)"
@@ -221,7 +235,7 @@ class Product(NamedTuple):
 
 
 def as_product(anchor: Node) -> Product:
-    """A convolution is the product of its weights and the windows of its image."""
+    """Describe a matmul or a convolution as a product of two stacks of matrices."""
     if isinstance(anchor.op, PackedProduct):
         a = _rows(anchor.inputs[0])
         packed = PackedSide(anchor.op.piece(anchor), anchor.op.packing, a.starts.size)
@@ -244,7 +258,7 @@ def as_product(anchor: Node) -> Product:
 
 
 def convolution_sides(anchor: Node) -> tuple[Side, Side]:
-    """Its weights, and its images."""
+    """Return a convolution's weights and its images, as the two sides of a product."""
 
     def filters(weights: Value) -> Side:
         node, view = weights

@@ -13,7 +13,7 @@ from gpuact._ops.node import Scalar
 
 
 class Params:
-    """Methods that give a string give a WGSL expression for the value."""
+    """Builds the uniform block. Most methods add a value, and return WGSL that reads it."""
 
     def __init__(self, label: str) -> None:
         self.variables: list[tuple[int, Variable]] = []
@@ -43,7 +43,7 @@ class Params:
         return f"params.{name}"
 
     def word(self, value: int, name: str = "") -> str:
-        """A u32. A negative value wraps, and so subtracts when it is added."""
+        """Add a u32. A negative value wraps around, so adding it in WGSL subtracts."""
         return self._field(name, "u32", (value % 2**32).to_bytes(4, "little"))
 
     def words(self, **values: int) -> None:
@@ -51,14 +51,14 @@ class Params:
             self.word(value, name)
 
     def number(self, value: float | Variable, name: str = "") -> str:
-        """An f32."""
+        """Add an f32. A `Variable` is a placeholder that is filled in at each run."""
         if isinstance(value, Variable):
             self.variables.append((4 * len(self._fields), value))
             value = 0.0
         return self._field(name, "f32", number_bits(self._label, value, FLOAT32))
 
     def scalar(self, scalar: Scalar) -> str:
-        """An f32 or an Int."""
+        """Add a scalar operand, as an f32 or as an `Int` (a 64-bit integer in two words)."""
         bits = scalar.bits
         if isinstance(bits, Variable):
             self.variables.append((4 * len(self._fields), bits))
@@ -68,16 +68,23 @@ class Params:
         return f"Int({self._field('', 'u32', bits[:4])}, {self._field('', 'u32', bits[4:])})"
 
     def stride(self, value: int) -> str:
-        """A stride of 1 is part of the shader, which lets the compiler merge neighbouring loads."""
+        """Add a stride. A stride of 1 becomes a literal, so the compiler can merge loads."""
         return "1u" if value == 1 else self.word(value)
 
     def axis(self, size: int, stride: int = 0) -> int:
-        """The row of `params.layouts` with which `over_axis` divides by `size`."""
+        """Add a row for an axis to `params.layouts`, and return the row's index.
+
+        The row is (size, stride, multiplier, shift). With the last two, the WGSL function
+        `over_axis` divides by `size` without a division instruction.
+        """
         shift = (size - 1).bit_length()
         return self._layout_row(size, stride, (((1 << shift) - size) << 32) // size + 1, shift)
 
     def offset(self, chain: Chain, index: str) -> str:
-        """The offset of `index`. The ranks of the views are part of the shader."""
+        """WGSL that maps the flat `index` through the views of `chain` to an offset.
+
+        The code is unrolled, so the shader depends on the rank of each view.
+        """
         expression = index
         for view in map(View.coalesced, chain):
             rank = max(len(view.shape), 1)
@@ -86,7 +93,7 @@ class Params:
         return expression
 
     def offsets(self, chain: Chain) -> str:
-        """The offsets of indices `i` to `i + 3`, with the same shader for every rank."""
+        """WGSL for the offsets of indices `i` to `i + 3`. The code is the same for any rank."""
         expression = "i + XYZW"
         for view in chain or (View((), ()),):
             expression = f"offsets_of({expression}, {self.word(self._layout(view))})"
@@ -102,8 +109,8 @@ class Params:
     def _layout_row(self, *words: int) -> int:
         if len(self._layouts) == 4 * LAYOUT_ROWS:
             raise LimitError(
-                f"{self._label}: its views have more than {LAYOUT_ROWS} axes in all. "
-                "Make some of the tensors contiguous first."
+                f"{self._label}: the strided tensors of this kernel have more than {LAYOUT_ROWS} "
+                "axes in total. Call .contiguous() on some of them first."
             )
         self._layouts.extend(word % 2**32 for word in words)
         return len(self._layouts) // 4 - 1

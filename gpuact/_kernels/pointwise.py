@@ -12,7 +12,7 @@ from gpuact._kernels.variant import STEP_COST, Variant, default_first
 @dataclass(frozen=True)
 class Pointwise(Variant):
     invocations: int
-    # The vec4s that each invocation takes.
+    # How many vec4s each invocation processes.
     vectors: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -27,8 +27,8 @@ class Pointwise(Variant):
 
 _DEFAULTS = {
     "gpu": Pointwise(256, 1),
-    # Starting an invocation costs a software adapter as much as copying a vec4. With few of them
-    # in a workgroup, each CPU thread also walks straight through memory.
+    # On a software adapter, starting an invocation costs as much as copying a vec4, so each
+    # invocation processes many. A small workgroup also lets each CPU thread read memory in order.
     "software": Pointwise(8, 32),
 }
 

@@ -1,6 +1,6 @@
-"""The kernels of matrix products, and of convolutions that are tiled as products.
+"""The kernel variants for matrix products, and for convolutions computed as products.
 
-`product_choice.py` says which of them suit a product.
+`product_choice.py` chooses among them. The "depth" is the summed axis, K.
 """
 
 from collections.abc import Callable, Hashable
@@ -32,15 +32,15 @@ from gpuact._ops.packed import PackedProduct, RowProduct
 
 @dataclass(frozen=True)
 class Tiled(Variant):
-    """Tiles that are staged in workgroup memory."""
+    """The usual GPU product, which stages tiles of both operands in workgroup memory."""
 
-    # A team has side × side invocations.
+    # A workgroup consists of one or more teams, each of side × side invocations.
     side: int
-    # The blocks of 4 × 4 that each invocation sums: 1, 2 (one above the other) or 4.
+    # How many 4 × 4 blocks of the output each invocation computes: 1, 2 (stacked vertically) or 4.
     blocks: int = 1
-    # The teams that share the depth: 1, or 4 if they are of 8 × 8 with one block each.
+    # Split-K within a workgroup: 1 team, or 4. Four teams require `side == 8` and `blocks == 1`.
     teams: int = 1
-    # The workgroups that share the depth. With more than one, a second kernel adds their sums.
+    # Split-K across this many workgroups. If it is above 1, a second kernel adds the partial sums.
     parts: int = 1
 
     @property
@@ -79,7 +79,11 @@ class Tiled(Variant):
 def _through_a_workspace(
     shader: Shader, group: Group, count: int, sums: Callable[[Shader, Group, Product], list[Launch]]
 ) -> list[Launch]:
-    """`sums` stores so many parts of the depth, which a second kernel adds before the epilogue."""
+    """Compute the product in two kernels, with a temporary buffer between them.
+
+    `sums` generates the first kernel, which stores `count` partial sums for each output element.
+    The second kernel adds them and applies the epilogue.
+    """
     product = as_product(_anchor(group))
     # Padded rows let both kernels move whole vec4s.
     padded = product._replace(columns=round_up(product.columns, 4))
@@ -105,9 +109,9 @@ def _sum_of_parts(shader: Shader, group: Group, product: Product, parts: Node) -
 
 @dataclass(frozen=True)
 class Thin(Variant):
-    """For a few rows, with nothing staged."""
+    """A product with few rows, which reads its operands without staging them."""
 
-    # 1 or 4.
+    # The rows of a tile: 1 or 4.
     rows: int
     columns: int
     split_k: int
@@ -122,7 +126,7 @@ class Thin(Variant):
 
 @dataclass(frozen=True)
 class Vector(Variant):
-    """One row at a time, times a packed weight."""
+    """A matrix-vector product: each workgroup multiplies one row by a packed weight."""
 
     columns: int
     split_k: int
@@ -138,10 +142,11 @@ class Vector(Variant):
 
 @dataclass(frozen=True)
 class Direct(Variant):
-    """A tile in registers, with no barrier."""
+    """A product for software adapters, which keeps its tile in registers and has no barrier."""
 
     rows: int
-    # Whether the epilogue is a kernel of its own, so that all layers share the larger shader.
+    # Whether to run the epilogue as a second kernel. Layers with different epilogues then share the
+    # product's shader, which is the larger of the two to compile.
     epilogue_apart: bool = False
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -151,13 +156,19 @@ class Direct(Variant):
 
     def _launches(self, shader: Shader, group: Group, product: Product) -> list[Launch]:
         directions = self._direction(product.a, "depth"), self._direction(product.b)
-        # Any other depth may be a sequence's length, and a new one should compile nothing.
+        # Specialise on the depth's alignment only for quantised, packed or channels-last operands.
+        # Any other depth may be a sequence length, and a new length should not compile a new
+        # shader.
         is_fixed = "depth" in directions or isinstance(product.b, PackedSide)
         shader.constants(WHOLE_STEPS=is_fixed and product.depth % 4 == 0)
         return _launches(shader, group, product, "product_direct.wgsl", (self.rows, 64), directions)
 
     def _direction(self, side: Side | PackedSide | WindowSide, only: Direction = None) -> Direction:
-        """Where one load gives four codes or channels. Other floats are always gathered."""
+        """The axis along which to load four elements at once, or None to load them singly.
+
+        Only quantised integers and channels-last images get a direction. A packed weight needs
+        none, because it has its own loader.
+        """
         if isinstance(side, WindowSide):
             return "depth"
         direction = only or side.closer_axis
@@ -168,6 +179,8 @@ class Direct(Variant):
 
 @dataclass(frozen=True)
 class Integer(Variant):
+    """A product of integers, in which each invocation computes a 4 × 4 block."""
+
     columns: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -203,13 +216,16 @@ def _launches(
     parts: int = 1,
     **structure: Hashable,
 ) -> list[Launch]:
-    """With several `parts` of the depth, each has an output matrix of its own."""
+    """Generate what all product kernels need, and return the launches of `kernel`.
+
+    If the depth is split into several `parts`, each part writes its own output matrix.
+    """
     (a, b, rows, columns), (tile_rows, tile_columns) = product, tile
     matrices = product.matrices * parts
     sides = list(zip("ab", (a, b), directions))
     buffers = [side.bind(shader, name, direction) for name, side, direction in sides]
-    # A kernel that gathers its operands gains nothing from a vec4 epilogue, and would be compiled
-    # again for lengths of another alignment.
+    # A kernel that loads its operands singly gains nothing from a vec4 epilogue. Using one would
+    # also compile a second shader for widths that are not a multiple of four.
     vec4 = any(directions) and columns % 4 == 0
     dtype = _anchor(group).dtype
     shader.element_type(dtype)
@@ -232,5 +248,5 @@ def _launches(
     return shader.launches(kernel, workgroups, cost, operands=operands, **structure)
 
 
-# A 64-bit multiplication is put together from 16-bit pieces.
+# The cost of one multiply-add of integers. A 64-bit multiplication is built from 16-bit pieces.
 _INTEGER_TERM_COST = 16

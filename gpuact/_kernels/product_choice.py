@@ -1,4 +1,4 @@
-"""Which variants a product is offered, and which of them comes first."""
+"""Lists the kernel variants for a matrix product, with the default first."""
 
 from dataclasses import replace
 
@@ -13,21 +13,21 @@ from gpuact._ops.node import Node
 from gpuact._ops.packed import RowProduct
 
 _INTEGER = {"gpu": Integer(256), "software": Integer(64)}
-# The columns of a thin tile, and the invocations that share the depth of each.
+# The (columns, split_k) of each `Thin` variant.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
-# The tallest tile just holds the 7 × 7 pixels of an image model's last layers.
+# 52 rows are just enough for the 7 × 7 pixels of an image model's last layers.
 _SHORT, _TALL, _TALLEST = Direct(16), Direct(32), Direct(52)
-# A taller tile is faster, and takes a software adapter seconds to compile. It is worth that for a
-# right side of so many elements.
+# A taller tile runs faster, but takes seconds to compile on a software adapter. Use it only if the
+# right operand has at least this many elements.
 _LARGE_SIDE = 2**12
-# With four to an invocation, so many columns keep a large GPU busy.
+# At four columns per invocation, this many columns keep a large GPU busy without split-K.
 _ENOUGH_COLUMNS = 2**17
 # From this depth on, split-K saves more steps than adding up the partial sums takes.
 _SPLIT_K_DEPTH = 128
-# Up to this depth, a GPU takes longer to store the results than to compute them. Staging then gains
-# nothing, unless it is needed to coalesce the loads.
+# Up to this depth, a GPU spends longer storing the results than computing them. Staging tiles in
+# workgroup memory then helps only if the loads would not coalesce without it.
 _SHALLOW_DEPTH = 48
-# With up to so many rows, a tile in workgroup memory would be mostly empty.
+# With this many rows or fewer, a tile in workgroup memory would be mostly empty.
 _FEW_ROWS = 8
 
 
@@ -79,13 +79,21 @@ def _by_family(direct: list[Variant], anchor: Node, capabilities: Capabilities) 
 
 
 def _direct_variants(product: Product) -> list[Variant]:
-    """The default does not depend on a sequence's length: the rows, or any size of a stack."""
+    """The `Direct` variants, with the default first.
+
+    The default ignores sizes that may be a sequence length, so that a new length compiles no new
+    shader. Those sizes are the number of rows and, in a batched product, every dimension.
+    """
     is_large = product.matrices == 1 and product.depth * product.columns >= _LARGE_SIDE
     return default_first(_TALL if is_large else _SHORT, (_SHORT, _TALL, _TALLEST))
 
 
 def _thin_variants(product: Product) -> list[Variant]:
-    """Split-K is also the only way to coalesce the loads of a side that runs along the depth."""
+    """The `Thin` variants, with the default first.
+
+    A deep product uses split-K if it has too few columns to fill a GPU. It also does if the right
+    operand is contiguous along the depth, because only split-K makes those loads coalesce.
+    """
     unsplit, split, deeply_split = (
         Thin(1 if product.rows == 1 else 4, *shape) for shape in _THIN_SHAPES
     )

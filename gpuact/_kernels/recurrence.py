@@ -1,4 +1,4 @@
-"""The kernel of a recurrent layer, and the launches by which it walks the steps."""
+"""The kernel of an RNN, GRU or LSTM layer, and the launches that run its time steps."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,13 +14,17 @@ from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_
 from gpuact._ops.node import Node, Scalar, Value
 from gpuact._ops.recurrence import GATES, Operands, Recurrence
 
-# Up to this many recurrent weights, one workgroup should read them all in less time than a dispatch
-# takes. That is an LSTM of 181 units.
+# With up to this many recurrent weights, one workgroup should read them all in less time than an
+# extra dispatch takes, so one workgroup computes all the units. This is an LSTM of 181 units.
 _SMALL_STATE = 2**17
 
 
 class _Turn(NamedTuple):
-    """What one launch does: set up the state, and take either half of each of some steps."""
+    """What one launch does.
+
+    It initialises the state if `starts`, and then runs `steps` time steps. `prepares` and `updates`
+    select the first and the second half of each step (see recurrence.wgsl).
+    """
 
     starts: bool
     steps: int
@@ -31,11 +35,12 @@ class _Turn(NamedTuple):
 @dataclass(frozen=True)
 class Steps(Variant):
     invocations: int
-    # How many of them share the sums of one unit.
+    # How many invocations share the dot products of one hidden unit.
     per_unit: int
     # Batch items in a workgroup. They share each load of the weights.
     items: int
-    # Whether a workgroup takes all the units. It then needs no other, and walks many steps at once.
+    # Whether one workgroup computes all the hidden units. It then never waits for another
+    # workgroup, so one launch can run many time steps.
     whole: bool
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -72,14 +77,14 @@ class Steps(Variant):
         return [launch for index, turn in enumerate(turns) for launch in launches(turn, index % 2)]
 
     def _steps_in_a_launch(self, op: Recurrence, units: int, hidden: int, rounded: int) -> int:
-        """As many as keep an invocation's loops, for both halves of each, within the budget."""
+        """The most time steps that one launch can run within an invocation's LOOP_BUDGET."""
         rounds = ceil_div(units * self.per_unit, self.invocations)
         in_a_round = ceil_div(hidden, 4 * self.per_unit) + self.items * (self.per_unit + 2) + 4
         iterations = 2 * (rounds * in_a_round + ceil_div(rounded, self.invocations)) + 16
         if iterations > LOOP_BUDGET:
             raise LimitError(
-                f"{op.label}: a quantised state of {rounded:,} numbers is too large. "
-                "Use a smaller batch."
+                f"{op.label}: with quantised weights, a hidden state of {rounded:,} elements "
+                "(batch size times hidden size) is too large. Use a smaller batch."
             )
         return LOOP_BUDGET // iterations
 
@@ -95,7 +100,8 @@ def _define_operands(shader: Shader, op: Recurrence, operands: Operands) -> None
     define_reader(shader, "initial_cell", "direction item unit", operands.initial_cell)
     define_reader(shader, "per_unit", "direction row", operands.per_unit)
     define_reader(shader, "quantization", "which direction row", operands.quantization)
-    # Last, as another operand in the same buffer would rule out vec4s.
+    # Bind the weights last. Another operand in the same buffer would rule out vec4 loads, and that
+    # must be known before `weights4` is generated.
     _define_weights(shader, operands.weights)
     for name, calls in zip("fgh", zip(*op.activations)):
         each = [
@@ -107,7 +113,7 @@ def _define_operands(shader: Shader, op: Recurrence, operands: Operands) -> None
 
 
 def _define_weights(shader: Shader, weights: Value) -> None:
-    """Generates `weights4`, with one load where the rows are aligned."""
+    """Generate `weights4`, which uses a single vec4 load if the rows are aligned."""
     axes, (node, (shape, strides, offset)) = "direction row k", weights
     signature = signature_of("weights4", axes, "vec4<f32>")
     as_floats = "{}" if is_float(node.dtype) else "codes_as_floats({})"
@@ -124,14 +130,15 @@ def _define_weights(shader: Shader, weights: Value) -> None:
     shader.function(signature, f"within_row({as_floats.format(loaded)}, k)")
 
 
-# Invocations, and how many share a unit: for a workgroup with a few units, and one with all.
+# For each kernel family: (invocations, per_unit) with `whole=False`, and then with `whole=True`.
 _SIZES = {"gpu": ((256, 32), (256, 4)), "software": ((32, 1), (32, 1))}
 
 
 @variants_for(Recurrence)
 def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     weights, (directions, batch, _) = Operands(*anchor.inputs).weights, _state_shape(anchor)
-    # Rounding the state takes the range of the whole batch, so one workgroup must hold all of it.
+    # With quantised weights, each step quantises the hidden state by its range over the whole
+    # batch. A `whole` workgroup must therefore hold every batch item.
     least_items = 1 if is_float(weights.dtype) else batch
     whole = weights.size <= directions * _SMALL_STATE and least_items <= 4
     every = [
@@ -141,7 +148,7 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
         for items in (1, 4)
         if items >= least_items or not is_whole
     ]
-    # A GPU has idle cores for whole workgroups of one item, until the batch is large.
+    # With `whole`, a GPU has spare cores until the batch is large, so each item gets a workgroup.
     crowded = batch >= (128 if whole and capabilities.family == "gpu" else 3)
     items = 4 if crowded or least_items > 1 else 1
     return default_first(Steps(*_SIZES[capabilities.family][whole], items, whole), every)

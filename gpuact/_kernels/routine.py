@@ -1,15 +1,16 @@
-"""What the kernels of routines share: accessors by index, and a budget for their loops."""
+"""Helpers for routines: the ops, such as FFT and LSTM, whose kernels fuse with no other op."""
 
 from gpuact._core.dtypes import FORMATS
 from gpuact._kernels.shader import Shader
 from gpuact._ops.node import Scalar, Value
 
-# What a routine plans for one invocation. Some drivers silently stop at 65,535.
+# The most loop iterations that a routine gives one invocation. Some drivers silently end an
+# invocation's loops after 65,535.
 LOOP_BUDGET = 50000
 
 
 def offset_of(shader: Shader, x: Value, axes: str) -> str:
-    """WGSL for the offset of an element, whose indices have the names in `axes`."""
+    """WGSL for the offset of an element of `x`. `axes` names its indices, as in "row column"."""
     word = shader.params.word
     terms = [f"{axis} * {word(step)}" for axis, step in zip(axes.split(), x.view.strides)]
     return " + ".join([word(x.view.offset), *terms])
@@ -20,7 +21,7 @@ def signature_of(name: str, axes: str, result: str) -> str:
 
 
 def define_reader(shader: Shader, name: str, axes: str, x: Value) -> None:
-    """Generates the function `name`, which takes an index for each of `axes`."""
+    """Generate the WGSL function `name`, which reads `x` and takes one index per name in `axes`."""
     if isinstance(x.node.op, Scalar):
         element = shader.params.scalar(x.node.op)
     else:

@@ -1,4 +1,8 @@
-"""The kernels of a reduction, a softmax, a norm and a running reduction."""
+"""Kernels that work along rows: reductions, softmax, norms, and scans such as cumsum.
+
+A row is the run of elements that is reduced together. The planner cuts a long row into "spans",
+which these kernels treat as separate rows.
+"""
 
 from dataclasses import dataclass
 
@@ -13,11 +17,12 @@ from gpuact._ops.normalize import Softmax, SoftmaxSpans, Standardize
 from gpuact._ops.pointwise import Call
 from gpuact._ops.reduce import Reduce, Running, identity
 
-# The most operations that a kernel's fused work may have, if it is to be written out for each of
-# four elements, and for each of sixteen. Compile time grows faster than a shader does.
+# Limits on the size of the fused pointwise work, in operations. vec4 access repeats that code 4
+# times in the shader, and holding the row in registers repeats it up to 16 times. Compile time
+# grows faster than the size of the shader.
 _OPERATIONS_FOR_VEC4 = 256
 _OPERATIONS_FOR_HOLDING = 128
-# What reduces a subgroup's floats.
+# For each reduction, the WGSL function that reduces floats across a subgroup.
 _ACROSS_SUBGROUP = {
     "sum": "subgroupAdd",
     "prod": "subgroupMul",
@@ -28,12 +33,15 @@ _ACROSS_SUBGROUP = {
 
 @dataclass(frozen=True)
 class Rows(Variant):
+    """A fixed number of invocations work together on each row."""
+
     invocations: int
-    # How many of them share a row. One needs no barrier.
+    # How many invocations share a row. With 1, the kernel needs no barrier.
     per_row: int
-    # The vec4s that each keeps in registers, which must hold the row. With 0, each pass reads it.
+    # How many vec4s each invocation keeps in registers. The row must fit in `capacity` elements.
+    # With 0, each pass reads the row from memory again.
     held: int = 0
-    # Only for a row that the whole workgroup shares.
+    # Whether to reduce with subgroup operations. This requires `per_row == invocations`.
     subgroups: bool = False
 
     @property
@@ -48,7 +56,11 @@ class Rows(Variant):
 
 @dataclass(frozen=True)
 class SubgroupRows(Variant):
-    """A subgroup takes a row. If it is too small to hold it, each pass reads the rest again."""
+    """One subgroup works on each row, and a workgroup has `rows` rows.
+
+    The subgroup's size is not known in advance. Whatever part of the row does not fit in its
+    registers is read again in each pass.
+    """
 
     invocations: int
     rows: int
@@ -60,7 +72,7 @@ class SubgroupRows(Variant):
 
 
 def _lower(shader: Shader, group: Group, rows: int, held: int, subgroups: bool) -> list[Launch]:
-    """`rows` are those of one workgroup."""
+    """Generate the kernel, with `rows` rows in each workgroup."""
     anchor, prologue = group.anchor, group.prologue
     assert anchor and prologue
     length, span, outputs = _extent(anchor)
@@ -84,7 +96,7 @@ def _lower(shader: Shader, group: Group, rows: int, held: int, subgroups: bool) 
 
 
 def _extent(anchor: Node) -> tuple[int, int, int]:
-    """The length of a row, that of the spans that it is cut into, and the spans in all."""
+    """Return the length of a row, the length of a span, and the total number of spans."""
     op = anchor.op
     assert isinstance(op, Reduce | Softmax | SoftmaxSpans | Standardize | Running)
     span = op.length if isinstance(op, Standardize | Running) else op.span or op.length
@@ -100,7 +112,7 @@ def _is_lighter_than(group: Group, limit: int) -> bool:
 
 
 def _is_interleaved(anchor: Node) -> bool:
-    """Whether neighbouring rows lie side by side, rather than the elements of one."""
+    """Whether a row's elements are strided in memory, as in a sum over an outer axis."""
     return anchor.inputs[0].view.coalesced().strides[-1:] not in ((), (1,), (0,))
 
 
@@ -112,7 +124,7 @@ def _takes_vec4s(group: Group, anchor: Node) -> bool:
 
 
 def _kernel(shader: Shader, anchor: Node, subgroups: bool) -> str:
-    """Generates what only this op's kernel needs, and names its file."""
+    """Generate the constants and functions specific to this op, and return its template's name."""
     op = anchor.op
     if isinstance(op, SoftmaxSpans):
         return "softmax_spans.wgsl"
@@ -139,21 +151,24 @@ def _kernel(shader: Shader, anchor: Node, subgroups: bool) -> str:
 
 _SERIAL = {"gpu": Rows(256, 1), "software": Rows(32, 1)}
 _NARROW, _WIDE = Rows(256, 32), Rows(256, 256)
-# Few sizes, so that few lengths compile a new shader. The last holds the longest row of a kernel.
+# The variants that hold a row in registers. There are only a few, so that a new row length seldom
+# compiles a new shader. The last one fits the longest row that a kernel is given.
 _HOLDING = (Rows(256, 8, 1), Rows(256, 32, 1), Rows(256, 64, 4), Rows(256, 256, 4))
 
 
 def variants(group: Group, anchor: Node, capabilities: Capabilities) -> list[Variant]:
     serial = _SERIAL[capabilities.family]
     if isinstance(anchor.op, Running) and is_float(anchor.dtype):
-        # Only in serial order does a running sum of chances never fall, which sampling relies on.
+        # Add floats in serial order. A parallel scan rounds differently at each position, so a
+        # running sum of probabilities could decrease, which would break random sampling.
         return default_first(serial, _SERIAL.values())
     if _has_loop(group):
-        # With more of a row, one invocation would run past some drivers' cap on loop iterations.
+        # A fused op has its own loop. Spread the row over the most invocations, so that none of
+        # them exceeds the cap that some drivers put on loop iterations.
         return [_WIDE]
     _, span, outputs = _extent(anchor)
     shared = _sharing_variants(group, anchor, span, capabilities)
-    # Where neighbouring rows lie side by side, one invocation for each coalesces by itself.
+    # If the rows are interleaved, one invocation per row already gives coalesced loads.
     is_serial = span <= 8 or (_is_interleaved(anchor) and outputs >= 2048)
     default = serial if is_serial or capabilities.family == "software" else shared[0]
     return default_first(default, [*_SERIAL.values(), *shared])
@@ -162,7 +177,7 @@ def variants(group: Group, anchor: Node, capabilities: Capabilities) -> list[Var
 def _sharing_variants(
     group: Group, anchor: Node, span: int, capabilities: Capabilities
 ) -> list[Variant]:
-    """Those in which several invocations share a row, with a GPU's default first."""
+    """The variants in which several invocations share a row. The first is the default on a GPU."""
     op = anchor.op
     plain: list[Variant] = [_NARROW, _WIDE] if span <= 512 else [_WIDE, _NARROW]
     held = 0
@@ -176,7 +191,7 @@ def _sharing_variants(
     width = 64 if span <= 1024 else 256
     by_workgroup = Rows(width, width, held, subgroups=True)
     if span <= 32 and held:
-        # Such a row would leave most of a subgroup idle.
+        # A row this short would leave most of a subgroup idle.
         return [*plain, by_subgroup]
     if span <= (128 if held else 512):
         return [by_subgroup, by_workgroup, *plain]

@@ -1,4 +1,4 @@
-"""The kernels that read images where the data says: at points, and over regions."""
+"""Kernels that sample an image at coordinates given by a tensor, as in GridSample or RoiAlign."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ from gpuact._ops.regions import PoolRegions
 
 
 def _describe_image(shader: Shader, group: Group, items: int, points: int, invocations: int) -> int:
-    """Declares what `channels.wgsl` needs, for a result of (items, C, points). Gives workgroups."""
+    """Declare what channels.wgsl needs, and return the number of workgroups.
+
+    The result has the shape (items, channels, points).
+    """
     assert group.anchor
     (image, view), params = group.anchor.inputs[0], shader.params
     shader.element_type(FLOAT32)
@@ -69,7 +72,7 @@ class OverBins(Variant):
         shader.params.words(parts=parts, regions=regions, rows=rows, columns=columns)
         shader.params.words(samples=op.samples or 0, most_y=most[0], most_x=most[1])
         shader.constants(MAXIMUM=op.name == "max")
-        # Where the regions decide, the cost is that of one that covers the image.
+        # If the number of samples depends on a region's size, assume that it covers the image.
         samples = min(math.prod(most) // (1 if op.samples else rows * columns) + 1, MAX_DEPTH)
         kernel = "roi_pool.wgsl" if op.samples is None else "roi_align.wgsl"
         return shader.launches(kernel, workgroups, self.invocations * samples * 4 * STEP_COST)

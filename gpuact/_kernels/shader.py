@@ -1,4 +1,4 @@
-"""Collects all that is generated for one kernel, and cuts its work into launches."""
+"""Collects the generated parts of one kernel's shader, and splits its work into launches."""
 
 from collections.abc import Hashable
 from typing import NamedTuple, Protocol
@@ -16,7 +16,10 @@ from gpuact._ops.node import Node
 
 
 class Generated(Protocol):
-    """A WGSL declaration. Its text is asked for only if the shader is not in the cache."""
+    """A generated WGSL declaration.
+
+    It is part of the shader cache's key, and its `text` is built only on a cache miss.
+    """
 
     @property
     def text(self) -> str: ...
@@ -29,12 +32,16 @@ class _Text(NamedTuple):
 
 
 class Shader:
-    """Two nodes that `memory` puts in one buffer share a binding."""
+    """A shader under construction: its constants, uniforms, buffers and generated functions.
+
+    A kernel variant adds to these, and then calls `launches` to render its template. Nodes that
+    `memory` assigns to the same buffer share one binding.
+    """
 
     def __init__(self, label: str, memory: Memory, capabilities: Capabilities) -> None:
         self.params = Params(label)
         self.functions: list[Generated] = []
-        # The functions of users' own activations.
+        # The WGSL source of user-defined activations, as an ordered set.
         self.definitions: dict[str, None] = {}
         self._constants: dict[str, int] = {"LAYOUT_ROWS": LAYOUT_ROWS}
         self._label = label
@@ -44,11 +51,14 @@ class Shader:
         self._uses_f16 = False
 
     def another(self, *workspaces: Node) -> "Shader":
-        """A blank shader for one more kernel of the same group, which may bind these nodes too."""
+        """Return an empty shader for another kernel of the same group.
+
+        It can bind `workspaces`, the temporary buffers that pass data between the group's kernels.
+        """
         return Shader(self._label, self._memory.with_workspace(*workspaces), self._capabilities)
 
     def constants(self, **values: int) -> None:
-        """Each becomes a `const` at the top, a u32 or a bool. Templates can read them too."""
+        """Declare u32 or bool constants at the top of the shader. Jinja can read them too."""
         self._constants.update(values)
 
     def function(self, signature: str, result: str) -> None:
@@ -58,13 +68,13 @@ class Shader:
         self.functions.append(_Text(f"fn {signature} {{\n    {statement};\n}}"))
 
     def keep_nan_payloads(self) -> None:
-        """Converts float16 in integer arithmetic, as hardware turns a signalling NaN quiet."""
+        """Convert float16 with integer arithmetic, because hardware quiets a signalling NaN."""
         self._capabilities = self._capabilities._replace(
             native_half_loads=False, native_half_stores=False
         )
 
     def format_of(self, dtype: DType, is_stored: bool) -> Format:
-        """With the driver's own float16 conversions, where those are exact."""
+        """How to load and store `dtype`, using the driver's float16 conversions if exact."""
         form = FORMATS[dtype]
         if dtype == FLOAT16 and self._capabilities.native_half_loads:
             form = form._replace(load="native_half_to_float")
@@ -77,7 +87,7 @@ class Shader:
         return form
 
     def element_type(self, dtype: DType) -> None:
-        """Declares `Element`, the register that holds `dtype`, and `Element4` for four of them."""
+        """Declare `Element`, the WGSL type for a value of `dtype`, and `Element4` for four."""
         form = FORMATS[dtype]
         aliases = f"alias Element = {form.register};\nalias Element4 = {form.register4};"
         self.functions.append(_Text(aliases))
@@ -91,7 +101,10 @@ class Shader:
         keep_maximum: bool = False,
         chain: Chain | None = None,
     ) -> str:
-        """The prefix of the node's accessors. They take vec4s only if every user asks for that."""
+        """Bind the node's buffer, and return the prefix of its accessors, such as `buffer0`.
+
+        The accessors work on vec4s only if every call for this buffer passes `vec4=True`.
+        """
         slot = self._memory.slots[node]
         if slot not in self._buffers:
             may_use_vec4 = 8 <= FORMATS[node.dtype].bits <= 32 and self._memory.is_padded(slot)
@@ -104,15 +117,17 @@ class Shader:
         return buffer.name
 
     def uses_vec4(self, node: Node) -> bool:
-        """Ask only once every user of the node's buffer has bound it."""
+        """Whether the node's accessors work on vec4s. Valid only after the last `bind`."""
         return self._buffers[self._memory.slots[node]].vec4
 
     def launches(
         self, kernel: str, workgroups: int, cost: int, span: int = 0, /, **structure: Hashable
     ) -> list[Launch]:
-        """`cost` is the arithmetic of a workgroup; `span`, in a pointwise kernel, its indices.
+        """Render the template `kernel`, and return the launches that run `workgroups` of it.
 
-        `structure` goes to the template, for what a constant cannot say.
+        `cost` estimates the arithmetic of one workgroup. `span` is the number of indices that one
+        workgroup covers in a pointwise kernel, and 0 in any other. `structure` holds template
+        variables that are not u32 or bool constants.
         """
         params, launches = self.params, []
         first_workspace = self._memory.first_workspace
@@ -140,7 +155,11 @@ class Shader:
         return launches
 
     def _workgroups_in_a_launch(self, cost: int, span: int) -> int:
-        """Few enough for WebGPU, for a GPU's watchdog, and for one binding of each buffer."""
+        """The most workgroups that one launch may have.
+
+        A launch must stay within WebGPU's limit and finish before a GPU's watchdog fires. A
+        pointwise launch must also fit its part of each buffer in one binding.
+        """
         count, limit = (
             min(MAX_WORKGROUPS, MAX_SUBMIT_COST // cost),
             self._capabilities.binding_bytes,
@@ -153,20 +172,25 @@ class Shader:
     def _bind_range(
         self, first: int, last: int
     ) -> tuple[tuple[Declaration, ...], tuple[Binding, ...]]:
-        """Bind what the indices from `first` to `last` reach, in as many ranges as it takes."""
+        """Declare and bind the part of each buffer that the indices `first` to `last` access.
+
+        A part that exceeds the device's binding limit gets several bindings.
+        """
         limit = self._capabilities.binding_bytes
         declarations: list[Declaration] = []
         bindings: list[Binding] = []
         for slot, buffer in self._buffers.items():
             start, end = buffer.bytes_reached(first, last, limit)
-            # The accessors add this to each offset, which skips the elements that are not bound.
+            # The accessors add this negative number to each offset, to make it relative to the
+            # start of the binding.
             self.params.word(-buffer.elements_in(start), f"{buffer.name}_start")
             form = self.format_of(buffer.node.dtype, buffer.written)
             declarations.append(buffer.declared(form, len(bindings) + 1, end - start, limit))
             bindings += [Binding(slot, offset) for offset in range(start, end, limit)]
         if len(bindings) > self._capabilities.bindings:
             raise LimitError(
-                f"{self._label}: its tensors take {len(bindings)} bindings of {limit:,} bytes, and "
-                f"the device allows a kernel {self._capabilities.bindings}. Work on them in pieces."
+                f"{self._label}: the tensors are too large for one kernel. They need "
+                f"{len(bindings)} buffer bindings of up to {limit:,} bytes, and the device allows "
+                f"{self._capabilities.bindings}. Split them into smaller pieces."
             )
         return tuple(declarations), tuple(bindings)

@@ -1,4 +1,4 @@
-"""The sliding-window kernels: pooling, and the convolutions that are not tiled as products."""
+"""The sliding-window kernels, for pooling and for convolutions not computed as products."""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,12 +22,12 @@ _MAX_UNROLLED_TAPS = 7
 @dataclass(frozen=True)
 class Sliding(Variant):
     invocations: int
-    # The filters that each invocation takes.
+    # How many filters (output channels) each invocation computes.
     filters: int = 1
-    # Whether a workgroup stays within one set of filters, and so shares its loads of weights.
+    # Whether all invocations of a workgroup use the same filters, and so load the same weights.
     one_plane: bool = False
     vec4_epilogue: bool = False
-    # The lines of outputs that each invocation takes: 1, or 2 for a single filter.
+    # How many rows of output pixels each invocation computes: 1, or 2 if `filters` is 1.
     lines: int = 1
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -38,7 +38,8 @@ class Sliding(Variant):
         matrices, filter_sets = math.prod(anchor.shape[:2]), ceil_div(rows, self.filters)
         planes, vectors = matrices * filter_sets, ceil_div(height, self.lines) * ceil_div(width, 4)
         across, whole_lines = op.columns, op.columns.taps <= _MAX_UNROLLED_TAPS
-        # For each unrolled tap, how far right of the first window's corner the four pixels lie.
+        # A tap is one position in the window. For each unrolled tap, list the x offsets of the
+        # pixels that the four outputs read, relative to the left edge of the first output's window.
         taps = tuple(
             tuple((tap * across.dilation + n * across.stride) % 2**32 for n in range(4))
             for tap in range(across.taps if whole_lines else 1)
@@ -74,7 +75,7 @@ class Sliding(Variant):
 
 
 def _describe_operands(shader: Shader, anchor: Node) -> str:
-    """Generates the accessors of the image and the weights, and names the kernel's file."""
+    """Generate the accessors of the image and the weights, and return the template's name."""
     op, params = anchor.op, shader.params
 
     def accessors(name: str, side: Side, step: int) -> None:
@@ -92,7 +93,7 @@ def _describe_operands(shader: Shader, anchor: Node) -> str:
     )
     accessors("image", images, image.view.strides[-1])
     is_max = isinstance(op, Pool) and op.name == "max"
-    # It is a uniform, because WGSL has no constant for infinity.
+    # The padding value is a uniform, because a WGSL constant cannot be infinite.
     shader.function("outside() -> f32", params.number(-math.inf if is_max else 0.0))
     if weights is None:
         shader.constants(MAXIMUM=is_max, MEAN=isinstance(op, Pool) and op.name == "mean")
@@ -108,7 +109,8 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     rows = anchor.shape[2] if is_conv else 1
     filters = 1 if rows < 3 else 4 if rows <= 8 else 16
     by_family = {
-        # A GPU would idle on small planes if each had workgroups of its own.
+        # On a GPU, a workgroup may span several feature maps. Giving each small map its own
+        # workgroups would leave most of their invocations idle.
         "gpu": Sliding(128, filters, vec4_epilogue=True),
         "software": Sliding(16, filters, one_plane=True) if is_conv else Sliding(128),
     }
@@ -120,6 +122,6 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
 
 
 def _lines_overlap(anchor: Node) -> bool:
-    """Whether the windows of two neighbouring lines of outputs share lines of the image."""
+    """Whether the windows of two adjacent output rows share rows of the image."""
     down = Windows.of(anchor).op.rows
     return down.dilation == 1 and down.stride < down.taps and anchor.shape[-2] > 1

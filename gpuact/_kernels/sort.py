@@ -16,6 +16,8 @@ _IS_BELOW = {FLOAT32: "sorts_below", INT64: "is_less_int", UINT64: "is_below_uns
 
 @dataclass(frozen=True)
 class Searches(Variant):
+    """Merges runs of indices. Each invocation finds one element's position by binary search."""
+
     invocations: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -56,6 +58,8 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
 
 @dataclass(frozen=True)
 class MergePaths(Variant):
+    """Merges pairs of runs of keys. Each invocation writes a contiguous share of the output."""
+
     invocations: int
     # The most keys that one invocation writes.
     share: int
@@ -77,7 +81,7 @@ class MergePaths(Variant):
         return shader.launches("merge_keys.wgsl", workgroups, cost, result=result)
 
 
-# A CPU's prefetcher needs long shares, and a GPU needs many invocations.
+# Long shares suit a CPU's prefetcher. Short shares give a GPU the many invocations that it needs.
 _MERGE_PATHS = {"gpu": MergePaths(256, 8), "software": MergePaths(16, 1000)}
 
 

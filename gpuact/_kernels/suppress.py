@@ -13,7 +13,8 @@ from gpuact._ops.suppress import Suppress
 
 @dataclass(frozen=True)
 class Blocks(Variant):
-    # At most 128, as a set of a block's candidates is the bits of one vec4.
+    # The candidates in a block. At most 128, because the kernel keeps one bit for each in a
+    # vec4<u32>.
     block: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:

@@ -1,8 +1,10 @@
-"""Picks a GPU's tile for a product, by estimating the work of its busiest compute unit.
+"""Picks the tile size of a product on a GPU, by estimating the work of the busiest compute unit.
 
-A larger tile does more arithmetic for each load, but it leaves units idle where tiles are few, and
-it wastes more at a ragged edge. The figures here come from `make kernel-stats` and from typical
-hardware, not from timing a GPU. `gpuact tune` does that.
+A larger tile does more arithmetic per load. But it gives fewer workgroups, which may leave compute
+units idle, and it wastes more work past the edges of the matrix.
+
+The constants here come from `make kernel-stats` and from the specifications of typical hardware,
+not from timing a GPU. `gpuact tune` times the variants on the real device.
 """
 
 import math
@@ -17,14 +19,19 @@ from gpuact._kernels.variant import Variant, default_first
 
 _SMALL = (Tiled(8), Tiled(8, teams=4), Tiled(8, blocks=2), Tiled(8, blocks=4))
 _LARGE = (Tiled(16), Tiled(16, blocks=2), Tiled(16, blocks=4))
-# A unit does 64 multiply-adds at a time. It hides no latency with fewer invocations than this.
+# We model a compute unit as doing 64 multiply-adds at a time. It needs at least this many
+# invocations to hide latency, so fewer take just as long.
 _LEAST_INVOCATIONS = 256
-# In one invocation's instructions: to read a vec4 of workgroup memory, to stage one, to stage one
-# that is gathered from windows, and to finish a block.
+# Costs, in instructions of one invocation:
+# - _READ: read a vec4 from workgroup memory.
+# - _STAGE: copy a vec4 from a buffer to workgroup memory.
+# - _GATHER: the same copy, for a vec4 that is gathered from a convolution's windows.
+# - _FINISH: run the epilogue on a 4 × 4 block.
 _READ, _STAGE, _GATHER, _FINISH = 6, 12, 48, 128
-# What one unit could have done in the 8 microseconds that one more dispatch costs the host.
+# The cost of an extra dispatch: the work that a compute unit could do in the 8 microseconds that
+# the host spends on it.
 _DISPATCH = 1_000_000
-# Parts are for filling a GPU. Beyond this many workgroups, they only take memory.
+# Split-K only serves to fill the GPU. Beyond this many workgroups it just uses more memory.
 _MOST_WORKGROUPS_IN_PARTS = 256
 _LEAST_PART_DEPTH = 64
 
@@ -56,7 +63,11 @@ def _offered(job: _Job) -> tuple[Variant, ...]:
 
 
 def _spills_if_integrated(job: _Job, tiled: Tiled) -> bool:
-    """As on an Apple M1: with 64 sums, or with 32 and the many windows that a small team stages."""
+    """Whether the variant would run out of registers on an integrated GPU such as Apple's M1.
+
+    It would with 64 sums per invocation. It also would with 32 sums if the team is small and
+    gathers windows, because each invocation then tracks many windows.
+    """
     return tiled.blocks == 4 or (tiled.blocks == 2 and tiled.side == 8 and job.gathers)
 
 

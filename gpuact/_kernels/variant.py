@@ -1,4 +1,4 @@
-"""What every kernel variant is."""
+"""The base class of kernel variants, and the registry of the variants that each op offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -11,16 +11,19 @@ from gpuact._graph.group import Group, make_group
 from gpuact._kernels.shader import Shader
 from gpuact._ops.node import Kind, Node, Op
 
-# A rough price of a fused op or of a memory access, in multiplications.
+# The rough cost of one fused op or one memory access, in units of one multiplication.
 STEP_COST = 32
 
 
 class Variant(ABC):
-    """One way to compute a group. Each is a frozen dataclass of a kernel's tunable sizes."""
+    """One way to compute a group of fused ops: a kernel, with values for its tunable sizes.
+
+    Each subclass is a frozen dataclass whose fields are those sizes.
+    """
 
     @abstractmethod
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
-        """Writes the kernel. It chooses nothing."""
+        """Generate the kernel and return its launches. All tuning choices are already made."""
 
 
 V = TypeVar("V", bound=Variant)
@@ -31,7 +34,7 @@ def default_first(default: V, every: Iterable[V]) -> list[Variant]:
 
 
 Offer: TypeAlias = Callable[[Node, Capabilities], list[Variant]]
-# For an op with a kernel of its own: what lists the variants for one of its nodes.
+# Maps each op that has its own kernel to the function that lists the variants for a node.
 OFFERS: dict[type[Op], Offer] = {}
 
 
@@ -44,7 +47,10 @@ def variants_for(op: type[Op]) -> Callable[[Offer], Offer]:
 
 
 def workspace(shape: Shape) -> Node:
-    """Floats that one kernel of a variant hands to the next; see `Shader.another`."""
+    """A node for a temporary float32 buffer that one kernel of a variant fills for the next.
+
+    Pass it to `Shader.another` so that those kernels can bind it.
+    """
     return Node(_Workspace(), (), shape, FLOAT32)
 
 

@@ -31,12 +31,12 @@ class Windows(NamedTuple):
             params.word(image.shape[axis], f"size_{name}")
             params.word(image.strides[axis], f"image_{name}")
             if isinstance(op, Pool):
-                # Where the taps that count in a mean begin and end.
+                # The range of pixel coordinates that count towards a mean's divisor.
                 params.word(-window.before * op.padding_counts, f"low_{name}")
                 params.word(image.shape[axis] + window.after * op.padding_counts, f"high_{name}")
 
     def describe_for_a_product(self, shader: Shader) -> None:
-        """A product must also find the pixel of each line, and the tap of each step."""
+        """Like `describe`, plus what a product kernel needs to map its indices to windows."""
         self.describe(shader)
         shader.constants(OUTPUT_WIDTH_AXIS=shader.params.axis(self.output_width))
         steps = {

@@ -1,4 +1,4 @@
-"""Winograd's convolution: a transform of the image, a stack of products, and a transform back."""
+"""Winograd convolution in three kernels: input transform, 16 matrix products, output transform."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from gpuact._ops.channels_last import WinogradConv
 from gpuact._ops.node import Node, make
 from gpuact._ops.packed import PackedProduct, Packing
 
-# The transforms take four times an image's memory, so a large image goes a run of tiles at a time.
+# The transformed image is four times the size of the original. A large image is therefore processed
+# in batches of tiles, so that each temporary buffer stays near this size.
 _WORKSPACE_BYTES = 2**24
 _INVOCATIONS = 64
 
@@ -42,7 +43,7 @@ class Winograd(Variant):
 
 
 def _tiles(anchor: Node) -> tuple[int, int, int]:
-    """The images, and the tiles down and across each."""
+    """Return the number of images, and the number of 2 × 2 output tiles down and across each."""
     batch, height, width, _ = anchor.shape
     return batch, ceil_div(height, 2), ceil_div(width, 2)
 
@@ -90,6 +91,9 @@ def _launches(shader: Shader, kernel: str, anchor: Node, stack: Node, first: int
 
 @variants_for(WinogradConv)
 def _variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
-    """The products use the workspaces already, so they cannot be split into parts."""
+    """One variant for each product kernel, except those that split K across workgroups.
+
+    Such a split needs a workspace of its own, and the transforms already use the workspaces.
+    """
     offered = winograd_variants(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
     return [Winograd(x) for x in offered if not isinstance(x, Tiled) or x.parts == 1]

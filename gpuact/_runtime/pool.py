@@ -143,7 +143,7 @@ class Pool:
         if buffer is None:
             raise OutOfMemoryError(
                 f"The device has no room for a buffer of {size:,} bytes; tensors hold "
-                f"{self.bytes_in_use:,}. Delete tensors that you no longer need, or use smaller ones."
+                f"{self.bytes_in_use:,}. Delete unused tensors, or work in smaller pieces."
             )
         counts.buffers_created += 1
         return Block(buffer)
@@ -167,7 +167,7 @@ class Pool:
             self.trim(self.cap)
 
     def trim(self, limit: int) -> None:
-        """Drop the free blocks that have been unused longest, until at most `limit` bytes remain."""
+        """Drop the least recently used free blocks until at most `limit` bytes remain."""
         while self.bytes_pooled > limit:
             block = next(iter(self._by_age))
             del self._by_age[block], self._free[block.usage, block.size][0]

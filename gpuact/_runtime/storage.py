@@ -113,7 +113,7 @@ def allocate(shape: Shape, dtype: DType, device: Device, usage: int = STORAGE) -
         raise LimitError(
             f"tensor: shape {shape} of {dtype} takes {size:,} bytes. The device's largest "
             f"buffer is {largest:,} bytes, and 32-bit indexing limits a tensor to {MAX_ELEMENTS:,} "
-            "elements. Split the data into smaller tensors."
+            "elements. Split the data into smaller pieces."
         )
     return Storage(device, dtype, count, stream.allocate(size, usage))
 

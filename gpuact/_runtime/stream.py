@@ -313,7 +313,7 @@ class Stream:
 
     @contextmanager
     def encoding_with(self, encoder: Encoder) -> Iterator[None]:
-        """Encode the work recorded inside the block with another encoder, such as the profiler's."""
+        """Encode the work recorded inside the block with `encoder`, such as the profiler's."""
         usual = self.queue.encoder
         try:
             self._switch_to(encoder)
