@@ -1,28 +1,35 @@
-// What the attention kernels share. A matrix is one head of keys in one item of the batch. Its rows
-// are the queries of all the heads that share those keys, so that each key is loaded once for all.
-// A workgroup takes TILE_ROWS rows, and one part of the keys.
+// Code shared by the attention kernels. A "matrix" is one key head of one batch item. Its rows are
+// the queries of all the query heads that share this key head, so each key is loaded once for all
+// of them. A workgroup computes TILE_ROWS rows over one part of the keys. If there are several
+// parts (PARTIAL), attention_merge.wgsl combines their results.
 //
-// The softmax is online: a row keeps the largest score so far, and sums its weights and its values
-// relative to that. When a larger score comes, the sums are scaled down.
+// The softmax is online. Each row tracks its largest score so far, and accumulates its weights and
+// weighted values relative to that score. When a larger score arrives, the sums are scaled down. A
+// row's "totals" are its largest score and the sum of its weights.
 //
-// Generated, where `start` is what the function named `…_start` gives for a matrix and a row:
-// `query4(start, d)`, `key4(start, key, d)` and `value4(start, key, d)`, four elements of a head;
-// `span_of(start)`, a row's first key and one past its last; `with_mask(score, start, key)`;
-// `sink(matrix, row)`; and `epilogue(matrix, row, column, count, values)`.
+// Generated:
+// - `query_start`, `key_start`, `value_start`, `spans_start` and `mask_start` return the offset to
+//   pass as `start` to the functions below.
+// - `query4(start, d)`, `key4(start, key, d)` and `value4(start, key, d)` read elements d to d + 3.
+// - `span_of(start)` returns the range of keys that a row attends to, as (first, end).
+// - `with_mask(score, start, key)` applies the mask, if there is one.
+// - `sink(matrix, row)` returns the score of the attention sink, an extra key whose value is zero.
+// - `epilogue(matrix, row, column, count, values)` is as in product.wgsl.
 
-// Below every finite score, and finite itself, so that a row that sees nothing makes no NaN.
+// The initial maximum. It is finite, so that a fully masked row does not compute
+// -inf - (-inf) = NaN.
 const LOWEST = -3.4028234e38f;
 
 struct Tile {
     matrix: u32,
     part: u32,
     row: u32,
-    // The keys of this part that any of the rows sees. Nothing outside them is ever used.
+    // The range of keys in this part that at least one of the tile's rows attends to.
     first: u32,
     end: u32,
 }
 
-// The last rows go first: under a causal mask they take the longest.
+// The last rows are scheduled first, because under a causal mask they take the longest.
 fn tile_of(workgroup: u32) -> Tile {
     let number = params.first_workgroup + workgroup;
     let stack = number / params.row_tiles;
@@ -40,7 +47,7 @@ struct Row {
     span: vec2<u32>,
 }
 
-// A row past the last one repeats the last one, and is not stored.
+// A row past the end of the matrix duplicates the last row, and its result is not stored.
 fn row_of(tile: Tile, down: u32) -> Row {
     let row = min(tile.row + down, params.rows - 1u);
     let span = span_of(spans_start(tile.matrix, row));
@@ -56,7 +63,7 @@ fn score_of(product: f32, row: Row, key: u32) -> f32 {
     return select(-infinity(), with_mask(score, row.mask, key), (key >= row.span.x) & (key < row.span.y));
 }
 
-// What a row starts with: its largest score, and the sum of its weights.
+// A row's totals before the first key. They include the sink, if there is one.
 fn initial_totals(tile: Tile, down: u32) -> vec2<f32> {
     if SINKS && tile.part == 0u {
         let score = sink(tile.matrix, min(tile.row + down, params.rows - 1u));
@@ -65,7 +72,8 @@ fn initial_totals(tile: Tile, down: u32) -> vec2<f32> {
     return vec2(LOWEST, 0.0);
 }
 
-// Takes four of a row's sums. A partial result keeps them as they are, with the totals at its end.
+// Divides four of a row's sums by the sum of its weights, and runs the epilogue. If PARTIAL, it
+// stores the sums undivided instead, and appends the totals to the row.
 fn finish(tile: Tile, down: u32, column: u32, sums: vec4<f32>, totals: vec2<f32>) {
     let row = tile.row + down;
     if (row >= params.rows) | (column >= VALUE_SIZE) {

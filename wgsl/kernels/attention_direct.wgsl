@@ -1,9 +1,11 @@
 $ include "attention.wgsl"
 
-// Attention with no barrier, which suits software adapters. An invocation takes one row, and walks
-// the keys. A workgroup's invocations are all at the same key, so each load of it is one scalar.
+// Attention with no barrier, which suits software adapters. Each invocation computes one row,
+// looping over the keys. All invocations of a workgroup read the same key at the same time, so each
+// of its elements is a single scalar load.
 //
-// The heads are unrolled, because Mesa keeps an array that a loop indexes in memory.
+// The loops over a head's elements are unrolled, because Mesa puts an array in memory if a loop
+// indexes it.
 
 @compute @workgroup_size(TILE_ROWS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) down: u32) {
@@ -24,7 +26,7 @@ $ for d in range(0, HEAD_SIZE, 4)
         products = fma(query_{{ d }}, key4(keys, key, {{ d }}u), products);
 $ endfor
         let score = score_of(products.x + products.y + products.z + products.w, row, key);
-        // This max drops NaN, which still reaches the result through the weight.
+        // Keep a NaN score out of the maximum. It still reaches the result through `weight`.
         let largest = select(max(totals.x, score), totals.x, is_nan(score));
         let kept = exp_value(totals.x - largest);
         let weight = exp_value(score - largest);

@@ -1,5 +1,6 @@
-// Joins the partial results of attention. An invocation takes four columns of one row.
-// A partial row is its sums, then its largest score and the sum of its weights.
+// Combines the attention results that were computed over separate parts of the keys. Each
+// invocation computes four columns of one row. A partial row holds the weighted sums of the values,
+// followed by a vec4 that starts with the largest score and the sum of the weights.
 //
 // Generated: `partial4(offset)`, and `epilogue(matrix, row, column, count, values)`.
 

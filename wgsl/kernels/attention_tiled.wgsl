@@ -1,15 +1,18 @@
 $ include "attention.wgsl"
 
-// A GPU's attention. A team of TEAM invocations shares four rows, and takes 4 × TEAM keys at a step.
-// First each member scores the rows against four of those keys, and puts the scores in workgroup
-// memory. Then each adds up its own columns of the values, with the weights of all the keys.
-// A vec4 of scores, weights or totals has a component for each of the four rows.
+// Attention for GPUs. A team of TEAM invocations, its "members", computes four rows, and processes
+// 4 × TEAM keys per step. First each member scores the four rows against four of those keys, and
+// writes the softmax weights to workgroup memory. Then each member uses all the step's weights to
+// accumulate its own columns of the values, OWNED vec4s for each row.
+//
+// A vec4 of scores, weights or totals has one component for each of the four rows.
 
 const TEAMS = TILE_ROWS / 4u;
 const STEP = 4u * TEAM;
 
 var<workgroup> weights: array<vec4<f32>, TEAMS * STEP>;
-// Each member's largest scores and, at the end, its totals.
+// One slot for each member. It holds the member's largest scores during a step, and the member's
+// sums of weights at the end.
 var<workgroup> of_members: array<vec4<f32>, TEAMS * TEAM>;
 
 // The dot products of four rows with four keys, in a column for each key.
@@ -36,7 +39,7 @@ fn scores_of(products: vec4<f32>, rows: array<Row, 4>, key: u32) -> vec4<f32> {
     );
 }
 
-// Drops a NaN among the scores, which still reaches the result through its weight.
+// A maximum that ignores NaN scores. A NaN still reaches the result through its weight.
 fn larger(largest: vec4<f32>, scores: vec4<f32>) -> vec4<f32> {
     let is_number = (bitcast<vec4<u32>>(scores) & vec4(~SIGN_BIT)) <= vec4(INFINITY_BITS);
     return select(largest, max(largest, scores), is_number);
@@ -46,7 +49,7 @@ fn exp4(x: vec4<f32>) -> vec4<f32> {
     return vec4(exp_value(x.x), exp_value(x.y), exp_value(x.z), exp_value(x.w));
 }
 
-// `sums` has a column for each row.
+// Multiplies each row's sums by its factor. `sums` has one vector for each row.
 fn scaled(sums: mat4x4<f32>, factors: vec4<f32>) -> mat4x4<f32> {
     return mat4x4(sums[0] * factors.x, sums[1] * factors.y, sums[2] * factors.z, sums[3] * factors.w);
 }
@@ -60,7 +63,8 @@ fn add_weighted(sums: mat4x4<f32>, weight: vec4<f32>, value: vec4<f32>) -> mat4x
     );
 }
 
-// Members past the last column repeat it, and store nothing.
+// The first column of a member's vec4 number `vector`. A member past the last column recomputes the
+// last vec4, and does not store it.
 fn own_column(member: u32, vector: u32) -> u32 {
     return min((vector * TEAM + member) * 4u, VALUE_SIZE - 4u);
 }
@@ -116,7 +120,7 @@ $ endfor
 $ for n in range(OWNED)
         sums{{ n }} = scaled(sums{{ n }}, kept);
 $ endfor
-        // Four keys at a time while there are so many, so that their loads are in flight together.
+        // Take four keys at a time while at least four remain, so that their loads overlap.
         let end = min(first + STEP, tile.end);
         var key = first;
 $ for count in (4, 1)

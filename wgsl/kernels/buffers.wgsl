@@ -1,4 +1,5 @@
-{# Each buffer's accessors, which take offsets in elements. A unit is one item of its WGSL array. #}
+{# Declares each buffer and its accessors, whose offsets count elements. A "unit" is one item of
+   the WGSL array. A buffer past the binding limit has several ranges, each with a binding. #}
 $ for b in buffers
 $   for part in b.ranges
 @group(0) @binding({{ part.binding }}) var<storage, {{ b.access }}> {{ part.name }}: array<{{ b.declared_unit }}>;
@@ -7,14 +8,16 @@ $   endfor
 fn {{ b.name }}_unit(unit: u32) -> {{ b.unit }} {
     var bits = {{ b.load(b.ranges[0]) }};
 $   for part in b.ranges[1:]
-    // Reading out of bounds is harmless, whereas a branch here can cost a compiler minutes.
+    // Read every range and select one. An out-of-bounds read is harmless, whereas a branch here can
+    // make the shader take minutes to compile.
     bits = select(bits, {{ b.load(part) }}, unit >= {{ part.first }}u);
 $   endfor
     return bits;
 }
 
 $   if b.vec4
-// At `base + step`, each a multiple of four. A loop that changes only `step` divides `base` once.
+// Reads the vec4 at offset `base + step`; both must be multiples of four. They are separate so that
+// a loop that changes only `step` divides `base` just once.
 fn {{ b.name }}_read4_from(base: u32, step: u32) -> {{ b.format.register4 }} {
     let unit = (base + params.{{ b.name }}_start) / 4u + u32(i32(step) >> 2u);
     let bits = unpack{{ b.format.bits }}({{ b.name }}_unit(unit));
@@ -33,7 +36,7 @@ fn {{ b.name }}_read(offset: u32) -> {{ b.format.register }} {
 $   endif
 
 $   if b.written and b.vec4
-// Elements from `count` on are not part of this write, and keep their bits.
+// Writes the first `count` of the four values. The other elements keep their contents.
 fn {{ b.name }}_write4(offset: u32, values: {{ b.format.register4 }}, count: u32) {
     let unit = (offset + params.{{ b.name }}_start) / 4u;
     var bits = vec4({% for c in "xyzw" %}{{ b.format.store }}(values.{{ c }}), {% endfor %});
@@ -56,7 +59,8 @@ $     for part in b.ranges
 $       if b.keeps_maximum
         atomicMax(&{{ part.item }}, bits);
 $       elif b.per_unit > 1
-        // The rest of the word may be another invocation's.
+        // Other invocations may be writing the rest of this word, so change only this element's
+        // bits.
         let shift = shift_in_word(index, {{ b.format.bits }}u);
         atomicAnd(&{{ part.item }}, ~({{ 2 ** b.format.bits - 1 }}u << shift));
         atomicOr(&{{ part.item }}, bits << shift);

@@ -1,7 +1,8 @@
-// For kernels that read an image, (N, C, …), and give (items, C, points). An invocation takes one
-// point of four channels, which share its offsets and weights. Neighbours take neighbouring points.
+// Code shared by the kernels that sample an image of shape (N, C, …) into a result of shape
+// (items, C, points). Each invocation computes one point for four channels, which share the point's
+// offsets and interpolation weights. Adjacent invocations compute adjacent points.
 //
-// Generated: `image_read(offset)`, and `epilogue(i, value)`, which takes a result by flat index.
+// Generated: `image_read(offset)`, and `epilogue(i, value)` for the result at flat index i.
 
 struct Task {
     item: u32,
@@ -25,7 +26,7 @@ fn axis_stride(axis: u32) -> u32 {
     return params.layouts[FIRST_AXIS + axis].y;
 }
 
-// Where the task's four planes of an image start. Past the last channel, that one is read again.
+// The offsets of the task's four channels in an image. Channels past the end repeat the last one.
 fn planes_of(task: Task, image: u32) -> vec4<u32> {
     let channels = min(task.channel + XYZW, vec4(params.channels - 1u));
     return params.image_start + image * params.image_item + channels * params.image_channel;

@@ -1,15 +1,17 @@
-// One pass of dynamic quantisation. A workgroup finds the highest and the lowest of SPAN elements
-// and zero. In the LAST pass there is one workgroup, which gives the scale and the zero point.
+// One pass of finding a tensor's range for dynamic quantisation. Each workgroup finds the maximum
+// and the minimum of SPAN elements, extended to include zero. The LAST pass has a single workgroup,
+// which writes the scale and the zero point instead.
 //
-// As i32, the bits of the highest float are the greatest. As u32, those of the lowest are, since
-// they have the sign bit. So integer maxima do, and a NaN of either sign wins one of them.
+// Both extremes come from integer maxima of the floats' bits. Read as i32, the largest positive
+// float has the largest bits. Read as u32, the most negative float does, because its sign bit is
+// set. A NaN of either sign wins one of the two maxima, and so is not lost.
 //
 // Generated: `elements4(i)`, for elements i to i + 3.
 
 var<workgroup> highest_bits: atomic<i32>;
 var<workgroup> lowest_bits: atomic<u32>;
 
-// For uint8 codes that span the range.
+// The scale and the zero point that map the range onto uint8.
 fn scale_and_zero_point(highest: f32, lowest: f32) -> vec2<f32> {
     let step = nearest_quotient(highest - lowest, 255.0);
     let scale = select(step, 1.0, is_zero(step));
@@ -18,7 +20,8 @@ fn scale_and_zero_point(highest: f32, lowest: f32) -> vec2<f32> {
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
-    // WGSL promises zeros here, but through wgpu-native on Mesa we have seen stale bytes.
+    // WGSL guarantees zeroed workgroup memory, but with wgpu-native on Mesa it can hold stale
+    // bytes.
     if invocation == 0u {
         atomicStore(&highest_bits, 0i);
         atomicStore(&lowest_bits, 0u);

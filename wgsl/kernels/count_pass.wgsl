@@ -1,4 +1,5 @@
-// The last dispatch of a pass adds one, so a pass that was stopped leaves the count short.
+// Increments a counter, as the last dispatch of each compute pass. If the watchdog kills a pass,
+// the count comes out too low. See gpuact/_runtime/pass_counter.py.
 
 @group(0) @binding(0) var<storage, read_write> passes: u32;
 

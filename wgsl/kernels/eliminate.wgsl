@@ -1,9 +1,11 @@
-// One step of Gaussian elimination, which leaves matrices of `params.size` rows. An invocation
-// writes one column. It finds the pivot for itself, so no barrier is needed.
+// One step of Gaussian elimination, for determinants. Each input matrix has `params.size` + 1 rows
+// and columns, and each output matrix has one fewer and the same determinant. Each invocation
+// writes one column. Every invocation finds the pivot itself, so no barrier is needed.
 //
 // Generated: `element(matrix, row, column)`.
 
-// NaN counts as the largest, so that it reaches the result.
+// The row with the largest magnitude in column 0. NaN counts as largest, so that it reaches the
+// result.
 fn find_pivot_row(matrix: u32) -> u32 {
     var best = 0u;
     var largest = 0u;
@@ -26,12 +28,15 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let pivot_row = find_pivot_row(matrix);
     let pivot = element(matrix, pivot_row, 0u);
     let in_pivot_row = element(matrix, pivot_row, column);
+    // Multiplying the last column by the pivot, negated if rows were swapped, preserves the
+    // determinant.
     let scale = select(1.0, select(-pivot, pivot, pivot_row == 0u), column == params.size);
-    // Under a pivot of zero the whole column is zero, and there is nothing to eliminate.
+    // If the pivot is zero, the whole column is zero, and there is nothing to eliminate.
     let divisor = select(pivot, 1.0, is_below_normal(pivot));
     for (var row = 1u; row <= params.size; row++) {
         let source = select(row, 0u, row == pivot_row);
-        // An exact quotient lets a repeated row cancel, so that its determinant is 0.
+        // With a correctly rounded quotient, a duplicate row cancels exactly and the determinant is
+        // 0.
         let factor = nearest_quotient(element(matrix, source, 0u), divisor);
         let rest = element(matrix, source, column) - factor * in_pivot_row;
         {{ result }}_write((matrix * params.size + row - 1u) * params.size + column - 1u, rest * scale);

@@ -1,8 +1,9 @@
-// One pass of a Stockham FFT, which needs no reordering of bits. An invocation takes one butterfly:
-// it loads RADIX numbers, turns each by its twiddle factor, and transforms them in registers.
-// A vec2 is a complex number.
+// One pass of a Stockham FFT, which needs no bit-reversal step. It merges transforms of
+// `params.done` points, RADIX at a time. Each invocation computes one butterfly: it loads RADIX
+// numbers, multiplies each by its twiddle factor, and transforms them in registers. A vec2 is a
+// complex number.
 //
-// Generated: `part_of(row, sample, part)`.
+// Generated: `part_of(row, sample, part)`, which reads the real part (0) or the imaginary part (1).
 
 fn load_sample(row: u32, sample: u32) -> vec2<f32> {
     var number = vec2(part_of(row, sample, 0u), 0.0);
@@ -20,12 +21,12 @@ fn store_bin(row: u32, bin: u32, number: vec2<f32>) {
     }
 }
 
-// Times i in an inverse transform, and times -i in a forward one.
+// Multiplies by i in an inverse transform, and by -i in a forward transform.
 fn quarter_turn(number: vec2<f32>) -> vec2<f32> {
     return vec2(-number.y, number.x) * params.direction;
 }
 
-// The input that butterfly number `butterfly` takes from the j-th of the transforms that it merges.
+// Input j of a butterfly, multiplied by its twiddle factor.
 fn load_point(row: u32, butterfly: u32, j: u32) -> vec2<f32> {
     let point = load_sample(row, butterfly + j * params.butterflies);
     if !TWIDDLES | (j == 0u) {
@@ -35,7 +36,8 @@ fn load_point(row: u32, butterfly: u32, j: u32) -> vec2<f32> {
     return twiddle.x * point + twiddle.y * quarter_turn(point);
 }
 
-// Bins k and RADIX - k of a butterfly, from the sums of its cosine terms and of its sine terms.
+// Stores bins k and RADIX - k of a butterfly. `even` is the sum of the cosine terms, and `odd` is
+// the sum of the sine terms.
 fn store_pair(row: u32, butterfly: u32, k: u32, even: vec2<f32>, odd: vec2<f32>) {
     let first = butterfly / params.done * params.done * RADIX + butterfly % params.done;
     store_bin(row, first + k * params.done, even + quarter_turn(odd));
@@ -56,8 +58,9 @@ $ for j in range(RADIX)
     let point{{ j }} = load_point(row, butterfly, {{ j }}u);
 $ endfor
 
-    // Points j and RADIX - j share a cosine and a sine, and so do bins k and RADIX - k. That leaves
-    // a quarter of the products. Unrolled, the points stay in registers and the roots are literals.
+    // Points j and RADIX - j have the same cosine and opposite sines, and so do bins k and
+    // RADIX - k. Using both symmetries saves three quarters of the multiplications. The loops are
+    // unrolled, so that the points stay in registers and the cosines and sines are literals.
     var even: vec2<f32>;
     var odd: vec2<f32>;
 $ for k in range(RADIX // 2 + 1)

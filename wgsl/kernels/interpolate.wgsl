@@ -1,7 +1,7 @@
 $ include "channels.wgsl"
 
-// An image of RANK axes at any coordinates. A point weighs TAPS pixels along each axis: the nearest
-// one, two for a line, or four for a cubic.
+// Samples an image with RANK spatial axes at arbitrary coordinates. Each point is a weighted sum of
+// TAPS pixels along each axis: 1 for nearest, 2 for linear and 4 for cubic interpolation.
 //
 // Generated: `coordinate_at(i)`, by flat index into (items, points, RANK).
 
@@ -11,7 +11,7 @@ struct Tap {
     is_inside: bool,
 }
 
-// Of a pixel this far from the point. The cubic is Keys', with a = -0.75.
+// The weight of a pixel at distance d from the point. The cubic is Keys' kernel with a = -0.75.
 fn weight_at(d: f32) -> f32 {
     if TAPS == 4u {
         return select(-0.75 * (((d - 5.0) * d + 8.0) * d - 4.0), (1.25 * d - 2.25) * d * d + 1.0, d <= 1.0);
@@ -27,7 +27,7 @@ fn reflected(index: i32, size: u32) -> u32 {
 }
 
 fn tap_at(coordinate: f32, axis: u32, tap: u32) -> Tap {
-    // So that an integer can hold it.
+    // Clamp the coordinate so that it fits in an i32.
     let bounded = clamp(coordinate, -0x1p30f, 0x1p30f);
     let whole = select(floor(bounded), round(bounded), TAPS == 1u);
     let step = i32(tap) - i32(TAPS == 4u);

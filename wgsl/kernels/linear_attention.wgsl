@@ -1,7 +1,9 @@
-// Linear attention over a run of tokens. The columns of a head's state do not depend on each other,
-// so PER_COLUMN invocations keep one in their registers throughout, with ROWS numbers in each.
+// Linear attention over a range of tokens. Each head has a state matrix, which every token decays,
+// updates and then reads. The columns of that matrix are independent of each other. So PER_COLUMN
+// invocations keep one column in registers for the whole launch, with ROWS elements in each
+// invocation.
 //
-// Generated: a reader for each of the op's operands.
+// Generated: a reader for each of the op's operands (see gpuact/_ops/linear_attention.py).
 
 const COLUMNS = INVOCATIONS / PER_COLUMN;
 
@@ -30,12 +32,12 @@ fn column_total(own: f32, invocation: u32) -> f32 {
     return total;
 }
 
-// The last invocations of a column may hold rows that the state does not have.
+// x, or 0 if `row` is past the state's last row, as it may be for the last invocations of a column.
 fn within_state(x: f32, row: u32) -> f32 {
     return select(0.0, x, (PER_COLUMN == 1u) | (row < params.key_size));
 }
 
-// Where an element of the state after `token` is kept.
+// The offset in the result buffer of an element of the state after `token`.
 fn state_offset(token: u32, at: Place, row: u32) -> u32 {
     let outputs = params.batch * params.tokens * params.heads * params.group;
     let matrix = (select(0u, token, EVERY_STATE) * params.batch + at.item) * params.heads + at.head;

@@ -1,11 +1,13 @@
-// One pass of a merge sort of distinct int64 keys, which merges each row's sorted runs in pairs.
-// A row is cut into spans, each of one long pair or of several short ones, and a span into shares.
-// An invocation writes one share. A binary search finds how many of the keys before it come from
-// each run (the "merge path"), so no barrier is needed.
+// One pass of a merge sort of distinct int64 keys. It merges each row's sorted runs in pairs.
+//
+// A row is divided into spans, each holding one long pair of runs or several short pairs. A span is
+// divided into shares, and each invocation writes one share of the output. The invocation finds its
+// starting point in each run by binary search (the "merge path" method), so no barrier is needed.
 //
 // Generated: `key_at(i)`, at a row-major index.
 
-// Writes from `first` up to `stop`, but no further than the end of the pair that begins at `start`.
+// Merges the pair of runs that begins at `start`. It writes only the outputs from `first` up to
+// `stop` or the end of the pair, whichever comes first.
 fn merge_pair(start: u32, row_end: u32, first: u32, stop: u32) {
     let middle = min(start + params.run, row_end);
     let end = min(middle + params.run, row_end);
@@ -19,7 +21,7 @@ fn merge_pair(start: u32, row_end: u32, first: u32, stop: u32) {
         high = select(taken, high, takes_more);
     }
 
-    // A run that is used up still loads a key, which is never chosen.
+    // The key loaded for an exhausted run is a dummy, which is never selected.
     var left = start + low;
     var right = middle + skipped - low;
     var left_key = key_at(min(left, end - 1u));

@@ -1,11 +1,12 @@
-// One pass of a merge sort, which merges FAN_IN sorted runs of indices into one, and keeps its start.
-// An invocation takes one index. Its place in the merged run is the number of elements that go
-// before its own, which a binary search finds in each of the other runs. So no barrier is needed.
+// One pass of a merge sort of indices, for top-k. It merges FAN_IN sorted runs into one, and keeps
+// the first `params.kept` entries. Each invocation handles one index. The index's position in the
+// merged run is the number of elements that sort before its element. A binary search of each other
+// run counts those, so no barrier is needed.
 //
-// Generated: `element(row, index)`; `index_at(row, run, place)`, from the runs of the last pass;
-// and `is_below(a, b)`.
+// Generated: `element(row, index)`; `index_at(row, run, place)`, which reads the previous pass's
+// runs; and `is_below(a, b)`.
 
-// How many indices a run holds. Past the end of the row there are none.
+// How many indices a run holds. A run past the end of the row holds none.
 fn held_by(run: u32) -> u32 {
     return select(0u, min(params.held, params.length - run * params.run), run < params.runs);
 }

@@ -1,4 +1,5 @@
-// Pointwise work. A workgroup takes one run of indices, and each invocation VECTORS vec4s of it.
+// The kernel for fused pointwise ops. Each workgroup covers a contiguous range of flat indices, and
+// each invocation processes VECTORS vec4s of that range.
 //
 // Generated: `compute4(i)`, which loads, computes and stores elements i to i + 3. All its loads come
 // before its stores, so an output may overwrite an input.

@@ -1,9 +1,12 @@
-// What the kernels of matrix products share. The product is a × b, summed over the depth k.
-// A workgroup computes one tile of TILE_ROWS × TILE_COLUMNS.
+// Code shared by the matrix product kernels. They compute a × b for a stack of matrices. The summed
+// axis is called the depth, and its index is k. A "line" is a row of `a` or a column of `b`. Each
+// workgroup computes one output tile of TILE_ROWS × TILE_COLUMNS.
 //
-// Generated: `epilogue(matrix, row, column, count, sums)`, which takes the first `count` of four
-// neighbours in a row of the output; and `a_decoded(x, matrix, line)` and `b_decoded`, which apply a
-// side's zero point and scale, if it has any, to a stored element.
+// Generated:
+// - `epilogue(matrix, row, column, count, sums)` applies the fused ops to four adjacent outputs in
+//   a row, and stores the first `count` of them.
+// - `a_decoded(x, matrix, line)` and `b_decoded` apply the operand's zero point and scale, if it
+//   has them, to a stored element.
 
 $ include "product_operands.wgsl"
 $ if A_IS_IMAGE
@@ -16,7 +19,8 @@ $   include "product_im2col.wgsl"
 $ endif
 
 $ if WHOLE_STEPS is defined
-// What a side gives for step k. Past its last line it gives whatever is there, which is never stored.
+// Zeroes the elements of `four`, loaded at depth k, that lie past the end of the depth. Lines past
+// the edge of the matrix need no such masking, because their results are never stored.
 fn or_zeros(four: vec4<f32>, k: u32, along_depth: bool) -> vec4<f32> {
     return select(zeros_past(four, k, params.depth, along_depth), four, WHOLE_STEPS);
 }
@@ -28,7 +32,8 @@ struct Tile {
     column: u32,
 }
 
-// Neighbouring workgroups take the same columns, so that they find those in the cache.
+// Consecutive workgroups move down the rows, so that they find the same columns of `b` in the
+// cache.
 fn tile_of(workgroup: u32) -> Tile {
     let number = params.first_workgroup + workgroup;
     let stack = number / params.row_tiles;
@@ -39,7 +44,8 @@ fn tile_of(workgroup: u32) -> Tile {
     );
 }
 
-// Takes four sums that start at this row and column of the tile, if the output reaches so far.
+// Runs the epilogue on four sums at (down, across) within the tile, unless they are outside the
+// output.
 fn finish(tile: Tile, down: u32, across: u32, sums: Element4) {
     let row = tile.row + down;
     let column = tile.column + across;

@@ -1,14 +1,15 @@
 $ include "product.wgsl"
 
-// A product with no barrier, which suits software adapters. An invocation sums four columns of all
-// the tile's rows. A workgroup's invocations share those rows, so each load of `a` is one scalar.
-// Rows and columns past the edge read whatever is there, and are never stored.
+// A product with no barrier, which suits software adapters. Each invocation computes four columns
+// of every row of the tile. All invocations of a workgroup need the same elements of `a`, so each
+// of those is a single scalar load. Rows and columns past the edge read garbage and are never
+// stored.
 //
-// The rows are unrolled, because Mesa keeps an array that a loop indexes in memory. They go in bands,
-// each behind a test of its own. That skips the bands past the edge, and it keeps the compiler from
-// interleaving all the rows, whose sums would not fit in a processor's registers.
+// The rows are unrolled, because Mesa puts an array in memory if a loop indexes it. They are
+// grouped in bands of four, each behind its own `if`. The `if` skips bands past the edge. It also
+// stops the compiler from interleaving all the rows, whose sums would not fit in a CPU's registers.
 
-// Four steps of the depth in one row.
+// The elements of one row of `a` at depths k to k + 3.
 fn a_terms(row: ALine, k: u32) -> vec4<f32> {
 $ if A_ALONG_DEPTH
     return a_four(row, k);
@@ -17,7 +18,7 @@ $ else
 $ endif
 }
 
-// Four steps of the depth, for four columns.
+// Four columns of `b` at depths k to k + 3, with one vector for each depth.
 fn b_terms(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
 $ if PACKED
     return b_rows(b_line(b, column), k);

@@ -1,9 +1,11 @@
-// In a convolution, `b` is never built. Its columns are output pixels, and its rows are the channels
-// and taps of their windows. Here four neighbouring columns are gathered, an element at a time.
+// Loads the right operand of a convolution that is computed as a product (implicit im2col). The
+// matrix `b` is never stored. It has a column for each output pixel, and a row for each channel and
+// tap (position in the window). Four adjacent columns are gathered at once, with one load each.
 //
 // Generated: `dilation_y()`, `dilation_x()` and `image_step()`, the stride along a row of the image.
 
-// The top left corners of four windows. Those in the padding wrap around, and so lie outside the image.
+// The top left corners of four windows. A negative coordinate, in the padding, wraps around to a
+// large u32, so one comparison with the image's size checks both bounds.
 struct BLine {
     image: Matrix,
     y: vec4<u32>,

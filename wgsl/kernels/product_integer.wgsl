@@ -1,7 +1,7 @@
 $ include "product.wgsl"
 
-// A product of integers. An invocation sums a block of 4 × 4, and the sums wrap at 64 bits. Where
-// the result has 32 bits, nothing reads their high words, and so the compiler drops that work.
+// A product of integers. Each invocation computes a 4 × 4 block, with sums that wrap at 64 bits. If
+// the result has 32 bits, the high words are never read, and the compiler removes that work.
 
 fn add_multiple(sums: Int4, a: Int, b: Int4) -> Int4 {
     return Int4(
@@ -33,7 +33,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
     for (var row = 0u; row < TILE_ROWS; row++) {
         finish(tile, row, invocation * 4u, sums0);
-        // Moving the rows up, rather than indexing an array, keeps unused words visibly dead.
+        // Shift the rows instead of indexing an array, so the compiler still sees which words are
+        // unused.
         sums0 = sums1;
         sums1 = sums2;
         sums2 = sums3;

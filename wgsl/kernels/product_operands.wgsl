@@ -1,11 +1,12 @@
-{# The accessors of a product's two sides. A line is a row of `a`, or a column of `b`. #}
-// One matrix of a side's stack, and the offset of its first element.
+{# The accessors of a product's operands. A "line" is a row of `a` or a column of `b`. #}
+// One matrix of an operand's stack: its index, and the offset of its first element.
 struct Matrix {
     number: u32,
     start: u32,
 }
 
-// One line of a matrix. A kernel keeps these through its loop, as few compilers hoist the work.
+// A row of `a` or a column of `b`. Kernels build this before their loop, because few compilers
+// would hoist the offset arithmetic themselves.
 struct Line {
     matrix: Matrix,
     number: u32,
@@ -25,7 +26,7 @@ fn {{ side.name }}_depth_offset(k: u32) -> u32 {
     return {{ side.depth_offset }};
 }
 
-// What four stored elements of those lines stand for.
+// Applies the zero point and the scale to four stored elements, which belong to `lines`.
 fn {{ side.name }}_decoded4(stored: Element4, matrix: Matrix, lines: vec4<u32>) -> Element4 {
     return Element4({% for c in "xyzw" %}{{ side.name }}_decoded(stored.{{ c }}, matrix.number, lines.{{ c }}), {% endfor %});
 }
@@ -47,7 +48,7 @@ fn {{ side.name }}_line(matrix: Matrix, number: u32) -> Line {
     return Line(matrix, number, matrix.start + number * {{ side.name }}_line_stride());
 }
 
-// Four elements along the {{ side.runs_along or "lines" }}.
+// Four elements, from depth k of `line` along the {{ side.runs_along or "lines" }}.
 fn {{ side.name }}_four(line: Line, k: u32) -> Element4 {
 $     if side.vec4
     let four = {{ side.buffer }}_read4(line.start + {{ side.name }}_depth_offset(k));

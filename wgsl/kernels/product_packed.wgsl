@@ -1,10 +1,12 @@
-// The right side of a product, where it is a packed weight: floats, or codes of BITS bits.
-// gpuact/_ops/packed.py describes the layout. A column of the product is a row of the weight.
+// Loads the right operand of a product from a packed weight, which holds floats or quantised
+// integers ("codes") of BITS bits. A column of the product is a row of the weight. The columns are
+// interleaved in panels of PANEL; gpuact/_ops/packed.py describes the layout.
 //
-// Generated: `floats4` or `codes4`, `scales4` and `zero_points4`, which each read one array at an
-// offset, for four neighbouring columns; and `columns_in_matrix()`.
+// Generated: `columns_in_matrix()`, and either `floats4` or all of `codes4`, `scales4` and
+// `zero_points4`. Each of those four reads one packed array at an offset, for four adjacent
+// columns.
 
-// The matrices of a stack lie side by side, so one starts at a column.
+// The matrices of a stack are stored side by side, so a matrix's `start` is its first column.
 fn b_matrix(number: u32) -> Matrix {
     return Matrix(number, number * columns_in_matrix());
 }
@@ -19,7 +21,7 @@ fn b_fetch(column: BLine, k: u32) -> Fetched {
     return Fetched(b_four(column, k), vec4(true));
 }
 
-// The offset of item `index` of a column, in an array that has `length` items for each.
+// The offset of item `index` of a column, in a packed array with `length` items per column.
 fn in_panels(column: u32, length: u32, index: u32) -> u32 {
     return (column / PANEL * length + index) * PANEL + column % PANEL;
 }
@@ -28,7 +30,7 @@ $ if BITS
 const PER_WORD = 32u / BITS;
 const CODE_MASK = (1u << BITS) - 1u;
 
-// The words of four columns, shifted so that the codes at depth k are their lowest.
+// The words of four columns, shifted so that the codes at depth k are in the lowest bits.
 fn words_at(column: u32, k: u32) -> vec4<u32> {
     return codes4(in_panels(column, params.depth / PER_WORD, k / PER_WORD)) >> vec4(k % PER_WORD * BITS);
 }
@@ -37,7 +39,8 @@ fn block_at(column: u32, k: u32) -> u32 {
     return in_panels(column, params.depth / BLOCK_SIZE, k / BLOCK_SIZE);
 }
 
-// Goes by way of i32, as some processors have no instruction that converts a u32.
+// Converts the masked bits to floats. It goes through i32, because some processors have no
+// instruction that converts a u32.
 fn masked(words: vec4<u32>, mask: u32) -> vec4<f32> {
     return vec4<f32>(vec4<i32>(words & vec4(mask)));
 }
@@ -48,7 +51,7 @@ fn b_four(column: u32, k: u32) -> vec4<f32> {
     return (masked(words_at(column, k), CODE_MASK) - zero_points4(block)) * scales4(block);
 }
 
-// Four steps of the depth, from a multiple of four.
+// Four columns at depths k to k + 3, where k is a multiple of four.
 fn b_rows(column: u32, k: u32) -> mat4x4<f32> {
     let words = words_at(column, k);
     let zero_points = zero_points4(block_at(column, k));
@@ -66,7 +69,7 @@ fn b_four(column: u32, k: u32) -> vec4<f32> {
     return floats4(in_panels(column, params.depth, k));
 }
 
-// Four steps of the depth.
+// Four columns at depths k to k + 3.
 fn b_rows(column: u32, k: u32) -> mat4x4<f32> {
     let at = in_panels(column, params.depth, k);
     return mat4x4(floats4(at), floats4(at + PANEL), floats4(at + 2u * PANEL), floats4(at + 3u * PANEL));

@@ -1,8 +1,8 @@
-// Ends a product whose depth was shared out among workgroups: adds up their parts, in a fixed order.
-// An invocation takes four neighbours in a row.
+// The second kernel of a split-K product. It adds the partial sums in a fixed order, and runs the
+// epilogue. Each invocation handles four adjacent elements of a row.
 //
-// Generated: `epilogue`, as in product.wgsl, and `parts4(offset)`. The parts of a matrix follow each
-// other, and their rows are padded to whole vec4s.
+// Generated: `epilogue`, as in product.wgsl, and `parts4(offset)`, which reads the partial sums.
+// All the parts of one matrix are stored consecutively, with their rows padded to whole vec4s.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {

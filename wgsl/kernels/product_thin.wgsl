@@ -1,8 +1,9 @@
 $ include "product.wgsl"
 
-// A GPU's product of one row or four, in which each element of `b` is used too seldom to be worth
-// staging in workgroup memory. An invocation sums four columns over one of SPLIT_K shares of the
-// depth. Neighbouring invocations differ along the closer axis of `b`, so that its loads coalesce.
+// A GPU product with a tile of one or four rows. Each element of `b` is used too few times to be
+// worth staging in workgroup memory. Each invocation sums four columns over one of SPLIT_K
+// interleaved shares of the depth. Adjacent invocations step along the axis of `b` that has the
+// smaller stride, so that their loads coalesce.
 
 const VECTORS = TILE_COLUMNS / 4u;
 
@@ -14,7 +15,7 @@ fn b_load4(b: Matrix, column: u32, k: u32) -> vec4<f32> {
     return or_zeros(b_four(b_line(b, column), k), k, B_ALONG_DEPTH);
 }
 
-// Four steps of the depth, for four columns.
+// Four columns of `b` at depths k to k + 3, with one vector for each depth.
 fn b_block(b: Matrix, column: u32, k: u32) -> mat4x4<f32> {
     if B_ALONG_DEPTH {
         return transpose(mat4x4(
@@ -65,7 +66,7 @@ $ if SPLIT_K > 1
         partial_sums[(row * SPLIT_K + share) * VECTORS + vector] = sums[row];
     }
     workgroupBarrier();
-    // The first invocations each add up the shares of one vec4 of the tile.
+    // One invocation for each vec4 of the tile adds up that vec4's partial sums.
     if invocation < TILE_ROWS * VECTORS {
         let row = invocation / VECTORS;
         var total = vec4(0.0f);

@@ -1,28 +1,34 @@
 $ include "product.wgsl"
 
-// A GPU's product in tiles. A team of SIDE × SIDE invocations stages 16 steps of the depth in workgroup
-// memory, and each of them sums ROW_BLOCKS × COLUMN_BLOCKS blocks of 4 × 4 in registers.
+// The tiled matrix product for GPUs. A team of SIDE × SIDE invocations walks the depth in stages of
+// 16. For each stage, it copies a tile of `a` and a tile of `b` into workgroup memory. Each
+// invocation then accumulates ROW_BLOCKS × COLUMN_BLOCKS output blocks of 4 × 4 in registers.
 //
-// Where tiles are too few to fill a GPU, the depth is shared out, in either of two ways. A workgroup may
-// have four TEAMS, which take the stages in turn and add up their sums at the end. Or it may sum only a
-// part of the depth, `params.part_depth` long, into a matrix of its own, for product_parts.wgsl to add.
+// If there are too few output tiles to fill a GPU, the depth is split (split-K) in one of two ways:
+// - Within a workgroup: four TEAMS take the stages in turn, and add their sums at the end.
+// - Across workgroups: each sums `params.part_depth` of the depth into a separate matrix, and
+//   product_parts.wgsl adds those matrices.
 
 const TEAM = SIDE * SIDE;
 
-// A staged side is made of blocks of 4 steps × 4 lines, each four vec4s that run along the side's closer
-// axis. Vector j of the block at step 4 d and line 4 l is at [team][l / SIDE][4 d + j][its position].
-// Each index has an array of its own, so that no bounds check stands between a read and its constants.
+// The staged tiles. Each consists of blocks of 4 depths × 4 lines. A block is four vec4s, which run
+// along the depth or across the lines, whichever has the smaller stride in the operand.
+//
+// Take the block that starts at depth 4 * d and line 4 * l. Its vector j is stored at
+// [team][l / SIDE][4 * d + j][position], where `positions` gives the last index. The arrays are
+// nested instead of flat, so that constant indices fold into the address with no bounds check.
 var<workgroup> a_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, ROW_BLOCKS>, TEAMS>;
 var<workgroup> b_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, COLUMN_BLOCKS>, TEAMS>;
 
-// The position of line 4 l for each d. Eight neighbouring invocations must store to eight different
-// positions, or they conflict on the memory's banks. Along the depth they hold four values of d for
-// each of two l, and so those are swizzled.
+// The position of the block at line 4 * l, for d = 0, 1, 2 and 3. To avoid bank conflicts, eight
+// adjacent invocations must store to eight different positions. When they load along the depth,
+// they hold only two values of l, with four values of d each, so the position is swizzled by d.
 fn positions(l: u32, along_depth: bool) -> vec4<u32> {
     return vec4(l) ^ select(vec4(0u), 2u * XYZW, along_depth);
 }
 
-// One of the vec4s of a block: its first line and step, and its two last indices in the staged side.
+// One vec4 that an invocation copies: its first line and depth within the stage, and the last two
+// indices of its destination in `a_tile` or `b_tile`.
 struct Staging {
     line: u32,
     k: u32,
@@ -30,7 +36,8 @@ struct Staging {
     position: u32,
 }
 
-// Neighbouring invocations load along the side's closer axis, so that their loads coalesce.
+// Which vec4 a team member copies in its load number `load`. Adjacent members step along the
+// operand's axis with the smaller stride, so that their loads coalesce.
 fn staging(member: u32, load: u32, along_depth: bool) -> Staging {
     if along_depth {
         let d = member % 4u;
@@ -52,7 +59,7 @@ fn a_block(team: u32, block: u32, d: u32, position: u32) -> mat4x4<f32> {
     return transpose(stored);
 }
 
-// A block of `b`, with a vector for each step of the depth.
+// A block of `b`, with a vector for each depth.
 fn b_block(team: u32, block: u32, d: u32, position: u32) -> mat4x4<f32> {
     let side = &b_tile[team][block];
     let stored = mat4x4({% for j in range(4) %}(*side)[4u * d + {{ j }}u][position], {% endfor %});
@@ -62,7 +69,8 @@ fn b_block(team: u32, block: u32, d: u32, position: u32) -> mat4x4<f32> {
     return stored;
 }
 
-// An invocation's blocks. With only one along an axis, the second is never used.
+// An invocation's output blocks. The bottom ones are unused if ROW_BLOCKS is 1, and the right ones
+// if COLUMN_BLOCKS is 1.
 struct Sums {
     top_left: mat4x4<f32>,
     bottom_left: mat4x4<f32>,
@@ -70,7 +78,7 @@ struct Sums {
     bottom_right: mat4x4<f32>,
 }
 
-// Adds steps 4 d to 4 d + 3 of what is staged.
+// Adds the products at depths 4 * d to 4 * d + 3 of the current stage.
 fn add_steps(before: Sums, team: u32, d: u32, down: u32, across: u32) -> Sums {
     var sums = before;
     let top = a_block(team, 0u, d, down);
@@ -89,8 +97,8 @@ fn add_steps(before: Sums, team: u32, d: u32, down: u32, across: u32) -> Sums {
 }
 
 $ if TEAMS > 1
-// The staged sides are no longer needed, so their memory is reused to add up the teams' sums.
-// Team n finishes row n of each block.
+// Adds the teams' partial sums, and runs the epilogue. The input tiles are not needed any more, so
+// their workgroup memory carries the sums. Team n finishes row n of each block.
 fn finish_sums(tile: Tile, team: u32, member: u32, sums: Sums) {
     let down = member / SIDE;
     let across = member % SIDE;
@@ -107,8 +115,9 @@ fn finish_sums(tile: Tile, team: u32, member: u32, sums: Sums) {
     finish(tile, down * 4u + team, across * 4u, total);
 }
 $ else
-// These are loops, so that the epilogue is compiled once. They move the sums up rather than index them,
-// as a compiler keeps an indexed array in memory.
+// Runs the epilogue on each row of each block. It loops, so that the epilogue is compiled only
+// once. The loops shift the sums instead of indexing them, because a compiler moves an indexed
+// array from registers to memory.
 fn finish_sums(tile: Tile, team: u32, member: u32, all_sums: Sums) {
     var sums = all_sums;
     for (var block = 0u; block < ROW_BLOCKS * COLUMN_BLOCKS; block++) {

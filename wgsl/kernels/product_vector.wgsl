@@ -1,10 +1,14 @@
 $ include "product.wgsl"
 
-// One row times a packed weight, which is most of what a language model does for each new token.
-// An invocation sums four columns over one of SPLIT_K shares of the depth, STEP terms at a time.
-// With no split there is no barrier, and all of a workgroup's invocations read the same `a`.
+// One row times a packed weight, which is most of a language model's work for each new token. Each
+// invocation sums four columns over one of SPLIT_K shares of the depth, STEP terms at a time. If
+// SPLIT_K is 1, there is no barrier, and all invocations of a workgroup read the same elements of
+// `a`.
 //
-// Generated: `gains4` if the row is NORMALISED, and the activation `gate` if the result is GATED.
+// Two neighbouring ops can be fused in. If NORMALISED, the row first goes through an RMS norm. If
+// GATED, each output is gate(one column) * (another column), as in SwiGLU.
+//
+// Generated: `gains4`, the norm's weights, if NORMALISED; and the activation `gate` if GATED.
 
 const VECTORS = TILE_COLUMNS / 4u;
 
@@ -13,15 +17,16 @@ alias Terms = array<vec4<f32>, STEP / 4u>;
 
 struct Sums {
     columns: vec4<f32>,
-    // Of the columns that gate those.
+    // The sums of the columns that go through `gate`.
     gates: vec4<f32>,
-    // Of the squares of `a`.
+    // The sum of the squares of `a`, for the RMS norm.
     squares: vec4<f32>,
 }
 
 $ if BITS
-// Adds the codes in the low 16 bits of four words, times the elements of `a` that go with them.
-// A code is masked where it lies, which saves a shift; the factor takes the power of two instead.
+// Adds to `sums` the quantised weights in the low 16 bits of four words, each times its element of
+// `a`. A weight is masked but not shifted down, which saves an instruction. The element of `a` is
+// divided by the matching power of two instead.
 fn add_half_words(sums: vec4<f32>, words: vec4<u32>, a: vec4<f32>) -> vec4<f32> {
     if BITS == 8u {
         return fma(vec4(a.y * 0x1p-8f), masked(words, 0xff00u), fma(vec4(a.x), masked(words, 0xffu), sums));
@@ -30,7 +35,8 @@ fn add_half_words(sums: vec4<f32>, words: vec4<u32>, a: vec4<f32>) -> vec4<f32> 
     return add_products(sums, a * vec4(1.0, 0x1p-4f, 0x1p-8f, 0x1p-12f), codes);
 }
 
-// The sums over STEP terms of one block. Its zero point and its scale are applied once, at the end.
+// The sums over STEP terms, all in one quantisation block. The block's zero point and scale are
+// applied once, to the sums.
 fn step_sums(a: Terms, column: u32, k: u32) -> vec4<f32> {
     let first = in_panels(column, params.depth / PER_WORD, k / PER_WORD);
     var sums = vec4(0.0f);
@@ -95,7 +101,7 @@ var<workgroup> column_sums: array<vec4<f32>, SPLIT_K * VECTORS>;
 var<workgroup> gate_sums: array<vec4<f32>, select(1u, SPLIT_K * VECTORS, GATED)>;
 var<workgroup> square_sums: array<vec4<f32>, select(1u, SPLIT_K, NORMALISED)>;
 
-// Only the invocations of the first share get the sums of the whole depth.
+// Adds the split-K partial sums. Only the invocations of share 0 get the complete totals.
 fn add_other_shares(own: Sums, invocation: u32) -> Sums {
     column_sums[invocation] = own.columns;
     if GATED {

@@ -1,9 +1,12 @@
-// In a convolution with channels last, `a` is never built. Its rows are output pixels, and its columns
-// are the taps of their windows, each with all its channels. So one load takes four steps of the depth.
+// Loads the left operand of a channels-last convolution that is computed as a product
+// (implicit im2col). The matrix `a` is never stored. It has a row for each output pixel. Along a
+// row come the taps (positions in the window), each with all its channels, so one vec4 load covers
+// four depths.
 //
 // Generated: `image4(offset)`, `dilation_y()` and `dilation_x()`.
 
-// The top left corner of a window. One in the padding wraps around, and so lies outside the image.
+// The top left corner of a window. A negative coordinate, in the padding, wraps around to a large
+// u32, so one comparison with the image's size checks both bounds.
 struct ALine {
     y: u32,
     x: u32,

@@ -1,27 +1,35 @@
-// Steps of a recurrent layer. A workgroup takes ITEMS batch items of one direction, and
-// `params.units` of their hidden units. If that is all of them, it walks many steps in one launch.
-// Otherwise each launch takes one step, so that the next sees what every workgroup wrote.
+// Time steps of an RNN, GRU or LSTM layer. A workgroup computes `params.units` hidden units for
+// ITEMS batch items in one direction, and PER_UNIT invocations share each unit's dot products. If
+// one workgroup has all the units, a launch runs many steps. Otherwise each step needs its own
+// launch, because the next step reads what every workgroup wrote.
 //
-// Some steps have TWO_HALVES: the first prepares the state that the second multiplies.
-// The cell's file defines `update`, which gives a unit's new hidden state from its gates' sums.
+// If TWO_HALVES, a step first calls `prepare`, which writes a modified hidden state, and then
+// multiplies that state by the weights. A GRU applies its reset gate this way, and a quantised LSTM
+// rounds its state.
 //
-// Generated: a reader for each of the op's operands, `weights4(direction, row, k)` for four weights
-// along a row, and `activation_f(x, direction)`, with `_g` and `_h` where the cell has them.
+// The cell's file, included at the end, defines `prepare` if the cell needs it. It also defines
+// `update`, which returns a unit's new hidden state from the dot products of its gates.
+//
+// Generated: a reader for each of the op's operands (see gpuact/_ops/recurrence.py);
+// `weights4(direction, row, k)`, which reads four weights of a row; and
+// `activation_f(x, direction)`, with `activation_g` and `activation_h` if the cell has them.
 
-// The result holds a state for each step, then these, then two counters of the steps taken.
-// The hidden state goes back and forth between two slots, and ends in the first.
+// The result buffer holds the hidden state of every step, then SLOTS scratch states, then two step
+// counters. These constants number the scratch states. The hidden state alternates between slots 0
+// and 1, and ends in slot 0.
 const HIDDEN = 0u;
 const CELL = 2u;
 const PREPARED = 3u;
 const SLOTS = 4u;
 
+// The coordinates of one element of a state.
 struct Place {
     direction: u32,
     item: u32,
     unit: u32,
 }
 
-// An invocation's number, and the first place of its workgroup.
+// An invocation's index, and the first state element that its workgroup computes.
 struct Share {
     invocation: u32,
     first: Place,
@@ -49,7 +57,9 @@ fn steps_of(item: u32) -> u32 {
     return min(length_of(item).x, params.all_steps);
 }
 
-// The steps past an item's length write the zeros at its end, whatever the direction.
+// The position in the sequence that a step processes. A reversed direction counts down from the
+// item's own length. Steps past that length are not reversed: they write the zero padding at the
+// end.
 fn time_of(step: u32, at: Place) -> u32 {
     let steps = steps_of(at.item);
     return select(step, steps - 1u - step, (step < steps) & (at.direction + params.reverse != 0u));
@@ -85,7 +95,8 @@ fn state4(slot: u32, direction: u32, item: u32, k: u32) -> vec4<f32> {
     return within_row(values, k);
 }
 
-// `gates` is the first gate that is wanted, and the end. Every caller's are constants.
+// Four weights of a gate, or zeros if the gate is outside the range [gates.x, gates.y). Callers
+// pass constants for `gate` and `gates`, so the test compiles away.
 fn gate_weights(gate: u32, gates: vec2<u32>, at: Place, k: u32) -> vec4<f32> {
     if (gate < gates.x) | (gate >= gates.y) {
         return vec4(0.0);
@@ -98,7 +109,9 @@ fn gate_weights(gate: u32, gates: vec2<u32>, at: Place, k: u32) -> vec4<f32> {
     return weights;
 }
 
-// For each item from `at`, the unit's gates over every PER_UNIT-th vec4 of the state in `slot`.
+// One invocation's partial dot products of a unit's gate weights with the state in `slot`. It
+// covers every PER_UNIT-th vec4 of the state. The result has a vec4 of gates for each item from
+// `at.item` on.
 fn gate_sums(slot: u32, gates: vec2<u32>, at: Place, lane: u32) -> array<vec4<f32>, ITEMS> {
     var sums = array<vec4<f32>, ITEMS>();
     for (var k = 4u * lane; k < params.hidden; k += 4u * PER_UNIT) {
@@ -115,7 +128,8 @@ $ endfor
     return sums;
 }
 
-// Multiplies the state in `slot` by some gates' weights, and gives each place's sums to `finish`.
+// Multiplies the state in `slot` by the weights of the gates in the range `gates`, and calls
+// `finish` with the sums of each item and unit.
 fn multiply_state(share: Share, step: u32, slot: u32, gates: vec2<u32>, is_last_half: bool) {
     let lane = share.invocation % PER_UNIT;
     for (var done = 0u; done < params.units; done += INVOCATIONS / PER_UNIT) {
@@ -185,8 +199,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let first = Place(number % params.directions, tile % item_tiles * ITEMS, tile / item_tiles * params.units);
     let share = Share(invocation, first);
 
-    // Counting on the device lets every step repeat the same launches. Each reads one counter and
-    // writes the other, as its workgroups run in any order.
+    // The step number is kept on the device, so that all steps can reuse the same launches. A
+    // launch reads one counter and writes the other, because its workgroups may run in any order.
     let counters = output_offset(params.all_steps + SLOTS, Place());
     let first_step = select(u32({{ result }}_read(counters + params.parity)), 0u, params.starts != 0u);
     if (number == 0u) & (invocation == 0u) {

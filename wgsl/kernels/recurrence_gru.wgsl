@@ -1,7 +1,9 @@
 // The cell of a GRU, for recurrence.wgsl. Its gates are update, reset and candidate.
 //
-// With TWO_HALVES the reset gate scales the state before the candidate's product, and the update
-// gate waits in the slot that an LSTM has for its cell. Otherwise it scales that product.
+// If TWO_HALVES, the reset gate scales the hidden state before it is multiplied by the candidate's
+// weights. The update gate is then saved between the halves in the CELL slot, which a GRU does not
+// otherwise use. Without TWO_HALVES (ONNX's linear_before_reset), the reset gate scales the
+// product.
 
 const FIRST_UPDATE_GATE = select(0u, 2u, TWO_HALVES);
 

@@ -14,16 +14,17 @@ fn update(time: u32, at: Place, sums: vec4<f32>, hidden: f32) -> f32 {
     let candidate = activation_g(clipped(gate_input(3u, time, at) + sums.w), at.direction);
     let cell = kept * before + admitted * candidate;
     set_state(CELL, at, cell);
-    // As in ONNX Runtime, `clip` does not bound the cell on its way into h.
+    // As in ONNX Runtime, `clip` is not applied to the input of `activation_h`.
     return gate(1u, time, at, sums.y, cell) * activation_h(cell, at.direction);
 }
 
-// With quantised weights: rounds one direction's hidden state to 256 levels that span its range and
-// zero, as DynamicQuantizeLinear does. One workgroup takes the whole batch.
+// Used only with quantised weights. It rounds one direction's hidden state to 256 levels, as
+// DynamicQuantizeLinear does: the levels span the state's range, extended to include zero. One
+// workgroup handles the whole batch.
 fn prepare(share: Share, step: u32) {
     let own = share.invocation;
     let count = params.batch * params.hidden;
-    // How far the state reaches below zero, and above.
+    // (-minimum, maximum) of the state, each at least zero.
     var reach = vec2(0.0);
     for (var i = own; i < count; i += INVOCATIONS) {
         let at = Place(share.first.direction, i / params.hidden, i % params.hidden);

@@ -1,6 +1,10 @@
-// One pass of a reduction by key. The values are (rows, count, width), and each row's keys are sorted.
-// A row is cut into pieces at each new key and at each multiple of `span`; a piece's first element
-// holds its total. This pass does the same for `merged`, which is a multiple of `span` or the row.
+// One pass of a reduction by key, which combines the values that have equal keys. The values have
+// the shape (rows, count, width), and each row's keys are sorted. There is one invocation per
+// value.
+//
+// Think of a row as cut into pieces at each change of key and at each multiple of `span`. On entry,
+// the first element of each piece holds the piece's total. This pass makes the same true for pieces
+// cut at multiples of `merged`, which is either a multiple of `span` or the row's length.
 //
 // Generated: `value_at(i)` and `key_at(i)`, by flat index; and `combine(a, b)`.
 

@@ -1,11 +1,16 @@
 $ include "channels.wgsl"
 
-// Pools each bin of each region. An item is one part of a region, which takes every `parts`-th
-// sample of a bin. Pairs are (x, y).
+// The entry point shared by RoiAlign and RoIPool, which divide each region of an image into bins
+// and pool each bin. To keep the loops short, a bin's samples may be split into `params.parts`
+// parts, each taking every `parts`-th sample. In the terms of channels.wgsl, an item is one part of
+// one region and a point is a bin. A vec2 is (x, y).
 //
-// Generated, by flat index: `start_at(i)` and `size_at(i)` of the regions, and `image_at(region)`.
-// The including file gives `bin_of(start, extent, index)`, with its `counts` of samples and its
-// `divisor`, and `sample(planes, bin, which)`.
+// Generated: `start_at(i)` and `size_at(i)`, which read the regions by flat index, and
+// `image_at(region)`, the index of a region's image.
+//
+// The including file defines `bin_of(start, extent, index)` and `sample(planes, bin, which)`.
+// `bin_of` returns a `Bin` with the `counts` of samples along each axis and the `divisor` of the
+// result.
 
 fn image_size() -> vec2<f32> {
     return vec2(f32(axis_size(1u)), f32(axis_size(0u)));
@@ -26,7 +31,8 @@ fn combine(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     return a + b;
 }
 
-// On the edge of a pixel the last bit of a bin's size decides, so it is rounded as on a CPU.
+// size / bins, correctly rounded as on a CPU. If a bin's edge falls on a pixel boundary, the last
+// bit of this quotient decides which pixels the bin gets.
 fn bin_size(size: f32, bins: f32) -> f32 {
     return select(times_sign_of(size, rounded_quotient(abs(size), bins)), 0.0, abs(size) < 0x1p-64f);
 }

@@ -1,12 +1,12 @@
 $ include "regions.wgsl"
 
-// RoiAlign: a bin has an even grid of samples, each from the four pixels around it.
+// RoiAlign: each bin has a regular grid of samples, each interpolated from the four nearest pixels.
 
 struct Bin {
     start: vec2<f32>,
-    // From one sample to the next.
+    // The distance from one sample to the next.
     step: vec2<f32>,
-    // The samples before the first that is taken.
+    // How many leading samples are skipped because they lie outside the image.
     skipped: vec2<f32>,
     counts: vec2<u32>,
     divisor: f32,
@@ -19,8 +19,9 @@ fn bin_of(start: vec2<f32>, extent: vec2<f32>, index: vec2<f32>) -> Bin {
     var first = vec2(0.0);
     var end = grid;
     if params.samples == 0u {
-        // Samples outside the image are 0, and a region may be of any size. So all but one at each
-        // side are skipped. Where there are several, the step is at least a half.
+        // The number of samples grows with the region, which may be far larger than the image.
+        // Samples outside the image are 0, so skip all of them but one on each side. A bin with
+        // more than one sample has a step of at least 0.5.
         let spacing = max(step, vec2(0.5));
         first = max(min(floor((-1.0 - corner) / spacing) - 1.0, grid - 1.0), first);
         end = min(max(ceil((image_size() - corner) / spacing) + 1.0, first + 1.0), grid);
@@ -29,7 +30,8 @@ fn bin_of(start: vec2<f32>, extent: vec2<f32>, index: vec2<f32>) -> Bin {
     return Bin(corner, step, first, vec2<u32>(min(end - first, vec2(0x1p30f))), divisor);
 }
 
-// As ONNX defines it, the maximum is over the four weighted pixels, and not over their sum.
+// One bilinear sample. In max mode, ONNX takes the maximum of the four weighted pixels, not their
+// sum.
 fn sample(planes: vec4<u32>, bin: Bin, which: vec2<u32>) -> vec4<f32> {
     let at = bin.start + (bin.skipped + vec2<f32>(which) + 0.5) * bin.step;
     let last = image_size() - 1.0;

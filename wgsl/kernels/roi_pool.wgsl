@@ -1,6 +1,6 @@
 $ include "regions.wgsl"
 
-// RoIPool: a bin has every pixel that it touches.
+// RoIPool: each bin takes the maximum of all the pixels that it touches.
 
 struct Bin {
     first: vec2<u32>,

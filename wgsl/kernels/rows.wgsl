@@ -1,25 +1,28 @@
-// What the kernels that reduce rows share. PER_ROW invocations work on each row together or, if
-// PER_ROW is 0, the invocations of one subgroup do. Each takes a run of WIDTH elements at a time.
+// Code shared by the kernels that reduce rows. PER_ROW invocations work together on each row. If
+// PER_ROW is 0, one subgroup works on each row instead. An invocation reads WIDTH adjacent elements
+// at a time, which is called a "run".
 //
-// Generated: `prologue(i)`, which gives the run of the input from element i, and
-// `epilogue(i, value)`, which takes a part of the output.
+// Generated: `prologue(i)` returns the run of the input that starts at element i, after any fused
+// ops. `epilogue(i, value)` applies the fused ops to the output at index i, and stores it.
 //
-// A kernel defines `process_row`, which makes up to PASSES passes over a row, and `Total`, what a
-// pass adds up. For each pass it has `empty_total`, `term_of` an element, and how to `combine` two
-// totals, or to `combine_subgroup`.
+// The file that includes this one defines:
+// - `process_row`, which makes up to PASSES passes over a row by calling `reduce_row`.
+// - `Total`, the type that a pass accumulates, and `empty_total`, its initial value.
+// - `term_of`, which turns one element into a Total.
+// - `combine`, which merges two Totals, and `combine_subgroup`, which merges those of a subgroup.
 
-// The runs that one invocation takes: one every `stride` elements from `first`, up to `end`.
+// One invocation's part of a row: the runs at `first`, `first + stride` and so on, up to `end`.
 struct RowPart {
     first: u32,
     stride: u32,
     end: u32,
-    // The row's number. Where long rows are cut into spans, each span counts as a row.
+    // The row's index. If long rows are cut into spans, each span counts as a row.
     output: u32,
-    // The invocation's rank among those that share the row.
+    // The invocation's index among those that share the row.
     rank: u32,
 }
 
-// `row` counts within the workgroup, and `sharers` invocations take it.
+// `row` is the row's index within the workgroup, and `sharers` is how many invocations share it.
 fn row_part(workgroup: u32, row: u32, rank: u32, sharers: u32) -> RowPart {
     let output = (params.first_workgroup + workgroup) * ROWS + row;
     let row_start = output % params.rows * params.length;
@@ -51,15 +54,16 @@ fn total_of(pass_number: u32, run: Run, known: f32) -> Total {
 }
 $ endif
 
-// An invocation reads its first HELD runs once, and keeps them in registers. Unless the variant is
-// sure that those are all, it STREAMS the rest: it reads them again in each pass.
-// Their loops are unrolled here, as a compiler may put an array that a loop indexes in memory.
+// An invocation reads its first HELD runs once, and keeps them in registers. If STREAMS, the row
+// may have more runs than that, and each pass reads the remaining ones from memory again. The loops
+// over `held` are unrolled, because a compiler may put an array in memory if a loop indexes it.
 $ if HELD
 var<private> held: array<Run, HELD>;
 
 fn hold_run(part: RowPart, slot: u32) {
     let i = part.first + slot * part.stride;
-    // With no branch between them, all the loads are in flight at once.
+    // Unless the prologue has side effects, clamp the index instead of branching, so that all the
+    // loads can be in flight at once.
     if !PROLOGUE_STORES | (i < part.end) {
         held[slot] = prologue(min(i, part.end - WIDTH));
     }
@@ -72,7 +76,8 @@ $ for slot in range(HELD)
 $ endfor
 }
 
-// One pass over a row. Each invocation gets the whole total. `known` is from the pass before.
+// Makes one pass over a row, and returns the row's total to every invocation that shares it.
+// `known` is a result of the previous pass, such as the row's maximum, and is passed to `term_of`.
 fn reduce_row(part: RowPart, pass_number: u32, known: f32) -> Total {
     var total = empty_total(pass_number);
 $ for slot in range(HELD)

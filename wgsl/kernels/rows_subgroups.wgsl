@@ -1,5 +1,6 @@
-// Shares out a workgroup's rows, and adds up each with subgroup operations. A subgroup may be of any
-// size, may be partly filled, and may hold any of the workgroup's invocations.
+// The entry point and the cross-invocation reduction of rows.wgsl, using subgroup operations. The
+// code assumes nothing about a subgroup: it may have any size, may be only partly filled, and may
+// contain any of the workgroup's invocations.
 
 $ if PER_ROW == 0
 // Each subgroup takes whole rows, so there is no barrier.
@@ -40,7 +41,7 @@ fn main(
     process_row(part);
 }
 
-// Each pass has its own stretch, so that no barrier is needed between two passes.
+// Each pass uses its own section of this array, so that no barrier is needed between passes.
 var<workgroup> totals: array<Total, PASSES * INVOCATIONS>;
 
 fn across_row(part: RowPart, pass_number: u32, own_total: Total) -> Total {

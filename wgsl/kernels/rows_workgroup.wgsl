@@ -1,4 +1,5 @@
-// Shares out a workgroup's rows, and adds up each in workgroup memory. It needs no feature.
+// The entry point and the cross-invocation reduction of rows.wgsl, using workgroup memory. This
+// version needs no optional WebGPU feature.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
@@ -12,8 +13,10 @@ fn across_row(part: RowPart, pass_number: u32, own_total: Total) -> Total {
     return own_total;
 }
 $ else
-// Two wide steps take two barriers, where a binary tree takes up to nine. Each array is read only
-// between its barrier and the next, so the next pass can write to it at once.
+// The reduction has two levels. GATHERERS invocations each combine a share of the row's totals, and
+// then every invocation combines the gatherers' results. This takes two barriers, where a binary
+// tree would take up to nine. Each array is read only between the barrier that follows its write
+// and the next barrier, so the next pass can overwrite it without waiting.
 const GATHERERS = select(4u, 16u, PER_ROW > 64u);
 var<workgroup> totals: array<Total, INVOCATIONS>;
 var<workgroup> gathered: array<Total, ROWS * GATHERERS>;

@@ -1,5 +1,6 @@
-// The last pass of a kernel that rewrites each element of a row. The kernel defines `Summary`, what
-// the earlier passes found, and `result_of` an element.
+// The last pass of a kernel that outputs a whole row, such as softmax. The including file defines
+// `Summary`, which holds the results of the earlier passes, and `result_of(x, summary)`, which
+// computes one output element.
 
 fn results_of(run: Run, row: Summary) -> Run {
 $ if WIDTH == 4

@@ -1,11 +1,13 @@
-// The running total along each row. PER_ROW invocations take as many elements of a row at a time.
+// A scan along each row, such as a cumulative sum. PER_ROW invocations share a row. They scan
+// PER_ROW elements at a time, and carry the total over to the next PER_ROW.
 //
 // Generated: `prologue` and `epilogue`, as in rows.wgsl, `identity()` and `reduce_pair(a, b)`.
 $ if PER_ROW > 1
 
 var<workgroup> totals: array<Element, INVOCATIONS>;
 
-// A Hillis-Steele scan, which leaves in `totals` each row's running totals of `own`.
+// A Hillis-Steele scan of `own` across the invocations of each row. The results are left in
+// `totals`.
 fn scan_invocations(own: Element, invocation: u32) {
     var total = own;
     for (var gap = 1u; gap <= PER_ROW; gap *= 2u) {

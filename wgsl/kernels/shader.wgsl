@@ -1,6 +1,6 @@
-{# The frame of every shader: what Python generates for it, and then the kernel's own file. #}
+{# The outer template of every shader: the generated declarations, then the kernel's own file. #}
 $ if SUBGROUPS is defined and SUBGROUPS
-// wgpu rejects the next line, whereas Dawn needs it without its slashes.
+// wgpu rejects the directive below. Dawn requires it, so uncomment it to run this shader there.
 // enable subgroups;
 
 $ endif
@@ -17,13 +17,14 @@ struct Params {
 $ for name, type in fields
     {{ name }}: {{ type }},
 $ endfor
-    // A view takes a header (offset, inner axes, outermost stride), then a row for each inner axis.
+    // The strides of views. Each view has a header row (offset, number of inner axes, outermost
+    // stride), followed by one row for each inner axis, innermost first.
     layouts: array<vec4<u32>, LAYOUT_ROWS>,
 }
 
 @group(0) @binding(0) var<uniform> params: Params;
 
-// The offsets of four flat indices, under the view of any rank whose header is in row `first`.
+// Maps four flat indices to offsets, through the view whose header is in row `first`.
 fn offsets_of(indices: vec4<u32>, first: u32) -> vec4<u32> {
     let header = params.layouts[first];
     var rest = indices;
@@ -37,7 +38,8 @@ fn offsets_of(indices: vec4<u32>, first: u32) -> vec4<u32> {
     return found + rest * header.z;
 }
 
-// Takes the axis in `row` off a flat index (x), and adds its part to an offset (y).
+// Splits the axis in `row` off the flat index (x), and adds its coordinate * stride to the offset
+// (y).
 fn peel_axis(index_and_offset: vec2<u32>, row: u32) -> vec2<u32> {
     let axis = params.layouts[row];
     let outer = over_axis(vec4(index_and_offset.x), axis).x;
@@ -45,7 +47,7 @@ fn peel_axis(index_and_offset: vec2<u32>, row: u32) -> vec2<u32> {
 }
 $ for rank in ranks
 
-// The offset of one index. It has no loop, because kernels call it inside loops of their own.
+// Maps one flat index to an offset. It is unrolled, because kernels call it inside their own loops.
 fn offset_of{{ rank }}(index: u32, first: u32) -> u32 {
     var walk = vec2(index, params.layouts[first].x);
 $   for row in range(1, rank)

@@ -1,20 +1,23 @@
-// What convolution and pooling by sliding windows share. An invocation takes four neighbouring
-// output pixels in each of LINES lines, for FILTERS filters, and loads just once each input pixel that
-// their windows share.
-// The output is a stack of matrices, with a row for each filter and a column for each pixel.
+// Code shared by sliding-window convolution and pooling. Each invocation computes four adjacent
+// output pixels in each of LINES image rows ("lines"), for FILTERS filters. It loads each input
+// pixel once, however many of its windows contain that pixel. A "tap" is one position in a window.
+//
+// The output is treated as a stack of matrices, with a row for each filter and a column for each
+// pixel.
 //
 // Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)`,
 // `image_decoded` and `image_step()`, the stride along a line; and `outside()`, the padding's value.
 
-// An invocation's outputs, and the top left corner of the first one's window.
+// The outputs that an invocation computes, and the top left corner of the first output's window.
 struct Outputs {
     exists: bool,
     matrix: u32,
     first_filter: u32,
     column: u32,
-    // How many pixels are left in their line.
+    // The number of output pixels from the first one to the end of its line.
     count: u32,
-    // A corner in the padding wraps around, and so lies outside the image.
+    // A negative coordinate, in the padding, wraps around to a large u32 and fails the bounds
+    // check.
     top: u32,
     left: u32,
 }
@@ -23,7 +26,7 @@ struct Outputs {
 fn outputs_of(workgroup: u32, invocation: u32) -> Outputs {
     let number = params.first_workgroup + workgroup;
 $ if ONE_PLANE
-    // The whole workgroup takes the same filters, so each load of a weight is one scalar.
+    // The whole workgroup uses the same filters, so each weight is a single scalar load.
     let workgroups_in_plane = (params.vectors + INVOCATIONS - 1u) / INVOCATIONS;
     let plane = number / workgroups_in_plane;
     let vector = number % workgroups_in_plane * INVOCATIONS + invocation;
@@ -46,8 +49,9 @@ $ endif
     );
 }
 
-// Where a window has got to. One step covers UNROLLED_TAPS taps: a whole line, or else one tap.
-// The steps are one flat loop, because some drivers cap an invocation's loop iterations.
+// The current position in the window. One step covers UNROLLED_TAPS taps: a whole line of the
+// window if WHOLE_LINES, and otherwise one tap. The steps form one flat loop instead of nested
+// loops, because some drivers cap an invocation's total number of loop iterations.
 struct Cursor {
     channel: u32,
     tap_y: u32,
@@ -64,8 +68,9 @@ fn advanced(at: Cursor) -> Cursor {
     return Cursor(at.channel + u32(ends_channel), select(tap_y, 0u, ends_channel), tap_x);
 }
 
-// For each tap of a step, the four outputs' pixels. The array's type has no alias, because naga's
-// HLSL then defines its constructor twice if another array has the same length.
+// For each tap of a step, the input pixels of the four outputs. Do not give the return type an
+// alias: naga's HLSL backend then defines its constructor twice if another array has the same
+// length.
 fn pixels_at(outputs: Outputs, start: u32, at: Cursor) -> array<vec4<f32>, UNROLLED_TAPS> {
     let y = outputs.top + at.tap_y * params.dilation_y;
     let x = outputs.left + at.tap_x * params.dilation_x;

@@ -1,7 +1,8 @@
 $ include "sliding.wgsl"
 
-// Convolution with no barrier. Taps and filters are unrolled, to keep the sums in registers.
-// The filters go in bands, for the reasons that product_direct.wgsl gives.
+// Direct convolution with no barrier. Taps and filters are unrolled, to keep the sums in registers.
+// The filters are grouped in bands of four, each behind its own `if`. The `if` skips bands past the
+// last filter, and stops the compiler from interleaving more sums than fit in registers.
 //
 // Generated: `weights_start(matrix)`, `weights_read(offset)`, `weights_decoded` and `weights_step()`.
 

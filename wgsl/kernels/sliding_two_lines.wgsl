@@ -1,6 +1,9 @@
-// One filter over two lines of outputs, whose windows share most of their lines of pixels. A depthwise
-// convolution uses each pixel so seldom that its loads are what it costs.
-// The cursor walks the lines of both windows, so `params.taps_y` counts the stride too.
+// The entry point of sliding_conv.wgsl for one filter and two lines of outputs. A depthwise
+// convolution does little arithmetic per pixel, so its time goes on loads. The windows of two
+// adjacent lines overlap, and computing both together loads the shared pixels once.
+//
+// The cursor covers the lines of both windows, so `params.taps_y` is the window's height plus the
+// vertical stride.
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let outputs = outputs_of(workgroup.x, invocation);

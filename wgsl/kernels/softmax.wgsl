@@ -4,17 +4,19 @@ $ include "rows_write.wgsl"
 
 $ include "softmax_passes.wgsl"
 
-// Softmax or, if LOG, its logarithm.
+// The softmax of each row or, if LOG, the log-softmax.
 
 $ if MERGES
-// A pass over a long row, from what softmax_spans.wgsl found. Generated: `span_totals(i)`.
+// One pass over a long row that softmax_spans.wgsl has already summarised, span by span. It
+// combines those summaries, which the generated `span_totals(i)` reads.
 fn whole_row(part: RowPart, pass_number: u32, largest: f32) -> Total {
     var total = empty_total(pass_number);
     let step = part.stride / WIDTH * params.rows;
     for (var span = part.rank * params.rows + part.output % params.rows; span < params.outputs; span += step) {
         var term = term_of(pass_number, span_totals(3u * span), largest);
         if pass_number == POWERS {
-            // The span's sums are relative to its own maximum, whose power is in `term`.
+            // The span's sums are relative to the span's own maximum. Rescale them by exp(span's
+            // maximum - row's maximum), which is in `term`.
             let powers = Total(span_totals(3u * span + 1u), span_totals(3u * span + 2u));
             term = select(Total(0.0, term.y * (powers.x + powers.y)), powers, term.x > 0.0);
         }
@@ -30,7 +32,7 @@ $ endif
 
 struct Summary {
     largest: f32,
-    // If LOG, the logarithm of the sum of the powers; else its reciprocal.
+    // With S as the sum of exp(x - largest): ln S if LOG, and otherwise 1 / S.
     of_sum: f32,
 }
 
@@ -46,7 +48,7 @@ $ endif
 fn process_row(part: RowPart) {
     let largest = whole_row(part, MAXIMUM, 0.0).x;
     let powers = whole_row(part, POWERS, largest);
-    // Only a row of nothing but -inf sums to zero, and it has no softmax.
+    // The sum is zero only if the whole row is -inf. Its softmax is undefined, so return NaN.
     let sum = select(powers.x + powers.y, not_a_number(), is_zero(powers.x + powers.y));
 $ if LOG
     let log_sum = select(log_value(sum), log_one_plus(powers.y), is_finite(sum) & (sum < 2.0));

@@ -1,4 +1,5 @@
-// The passes of a softmax: one finds a row's maximum, and one sums its powers.
+// The two passes of a softmax. MAXIMUM finds a row's largest element, in Total.x. POWERS sums exp(x
+// - largest): Total.x counts the elements that equal the largest, and Total.y sums the rest.
 
 alias Total = vec2<f32>;
 const MAXIMUM = 0u;
@@ -13,13 +14,15 @@ fn term_of(pass_number: u32, x: f32, largest: f32) -> Total {
     if pass_number == MAXIMUM {
         return Total(x, 0.0);
     }
-    // The largest elements give exactly 1. They are summed apart, or they would drown the rest.
+    // The largest elements each add exactly 1. They are summed separately, because adding tiny
+    // terms to 1 would round those terms away.
     let shifted = x - largest;
     return select(Total(0.0, exp_value(shifted)), Total(1.0, 0.0), is_zero(shifted));
 }
 
 fn combine(pass_number: u32, a: Total, b: Total) -> Total {
-    // This max drops NaN, which still reaches every result through the sum.
+    // This max may drop a NaN. The NaN still reaches every result through the sum of the second
+    // pass.
     return select(a + b, Total(max(a.x, b.x), 0.0), pass_number == MAXIMUM);
 }
 

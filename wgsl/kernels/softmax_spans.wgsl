@@ -2,7 +2,8 @@ $ include "rows.wgsl"
 
 $ include "softmax_passes.wgsl"
 
-// For each span of a long row: its maximum, and the two sums of its powers. softmax.wgsl merges them.
+// The first kernel of a softmax over long rows, which are cut into spans. It writes three numbers
+// for each span: its maximum and the two sums of the POWERS pass. softmax.wgsl combines them.
 fn process_row(part: RowPart) {
     let largest = reduce_row(part, MAXIMUM, 0.0).x;
     let powers = reduce_row(part, POWERS, largest);

@@ -2,9 +2,11 @@ $ include "rows.wgsl"
 
 $ include "rows_write.wgsl"
 
-// Divides each row by its root mean square. If CENTRED, the row's mean is taken off first.
+// RMS norm, which divides each row by its root mean square. If CENTRED, the row's mean is
+// subtracted first, which gives layer norm.
 
-// The sum of the deviations from a known number, and the sum of their squares.
+// In the MEAN pass, x is the sum of the elements. In the MOMENTS pass, x is the sum of their
+// deviations from the rough mean, and y is the sum of the squared deviations.
 alias Total = vec2<f32>;
 const MEAN = 0u;
 const MOMENTS = 1u;
@@ -31,7 +33,7 @@ $ endif
 
 struct Summary {
     rough_mean: f32,
-    // The rounding error of the rough mean. It matters where the mean dwarfs the spread.
+    // The rounding error of `rough_mean`. It matters if the mean is far larger than the deviations.
     drift: f32,
     scale: f32,
 }

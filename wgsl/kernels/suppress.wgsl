@@ -1,16 +1,23 @@
-// Greedy non-maximum suppression over sorted lists. A workgroup takes one block of one list.
+// Greedy non-maximum suppression. Each list holds the candidate boxes of one image and class,
+// sorted by score, and is divided into blocks of BLOCK candidates. A workgroup handles one block of
+// one list, with an invocation for each candidate.
 //
-// Launch `params.block` covers that block and all later ones. Each first drops the candidates that
-// overlap a survivor of the block before it. The first of them is then settled among its own.
-// A settled place holds its rank, the number of survivors up to it. Until then it holds whether its
-// candidate is alive.
+// There is one launch for each block. Launch n (`params.block`) covers block n and all later
+// blocks. Every workgroup first drops its candidates that overlap a survivor of block n - 1. The
+// workgroup of block n then "settles" its block: it runs the greedy selection among its remaining
+// candidates.
+//
+// The result has an entry for each candidate. Until the block is settled, the entry says whether
+// the candidate is still alive. Afterwards it holds the "rank": the number of survivors up to and
+// including that candidate.
 //
 // Generated, by flat index: `coordinate_at(i)` of the boxes, `order_at(i)` and `count_at(list)`.
 
-// A box is its low corner, then its high one.
+// A box is stored as its low corner (xy) and its high corner (zw).
 var<workgroup> survivors: array<vec4<f32>, BLOCK>;
 var<workgroup> candidates: array<vec4<f32>, BLOCK>;
-// For each candidate, a bit for each earlier one that overlaps it. A dead one has its own bit set.
+// For each candidate, a bit mask of the earlier candidates in the block that overlap it. A
+// candidate that is already dropped has its own bit set.
 var<workgroup> rivals: array<vec4<u32>, BLOCK>;
 
 fn box_at(list: u32, place: u32) -> vec4<f32> {
@@ -26,7 +33,8 @@ fn area(sides: vec2<f32>) -> f32 {
     return fenced(sides.x * sides.y);
 }
 
-// Each step rounds as on a CPU, since a quotient that just equals the threshold is common.
+// Whether the intersection over union exceeds the threshold. Every step rounds as it would on a
+// CPU, because the ratio often equals the threshold exactly.
 fn overlaps(a: vec4<f32>, b: vec4<f32>) -> bool {
     let sides = min(a.zw, b.zw) - max(a.xy, b.xy);
     if any(sides <= vec2(0.0)) {
@@ -52,7 +60,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let taken = rank_before(list, start);
     let has_room = taken < params.limit;
 
-    // The survivors of the last block, side by side.
+    // Copy the survivors of the previous block into `survivors`, with no gaps.
     let last_start = max(start, BLOCK) - BLOCK;
     let taken_earlier = rank_before(list, last_start);
     if has_room & (taken > taken_earlier) {
@@ -80,7 +88,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     rivals[invocation] = found;
     workgroupBarrier();
 
-    // Each invocation repeats the greedy choice up to its own place, which saves a barrier.
+    // Each invocation repeats the greedy selection up to its own candidate, which saves a barrier.
     var kept = vec4(0u);
     var rank = taken;
     for (var other = 0u; settles & (other <= invocation) & (rank < params.limit); other++) {

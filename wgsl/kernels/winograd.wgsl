@@ -1,7 +1,10 @@
-// What the two transforms of Winograd's F(2×2, 3×3) share. A tile is 2 × 2 outputs, and the 4 × 4
-// pixels that they read. Between the transforms comes a product over the channels, for each of the 16
-// places in a tile. Its operand and its result are each 16 matrices, with a row for each tile.
-// An invocation takes four channels of one tile.
+// Code shared by the input and output transforms of Winograd's F(2×2, 3×3) convolution. A tile is
+// 2 × 2 output pixels, together with the 4 × 4 input pixels that they depend on. Each invocation
+// transforms four channels of one tile.
+//
+// Between the two transforms, a matrix product over the channels runs for each of the 16 positions
+// in a tile. The products' input and output are thus each a stack of 16 matrices, with a row per
+// tile.
 
 struct Work {
     exists: bool,
@@ -10,7 +13,7 @@ struct Work {
     y: u32,
     x: u32,
     channel: u32,
-    // Where those four channels lie in the first of the matrices.
+    // The offset of this tile's four channels in the first of the 16 matrices.
     offset: u32,
 }
 

@@ -1,10 +1,12 @@
 $ include "winograd.wgsl"
 
-// Transforms each tile of an image d into Bᵀ d B, which takes only sums and differences.
+// Winograd's input transform: each 4 × 4 tile d becomes Bᵀ d B. It needs only additions and
+// subtractions.
 //
-// Generated: `image4(offset)`, and `store4(offset, values)` into the matrices.
+// Generated: `image4(offset)`, and `store4(offset, values)`, which writes to the 16 matrices.
 
-// A pixel in the padding wraps around, and so lies outside the image.
+// Four channels of one input pixel, or zeros in the padding. A negative coordinate wraps around to
+// a large u32, so one comparison checks both bounds.
 fn pixel(work: Work, down: u32, across: u32) -> vec4<f32> {
     let y = work.y + down - params.before_y;
     let x = work.x + across - params.before_x;
