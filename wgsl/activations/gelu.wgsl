@@ -12,19 +12,21 @@ fn gelu_slope(x: f32) -> f32 {
     return keep_nan(x, select(1.0 - lower, lower, x < 0.0));
 }
 
-// The tanh form, x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2, is x sigmoid(z) with z twice
-// the argument of the tanh. That way the lower tail does not cancel.
+// The tanh form, x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2, equals x sigmoid(z), where
+// z = GELU_LINEAR x + GELU_CUBIC x^3. The sigmoid avoids the cancellation in 1 + tanh for negative
+// x.
 const GELU_LINEAR = 1.59576912160573f;
 const GELU_CUBIC = 0.0713548162726003f;
 
-// The same two numbers, each as a head of few bits and the rest.
+// The same two coefficients, each split into a head with few bits and a small rest.
 const GELU_LINEAR_PARTS = vec2(1.59576892852783203125f, 1.93077899e-07f);
 const GELU_CUBIC_PARTS = vec2(0.0712890625f, 6.57537726e-05f);
-// From here on, the lower tail is below the normal range.
+// For x below minus this value, the result underflows.
 const GELU_TANH_END = 10.5f;
 
-// e^-z for a = |x|. Rounding z would cost up to 200 ULP, so it is kept as an exact head and a small
-// rest. On a grid of 1 / 32, the heads of the coefficients give z / x with no rounding.
+// e^-z for a = |x|. Rounding z would cause an error of up to 200 ULP, so z is kept as an exact head
+// and a small rest. The head is computed at `grid`, the multiple of 1 / 32 nearest to a. There, the
+// heads of the coefficients give z / x with no rounding.
 fn gelu_tanh_decay(a: f32) -> ExpParts {
     let grid = round(32.0 * a) * 0x1p-5f;
     let square = grid * grid;

@@ -1,7 +1,7 @@
 // relu(x) = max(x, 0)
 fn relu_value(x: f32) -> f32 {
-    // As integers, the negative numbers end at -inf and every NaN lies above: one comparison
-    // does the work of max and keeps NaN.
+    // Read as i32, the bits of every negative number are at most those of -inf, and the bits of
+    // every NaN are greater. So one comparison computes the max and preserves NaN.
     return select(x, 0.0, bitcast<i32>(x) <= -0x00800000);
 }
 

@@ -1,6 +1,6 @@
 // relu6(x) = clamp(x, 0, 6)
 fn relu6_value(x: f32) -> f32 {
-    // min would flush a subnormal x, and with it the slope read from the output.
+    // min would flush a subnormal x to 0, and the slope computed from that output would be wrong.
     return keep_nan(x, select(relu_value(x), 6.0, x > 6.0));
 }
 

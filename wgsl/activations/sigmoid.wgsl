@@ -1,6 +1,6 @@
 // sigmoid(x) = 1 / (1 + e^-x)
 fn sigmoid_value(x: f32) -> f32 {
-    // Only e^-|x| is formed: it cannot overflow, and the lower tail keeps its digits.
+    // Use only e^-|x|. It cannot overflow, and it keeps the result accurate for very negative x.
     let e = decay(x);
     return keep_nan(x, over_one_plus(select(1.0, e, x < 0.0), e));
 }

@@ -1,4 +1,4 @@
-// tanh(x). The built-in loses small x, and on some drivers is NaN for large x.
+// tanh(x). The built-in is inaccurate for small x, and on some drivers returns NaN for large x.
 fn tanh_value(x: f32) -> f32 {
     // tanh |x| = (1 - e) / (1 + e) with e = e^(-2|x|).
     let parts = decay_parts(2.0 * x);

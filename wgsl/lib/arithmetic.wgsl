@@ -1,17 +1,19 @@
-// Steps that stay accurate under reassociation and under a division that is 2.5 ULP off.
+// Building blocks that stay accurate even though a shader compiler may reassociate float
+// arithmetic, and WGSL's division may be 2.5 ULP off.
 
-// x itself, for any x but NaN. A compiler cannot reassociate across the integer operation, so the
-// steps on either side of it round as they are written.
+// Returns x unchanged, unless it is NaN. This is an optimisation barrier: a compiler cannot
+// reassociate across the integer operation, so the arithmetic on either side rounds as written.
 fn fenced(x: f32) -> f32 {
     return bitcast<f32>(min(bitcast<i32>(x), i32(INFINITY_BITS)));
 }
 
-// min(|x|, limit), and `limit` for NaN. A float min costs some drivers three instructions.
+// min(|x|, limit), or `limit` if x is NaN. It uses integers, because a float min takes three
+// instructions on some drivers.
 fn magnitude_up_to(x: f32, limit: f32) -> f32 {
     return from_bits(min(magnitude_bits(x), bitcast<u32>(limit)));
 }
 
-// i32(n) for a whole n below 2^22 in size, without the clamps of the built-in conversion.
+// i32(n) for a whole number with |n| < 2^22. It avoids the clamping of the built-in conversion.
 fn whole_to_integer(n: f32) -> i32 {
     return bitcast<i32>(n + 0x1.8p23f) - 0x4b400000;
 }
@@ -23,7 +25,7 @@ fn times_power_of_two(size: f32, power: i32) -> f32 {
     return bitcast<f32>(select(0, bits, bits >= i32(SMALLEST_NORMAL_BITS)));
 }
 
-// The first 12 bits of x. The product of two such numbers is exact.
+// x truncated to 12 significant bits. The product of two such numbers is exact.
 fn leading_half(x: f32) -> f32 {
     return from_bits(bitcast<u32>(x) & 0xfffff000u);
 }
@@ -49,8 +51,8 @@ fn over_one_plus(numerator: f32, e: f32) -> f32 {
     return fma(fma(-quotient, e, numerator - quotient), reciprocal, quotient);
 }
 
-// a / (1 + a) for a in [0, 2^126), corrected likewise. Of the two ways to write the residual,
-// each is taken where its first subtraction is exact.
+// a / (1 + a) for a in [0, 2^126), with the same correction step. The residual is computed in two
+// ways, and we select the one whose first subtraction is exact for this a.
 fn over_one_plus_itself(a: f32) -> f32 {
     let reciprocal = 1.0 / (1.0 + a);
     let quotient = fenced(a * reciprocal);
@@ -59,8 +61,9 @@ fn over_one_plus_itself(a: f32) -> f32 {
     return fma(select(below_one, above_one, a > 1.0), reciprocal, quotient);
 }
 
-// a / b as IEEE 754 rounds it, for positive normal numbers whose quotient is normal too. The
-// remainder of the driver's quotient is small, so it survives the wrapping of both its terms.
+// a / b, correctly rounded, for positive normal numbers whose quotient is also normal. It corrects
+// the driver's quotient by the remainder, computed from the integer significands. Both terms of the
+// remainder overflow 32 bits, but their difference is small, so it is still exact.
 fn rounded_quotient(a: f32, b: f32) -> f32 {
     let rough = a / b;
     let top = significand_and_exponent(a);

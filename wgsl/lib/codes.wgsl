@@ -6,9 +6,10 @@ fn normalised_parts(x: f32) -> vec2<i32> {
     return vec2((bits & 0x7fffff) | 0x800000, (bits >> 23u) - select(0, 24, is_below_normal(x)));
 }
 
-// a / b, correctly rounded, or 0 where that is subnormal. A GPU's own division is up to 2.5 ULP
-// off, which is enough to pick the wrong code. Here the remainder of the significands corrects it.
-// That remainder is small, so it is exact even though the products behind it wrap.
+// a / b, correctly rounded, or 0 if the result is subnormal. A GPU's division may be 2.5 ULP off,
+// which is enough to pick the wrong code. This corrects an estimate by the remainder of the integer
+// significands. The products in that remainder overflow, but their difference is small and so
+// exact.
 fn nearest_quotient(a: f32, b: f32) -> f32 {
     let top = normalised_parts(a);
     let bottom = normalised_parts(b);
@@ -17,7 +18,8 @@ fn nearest_quotient(a: f32, b: f32) -> f32 {
     let reciprocal = 1.0 / f32(bottom.x);
     let guess = i32(f32(dividend) * reciprocal * 0x1p23f);
     let rest = i32((u32(dividend) << 23u) - u32(guess) * u32(bottom.x));
-    // Rounding down after adding a quarter leaves the quotient right or 1 short.
+    // Adding 0.25 and rounding down gives the correctly rounded quotient, or one less. The next
+    // line adds that one if needed.
     let steps = i32(floor(f32(rest) * reciprocal + 0.25));
     let significand = guess + steps + i32(2 * (rest - steps * bottom.x) > bottom.x);
     let exponent = top.y - bottom.y - i32(is_less) + 127;
@@ -27,20 +29,20 @@ fn nearest_quotient(a: f32, b: f32) -> f32 {
     return select(a / b, from_bits(select(0u, bits, exponent > 0) | sign), is_ordinary);
 }
 
-// The code that lies `steps` above the zero point, with halves going to the even step.
-// NaN gives the lowest code.
+// zero_point + round(steps), clamped to [lowest, highest]. Ties round to even, and NaN gives
+// `lowest`.
 fn nearest_code(steps: f32, zero_point: Int, lowest: f32, highest: f32) -> Int {
     let size = round(magnitude_up_to(steps, 0x1p20f));
     let signed = select(times_sign_of(steps, size), -size, is_nan(steps));
     return int_from_word(u32(i32(clamp(signed + f32(i32(zero_point.x)), lowest, highest))));
 }
 
-// Codes have at most 32 bits, and their difference wraps there.
+// code - zero_point, as a float. Codes have at most 32 bits, and the subtraction wraps at 32 bits.
 fn centred_code(code: Int, zero_point: Int) -> f32 {
     return f32(i32(code.x - zero_point.x));
 }
 
-// For a whole number of at most 2^24, which needs none of the care that `truncate` takes.
+// Converts a whole number of at most 2^24 in magnitude. It is cheaper than the general `truncate`.
 fn whole_as_int(x: f32) -> Int {
     return int_from_word(u32(i32(x)));
 }

@@ -1,11 +1,11 @@
-// The exponential family. The built-in exp may be dozens of ULP off.
-// The coefficients come from tools/fit_polynomials.py.
+// exp and the functions built on it. WGSL's built-in exp may be dozens of ULP off. The coefficients
+// come from tools/fit_polynomials.py.
 
 const LOG2_OF_E = 1.44269504f;
 // ln 2 in two parts. The first has 15 bits, so its product with any exponent is exact.
 const LN2_HIGH = 0.693145751953125f;
 const LN2_LOW = 1.42860682e-6f;
-// e^-x is 2^-255 here: enough to take any float32 to zero.
+// At this x, e^-x is 2^-255, so multiplying any finite float32 by it underflows to zero.
 const DECAY_END = 176.75f;
 
 // The number (1 + excess) * 2^power, with excess in [-0.3, 0.42]. Keeping the parts separate
@@ -49,9 +49,9 @@ fn exp_from(parts: ExpParts) -> f32 {
     return (1.0 + parts.excess) * exp_scale(parts);
 }
 
-// As `exp_from`, for numbers up to 2^129.
+// Like `exp_from`, but accepts numbers up to 2^129, and returns infinity on overflow.
 fn exp_or_infinity(parts: ExpParts) -> f32 {
-    // An exponent that overflows lands among the NaN patterns, just above infinity's.
+    // On overflow the bits are at or above those of infinity, so an integer min gives infinity.
     let bits = bitcast<u32>(times_power_of_two(1.0 + parts.excess, parts.power));
     return from_bits(min(bits, INFINITY_BITS));
 }
@@ -61,7 +61,8 @@ fn exp_minus_one_from(parts: ExpParts) -> f32 {
     return fma(scale, parts.excess, fenced(scale - 1.0));
 }
 
-// size * e^x for size in [0, 2^127] and x <= 0, right even where e^x alone would be flushed.
+// size * e^x, for size in [0, 2^127] and the parts of e^x with x <= 0. The result is accurate even
+// if e^x alone would underflow.
 fn times_exp_from(size: f32, parts: ExpParts) -> f32 {
     return times_power_of_two(fma(size, parts.excess, size), parts.power);
 }

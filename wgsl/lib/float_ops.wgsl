@@ -1,7 +1,8 @@
 // Pointwise ops on floats, with NumPy's special values.
 
-// x itself, but the compiler cannot know that `zero` is. It then neither cancels terms across
-// ops, which would swallow NaN, nor fuses one op's product into the next one's sum.
+// Returns x unchanged. `zero` must be a uniform that holds 0, so the compiler cannot see through
+// this. Between two fused ops, it stops the compiler from cancelling terms, which would lose a NaN,
+// and from merging one op's multiplication with the next op's addition.
 fn opaque(x: f32, zero: u32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) + zero);
 }
@@ -18,9 +19,12 @@ fn multiply_float(a: f32, b: f32) -> f32 {
     return a * b;
 }
 
-// A GPU divides through the reciprocal. That is subnormal, and so flushed, past 2^126; and it can
-// leave a whole quotient such as 41 / 41 just short, which a later floor would make wrong by 1.
-// Faint operands are lifted, since a subnormal one would be read as 0.
+// a / b. A GPU multiplies by the reciprocal of b, which needs three corrections:
+// - For |b| > 2^126 the reciprocal is subnormal and is flushed to 0, so both operands are scaled
+//   down.
+// - A subnormal operand would be read as 0, so if either is very small, both are scaled up.
+// - A whole quotient such as 41 / 41 may come out slightly low, and a later floor would then be off
+//   by 1. So a quotient that is exactly a whole number is snapped to that number.
 fn divide_float(a: f32, b: f32) -> f32 {
     let needs_lift = is_faint(a) | is_faint(b);
     let scale = select(1.0, 0.25, magnitude_bits(b) > 0x7e800000u);
@@ -32,8 +36,8 @@ fn divide_float(a: f32, b: f32) -> f32 {
     return select(quotient, whole, is_near & is_zero(fma(whole, bottom, -top)));
 }
 
-// The floor of the exact quotient: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10. With a zero or an
-// infinity, or from 2^25 on, it is the plain quotient.
+// The floor of the exact quotient: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10. It returns the
+// plain quotient if an operand is zero or not finite, or if the quotient is about 2^25 or more.
 fn floor_divide_float(a: f32, b: f32) -> f32 {
     let quotient = divide_float(a, b);
     let top = normalized(a);
@@ -41,7 +45,8 @@ fn floor_divide_float(a: f32, b: f32) -> f32 {
     let shift = top.power - bottom.power;
     let dividend = significand_and_exponent(top.fraction).x << u32(clamp(shift, 0, 25));
     let divisor = significand_and_exponent(bottom.fraction).x;
-    // The guess is too small by less than 64, so its remainder survives the wrapping of both terms.
+    // The guess is too low by less than 64, so `rest` is small. It is exact although its terms
+    // overflow.
     let guess = i32(magnitude_up_to(quotient, 0x1p27f)) - 32;
     let rest = dividend - bitcast<u32>(guess) * divisor;
     let whole = select(guess + i32(rest / divisor), 0, shift < 0);
@@ -56,7 +61,8 @@ fn copysign_float(a: f32, b: f32) -> f32 {
     return from_bits(magnitude_bits(a) | (bitcast<u32>(b) & SIGN_BIT));
 }
 
-// The bits of the neighbour of a that lies toward b. `bits` is a in a format whose sign is `sign`.
+// The bits of the next representable number after a, in the direction of b. `bits` is a's encoding
+// in the target format, and `sign` is that format's sign bit.
 fn bits_toward(a: f32, b: f32, bits: u32, sign: u32) -> u32 {
     let stepped = select(bits - 1u, bits + 1u, is_less(a, b) == is_positive(a));
     return select(stepped, select(sign | 1u, 1u, is_positive(b)), is_zero(a));
@@ -74,7 +80,8 @@ fn nextafter_half_float(a: f32, b: f32) -> f32 {
     return next_unless_equal(a, b, half_to_float(bits_toward(a, b, float_to_half(a), 0x8000u)));
 }
 
-// The larger size is scaled into [1, 2), so that no square overflows or vanishes.
+// sqrt(a^2 + b^2). The larger magnitude is scaled into [1, 2), so no square overflows or
+// underflows.
 fn hypot_float(a: f32, b: f32) -> f32 {
     let larger = from_bits(max(magnitude_bits(a), magnitude_bits(b)));
     let smaller = from_bits(min(magnitude_bits(a), magnitude_bits(b)));
@@ -84,7 +91,7 @@ fn hypot_float(a: f32, b: f32) -> f32 {
     let y = times_power_of_two(other.fraction, max(other.power - leg.power, -30));
     let bits = bitcast<u32>(times_power_of_two(sqrt_value(fma(x, x, y * y)), leg.power));
     let size = select(larger, from_bits(min(bits, INFINITY_BITS)), is_finite(larger) & !is_zero(smaller));
-    // An infinity outweighs NaN, whose bits are the larger.
+    // hypot(inf, NaN) is inf. NaN has the larger bits, so the infinity is then in `smaller`.
     return select(size, smaller, bitcast<u32>(smaller) == INFINITY_BITS);
 }
 
@@ -112,7 +119,7 @@ fn minimum_float(a: f32, b: f32) -> f32 {
 // max(a, b) + ln(1 + e^-|a - b|). The two terms cancel where e^a + e^b is near 1.
 fn logaddexp_float(a: f32, b: f32) -> f32 {
     let larger = maximum_float(a, b);
-    // The exponential would magnify the rounding of a - b, so that is recovered and passed on.
+    // exp would magnify the rounding error of a - b, so recover that error and pass it to exp too.
     let a_leads = magnitude_bits(a) > magnitude_bits(b);
     let lead = select(b, a, a_leads);
     let other = select(a, b, a_leads);
@@ -121,16 +128,20 @@ fn logaddexp_float(a: f32, b: f32) -> f32 {
     let distance = magnitude_up_to(gap, DECAY_END);
     let parts = exp_parts_of_sum(-distance, select(0.0, excess, distance < DECAY_END));
 
-    // Two faint terms are added higher up, where neither is flushed.
+    // If both terms are tiny, scale them by 2^26 for the addition, so that neither is flushed to
+    // zero.
     let needs_lift = is_faint(larger) & (parts.power < -100);
     let ratio = exp_from(ExpParts(parts.excess, parts.power + select(0, 26, needs_lift)));
-    // The quicker log_one_plus would leave too little of the 4 ULP for the sum.
+    // `log_one_plus` is faster, but its error would leave too little of the 4 ULP budget for the
+    // sum.
     let tail = fenced(log_one_plus_scaled(ratio, 0));
     let sum = (select(larger, lifted(larger), needs_lift) + tail) * select(1.0, 0x1p-26f, needs_lift);
-    // Equal infinities would differ by NaN.
+    // With an infinite or NaN operand, return the maximum. The formula would compute
+    // inf - inf = NaN.
     return select(larger, sum, is_finite(a) & is_finite(b));
 }
 
+// Whether neither a nor b is NaN.
 fn are_ordered(a: f32, b: f32) -> bool {
     return max(magnitude_bits(a), magnitude_bits(b)) <= INFINITY_BITS;
 }
@@ -155,12 +166,13 @@ fn where_float(condition: Int, a: f32, b: f32) -> f32 {
     return select(b, a, condition.x != 0u);
 }
 
-// `whole` with the sign of x, which a driver may drop from a zero; or x, if that is not finite.
+// `whole` with the sign of x, or x itself if x is not finite. A driver's rounding functions may
+// lose the sign of a zero result.
 fn rounded_from(x: f32, whole: f32) -> f32 {
     return select(x, copysign_float(whole, x), is_finite(x));
 }
 
-// The built-in may read a negative subnormal as 0.
+// The built-in may read a negative subnormal as 0. The 1.0 here becomes -1 with the sign of x.
 fn floor_float(x: f32) -> f32 {
     return rounded_from(x, select(floor(x), 1.0, is_below_normal(x) & (bitcast<u32>(x) > SIGN_BIT)));
 }
@@ -169,7 +181,7 @@ fn ceil_float(x: f32) -> f32 {
     return rounded_from(x, select(ceil(x), 1.0, is_below_normal(x) & is_positive(x)));
 }
 
-// Halves go to the even neighbour.
+// Ties round to even.
 fn round_float(x: f32) -> f32 {
     return rounded_from(x, round(x));
 }
@@ -178,14 +190,14 @@ fn trunc_float(x: f32) -> f32 {
     return rounded_from(x, trunc(x));
 }
 
-// The significand of a finite float as an integer; the float is that times 2^(exponent - 150).
+// (s, e) such that |x| = s * 2^(e - 150), for a finite x. s is the significand as an integer.
 fn significand_and_exponent(x: f32) -> vec2<u32> {
     let exponent = max(magnitude_bits(x) >> 23u, 1u);
     return vec2(magnitude_bits(x) - ((exponent - 1u) << 23u), exponent);
 }
 
-// Has the sign of a. It is exact, by long division of the significands, where
-// a - b * trunc(a / b) keeps no digit of a large quotient's remainder.
+// The remainder of a / b, with the sign of a. It is exact, because it uses long division of the
+// significands. The formula a - b * trunc(a / b) would lose every digit if the quotient is large.
 fn fmod_float(a: f32, b: f32) -> f32 {
     let dividend = significand_and_exponent(a);
     let divisor = significand_and_exponent(b);
@@ -193,7 +205,7 @@ fn fmod_float(a: f32, b: f32) -> f32 {
     for (var shift = i32(dividend.y) - i32(divisor.y); shift > 0; shift -= 8) {
         rest = (rest << u32(min(shift, 8))) % divisor.x;
     }
-    // The float is put together in integers, so that a subnormal one is not flushed.
+    // Assemble the float with integer operations, so that a subnormal result is not flushed.
     let normal = bitcast<i32>(f32(i32(rest))) + ((i32(divisor.y) - 150) << 23u);
     let is_normal = (rest != 0u) & (normal >= i32(SMALLEST_NORMAL_BITS));
     let size = from_bits(select(rest << min(divisor.y - 1u, 31u), bitcast<u32>(normal), is_normal));
@@ -201,7 +213,7 @@ fn fmod_float(a: f32, b: f32) -> f32 {
     return select(not_a_number(), result, is_finite(a) & !is_nan(b) & !is_zero(b));
 }
 
-// Has the sign of b, even if it is zero.
+// The remainder of a / b, with the sign of b. A zero result has the sign of b too.
 fn remainder_float(a: f32, b: f32) -> f32 {
     let rest = fmod_float(a, b);
     let opposed = ((bitcast<u32>(rest) ^ bitcast<u32>(b)) & SIGN_BIT) != 0u;

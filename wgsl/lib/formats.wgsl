@@ -1,12 +1,15 @@
-// How each dtype lies in memory; gpuact/_core/dtypes.py names these functions in its table.
-// A load takes a word whose low bits are the element, and ignores the rest. A store gives such a
-// word, with the rest zero. The narrow floats are in half.wgsl and small_floats.wgsl.
+// Conversions between each dtype's bits in memory and its value in a register. The dtype table in
+// gpuact/_core/dtypes.py refers to these functions by name.
+//
+// A load function takes a word with the element in its low bits, and ignores the other bits. A
+// store function returns such a word, with the other bits zero. The functions for floats narrower
+// than 32 bits are in half.wgsl and small_floats.wgsl.
 
 fn store_float32(x: f32) -> u32 {
     return bitcast<u32>(x);
 }
 
-// An int64 takes two words, just as it does in a register.
+// The load and the store of an int64, which is two words both in memory and in a register.
 fn same_int64(a: Int) -> Int {
     return a;
 }
@@ -71,12 +74,12 @@ fn low_2_bits(a: Int) -> u32 {
     return a.x & 3u;
 }
 
-// Where an element of `bits` bits starts within its word.
+// The bit position of element `index` within its word, for elements that are `bits` wide.
 fn shift_in_word(index: u32, bits: u32) -> u32 {
     return index % (32u / bits) * bits;
 }
 
-// Between four elements as they lie in memory, and a word for each.
+// `unpack` spreads four packed elements into one word each, and `pack` reverses that.
 
 fn unpack32(words: vec4<u32>) -> vec4<u32> {
     return words;

@@ -1,11 +1,11 @@
-// float16 storage. WGSL lets a driver's conversions flush subnormals, round either way, and give
-// anything for an overflow. So these are in integer arithmetic, and the `native` ones stand in for
-// them only on a device that has passed half_probe.wgsl.
+// Loads and stores of float16 and bfloat16. WGSL allows a driver's float16 conversions to flush
+// subnormals, to round in either direction, and to return anything on overflow. So we convert with
+// integer arithmetic. The `native` versions are used only on a device that passes half_probe.wgsl.
 
-// The difference between the two exponent biases, in float32's position.
+// The difference between the exponent biases of float32 and float16, shifted to float32's exponent.
 const HALF_REBIAS = 0x38000000u;
 
-// Reads the low 16 bits.
+// Converts the float16 in the low 16 bits.
 fn half_to_float(bits: u32) -> f32 {
     let size = bits & 0x7fffu;
     let normal = (size << 13u) + select(HALF_REBIAS, 2u * HALF_REBIAS, size >= 0x7c00u);
@@ -13,7 +13,8 @@ fn half_to_float(bits: u32) -> f32 {
     return from_bits(select(normal, subnormal, size < 0x0400u) | ((bits << 16u) & SIGN_BIT));
 }
 
-// Rounds to nearest, ties to even. A NaN keeps what fits of its payload, which a bit cast can see.
+// Rounds to nearest, ties to even. A NaN keeps as much of its payload as fits, because a bit cast
+// can observe the payload.
 fn float_to_half(x: f32) -> u32 {
     let size = magnitude_bits(x);
     let rounded = (size - HALF_REBIAS + 0x0fffu + ((size >> 13u) & 1u)) >> 13u;
@@ -27,9 +28,10 @@ fn native_half_to_float(bits: u32) -> f32 {
     return unpack2x16float(bits).x;
 }
 
-// Needs `enable f16`. Only f16() rounds here, as pack2x16float does so toward zero on many GPUs.
-// Mesa would cancel the two conversions but for the product between them. `opaque` hides both ends,
-// so that every kernel gets the instructions that the probe did.
+// Needs `enable f16`. The rounding is done by f16(), because pack2x16float rounds toward zero on
+// many GPUs. The multiplication by `one` stops Mesa from cancelling f32(f16(x)). `opaque` hides the
+// input and the output from the optimiser, so every kernel gets the same instructions that the
+// probe tested.
 fn native_float_to_half(x: f32, zero: u32) -> u32 {
     let one = f16(from_bits(0x3f800000u + zero));
     let rounded = f32(f16(opaque(x, zero)) * one);

@@ -1,5 +1,6 @@
-// Whether the driver's float16 conversions agree with the integer ones, for the float16 with these
-// `bits`. gpuact/_runtime/half_probe.py asks for every one of them. `zero` is as for `opaque`.
+// Tests whether the driver's float16 conversions agree with the integer ones in half.wgsl.
+// gpuact/_runtime/half_probe.py calls the tests with every float16 bit pattern as `bits`. `zero` is
+// a 0 that the compiler cannot see, as `opaque` requires.
 
 fn is_same_float(a: f32, b: f32) -> bool {
     return (bitcast<u32>(a) == bitcast<u32>(b)) | (is_nan(a) & is_nan(b));
@@ -15,8 +16,9 @@ fn rounds_exactly(float_bits: u32, zero: u32) -> bool {
     return is_same_float(half_to_float(native), half_to_float(float_to_half(x)));
 }
 
-// Tries the number itself, the tie above it and both its neighbours, and a float32 with these upper
-// bits, which reaches every exponent.
+// Tests the rounding of five float32 inputs: the float16's own value, the midpoint between it and
+// the next float16, the two neighbours of that midpoint, and a float32 whose upper half is `bits`.
+// Over all values of `bits`, the last input covers every float32 exponent.
 fn stores_half_exactly(bits: u32, zero: u32) -> bool {
     let own = half_to_float(bits);
     let is_subnormal = (bits & 0x7c00u) == 0u;

@@ -1,10 +1,11 @@
 // The hyperbolic functions and their inverses; tanh is an activation. The built-ins are specified by
 // formulas that cancel near zero and overflow early.
 
-// From here on, x + sqrt(x^2 + 1) and x + sqrt(x^2 - 1) both round to 2 (1 + x).
+// For x at least this large, x + sqrt(x^2 + 1) and x + sqrt(x^2 - 1) both round to 2 (1 + x).
 const ASYMPTOTE = 0x1p25f;
 
-// (e^|x| / 2, e^-|x| / 2). Halving comes first, as the result is finite a little further than e^x.
+// (e^|x| / 2, e^-|x| / 2). The halving is done in the exponent, because e^|x| / 2 is still finite
+// for some x where e^|x| overflows.
 fn exp_halves(x: f32) -> vec2<f32> {
     let parts = exp_parts(magnitude_up_to(x, 90.0));
     let rising = exp_or_infinity(ExpParts(parts.excess, parts.power - 1));
@@ -17,7 +18,7 @@ fn cosh_float(x: f32) -> f32 {
 }
 
 fn sinh_float(x: f32) -> f32 {
-    // Below 1 the halves would cancel, so Taylor's series takes over.
+    // For |x| < 1 the subtraction would lose digits, so use the Taylor series.
     let small = magnitude_up_to(x, 1.0);
     let s = small * small;
     let p = fma(fma(fma(1.0 / 362880.0, s, 1.0 / 5040.0), s, 1.0 / 120.0), s, 1.0 / 6.0);
@@ -26,7 +27,7 @@ fn sinh_float(x: f32) -> f32 {
     return select(times_sign_of(x, size), x, is_nan(x) | is_tiny(x));
 }
 
-// ln(1 + excess), or ln 2|x| past the asymptote, where the squares in `excess` may overflow.
+// ln(1 + excess), or ln(2 |x|) if |x| >= ASYMPTOTE, where computing `excess` may overflow.
 fn log_or_asymptote(x: f32, excess: f32) -> f32 {
     let is_far = magnitude_up_to(x, ASYMPTOTE) == ASYMPTOTE;
     return log_one_plus_scaled(select(excess, abs(x), is_far), i32(is_far));
@@ -44,7 +45,8 @@ fn acosh_float(x: f32) -> f32 {
     return select(select(x, result, is_finite(x)), not_a_number(), is_less(x, 1.0));
 }
 
-// ln(1 + 2a / (1 - a)) / 2, with 2a taken out of the quotient, so that its error counts for less.
+// ln(1 + 2a / (1 - a)) / 2 with a = |x|. The quotient is written as 2 (a + a^2 / (1 - a)), so that
+// the error of the division affects only the second term.
 fn atanh_float(x: f32) -> f32 {
     let a = magnitude_up_to(x, 1.0);
     let inside = 0.5 * log_one_plus_scaled(2.0 * (a + fenced(a * a / fenced(1.0 - a))), 0);

@@ -13,14 +13,14 @@ fn high_word(a: u32, b: u32) -> u32 {
     return high_words(vec4(a), b).x;
 }
 
-// An axis is (size, stride, multiplier, shift). Dividing by its size takes a multiplication,
-// which is exact below 2^31 and several times cheaper than an integer division.
+// Divides four indices by the size of an axis, which is given as (size, stride, multiplier, shift).
+// It multiplies and shifts, which is exact below 2^31 and several times cheaper than a division.
 fn over_axis(indices: vec4<u32>, axis: vec4<u32>) -> vec4<u32> {
     return (high_words(indices, axis.z) + indices) >> vec4(axis.w);
 }
 
-// The index of a gather or a scatter, with negative ones counted from the end.
-// It is `size` if it is out of range.
+// Converts a gather or scatter index to a position on an axis of `size` elements. A negative index
+// counts from the end. An index that is out of range gives `size`.
 fn take_position(index: Int, size: u32) -> u32 {
     let wrapped = select(index, add_int(index, Int(size, 0u)), is_negative_int(index));
     return select(size, wrapped.x, (wrapped.y == 0u) & (wrapped.x < size));

@@ -1,6 +1,6 @@
-// Pointwise ops on integers. All are 64 bits wide in registers, as (low word, high word) in two's
-// complement, so that no adapter needs `shader-int64` and no value is cut short.
-// A function whose name ends in `_uint` reads the same bits as a uint64.
+// Pointwise ops on integers. In registers, every integer is an `Int`: 64 bits in two's complement,
+// as (low word, high word). So no value is truncated, and no adapter needs `shader-int64`. A
+// function whose name ends in `_uint` treats the same bits as a uint64.
 
 alias Int = vec2<u32>;
 
@@ -57,7 +57,7 @@ fn doubled_int(a: Int) -> Int {
     return Int(a.x << 1u, (a.y << 1u) | (a.x >> 31u));
 }
 
-// (quotient, remainder) of two magnitudes. Dividing by zero gives zeros, as in NumPy.
+// (quotient, remainder) of two unsigned numbers. Division by zero gives zeros, as in NumPy.
 fn divide_magnitudes(a: Int, b: Int) -> vec4<u32> {
     let is_narrow = (a.y | b.y) == 0u;
     var quotient = select(a, Int(a.x / b.x, 0u), is_narrow);
@@ -95,7 +95,7 @@ fn remainder_int(a: Int, b: Int) -> Int {
     return select(rest, add_int(rest, b), !is_zero_int(rest) & is_negative_int(rest ^ b));
 }
 
-// A negative power is truncated toward zero.
+// base^exponent. With a negative exponent, the result is truncated toward zero.
 fn pow_int(base: Int, exponent: Int) -> Int {
     var result = Int(1u, 0u);
     var square = base;
@@ -167,7 +167,7 @@ fn shift_right_uint(a: Int, count: Int) -> Int {
     return select(Int(), shifted, is_below_unsigned(count, Int(64u, 0u)));
 }
 
-// Copies of the sign bit come in.
+// An arithmetic shift, which fills with the sign bit.
 fn shift_right_int(a: Int, count: Int) -> Int {
     let signs = Int(u32(i32(a.y) >> 31u));
     return shift_right_uint(a ^ signs, count) ^ signs;
@@ -213,12 +213,14 @@ fn less_equal_uint(a: Int, b: Int) -> Int {
     return int_from_bool(!is_below_unsigned(b, a));
 }
 
-// A driver may round a word's conversion either way, but each half converts exactly.
+// Converts a u32, rounding to nearest. A driver's f32(word) may round in either direction, so this
+// converts each 16-bit half exactly and lets the addition do the rounding.
 fn word_to_float(word: u32) -> f32 {
     return f32(i32(word >> 16u)) * 65536.0 + f32(i32(word & 0xffffu));
 }
 
-// The top 32 bits, with the rest as a sticky bit, so that the result is rounded just once.
+// Converts a uint64. It keeps the top 32 significant bits and folds the rest into a sticky bit, so
+// that the result is rounded only once.
 fn uint_to_float(size: Int) -> f32 {
     let spare = countLeadingZeros(size.y);
     let top = (size.y << spare) | ((size.x >> 1u) >> (31u - spare)) | u32((size.x << spare) != 0u);
@@ -239,7 +241,7 @@ fn truncate_unsigned(x: f32) -> Int {
     return select(whole, negate_int(whole), x < 0.0);
 }
 
-// Rounds toward zero. NaN and values past the range give the least int64.
+// Converts to int64, rounding toward zero. NaN and out-of-range values give -2^63.
 fn truncate(x: f32) -> Int {
     return select(Int(0u, SIGN_BIT), truncate_unsigned(x), magnitude_bits(x) < 0x5f000000u);
 }

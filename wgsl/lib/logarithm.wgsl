@@ -9,7 +9,8 @@ fn scaled_near_one(x: f32) -> Scaled {
     return Scaled(bitcast<f32>(bits - (power << 23u)), power - select(0, 24, is_below_normal(x)));
 }
 
-// `result` for a finite x above 0, and what every logarithm is for any other x.
+// `result` if x is finite and positive. Otherwise, the special value that every logarithm has
+// there: -inf for 0, inf for inf, and NaN for a negative x or NaN.
 fn within_log_domain(x: f32, result: f32) -> f32 {
     let real = select(not_a_number(), select(x, result, is_finite(x)), is_positive(x));
     return select(real, from_bits(SIGN_BIT | INFINITY_BITS), is_zero(x));
@@ -46,8 +47,8 @@ fn log10_float(x: f32) -> f32 {
     return within_log_domain(x, fma(k, LOG10_OF_2_HIGH, fenced(fma(rest, LOG10_OF_E, k * LOG10_OF_2_LOW))));
 }
 
-// ln((1 + x) * 2^octaves) for any finite x above -1. The rounded 1 + x only picks the power of two,
-// so that f keeps every digit of a small x.
+// ln((1 + x) * 2^octaves) for any finite x above -1. The rounded sum 1 + x is used only to choose
+// the power of two, so `f` keeps every digit of a small x.
 fn log_one_plus_scaled(x: f32, octaves: i32) -> f32 {
     let power = (bitcast<i32>(1.0 + x) - ROOT_OF_HALF_BITS) >> 23u;
     let scale = bitcast<f32>(max(127 - power, 0) << 23u);
@@ -62,7 +63,7 @@ fn log1p_float(x: f32) -> f32 {
     return select(edge, real, is_less(-1.0, x));
 }
 
-// ln(1 + e) for e in [0, 1], in fewer steps than any other x takes.
+// ln(1 + e) for e in [0, 1]. The narrow range makes it cheaper than `log_one_plus_scaled`.
 fn log_one_plus(e: f32) -> f32 {
     let square = e * e;
     var p = fma(-0.00329046859, square, fma(0.0200862419, e, -0.057457231));

@@ -1,4 +1,5 @@
-// Codes in words, and rows in panels. gpuact/_ops/packed.py describes the layout.
+// Helpers for packed weights, whose quantised integers share words and whose rows are interleaved
+// in panels. gpuact/_ops/packed.py describes the layout.
 
 const PANEL = 32u;
 
@@ -12,8 +13,8 @@ fn as_bit_field(code: Int, first: Int, width: Int) -> Int {
     return Int((code.x & ((1u << width.x) - 1u)) << first.x, 0u);
 }
 
-// Where a row starts, among panels of `panel_size` elements. A row that is not one of the `rows`
-// gets an offset that is outside any array.
+// The offset of a row's first element, where each panel has `panel_size` elements. A row outside
+// [0, rows) gets an offset of at least 2^32, which is out of range for any array.
 fn row_in_panels(row: Int, panel_size: Int, rows: Int) -> Int {
     let is_inside = (row.y == 0u) & (row.x < rows.x);
     return Int(row.x / PANEL * panel_size.x + row.x % PANEL, select(1u, 0u, is_inside));

@@ -1,10 +1,11 @@
-// pow, with NumPy's special values. The built-in has none for a base of zero or below.
+// pow, with NumPy's special values. The built-in is undefined for a base that is zero or negative.
 
 fn pow_float(base: f32, exponent: f32) -> f32 {
     let whole = !is_finite(exponent) | ((floor(exponent) == exponent) & !is_below_normal(exponent));
     let odd = whole & is_finite(exponent) & (floor(0.5 * exponent) != 0.5 * exponent);
     let magnitude = abs_value(base);
-    // Past the fourth power, the roundings of the products add up unless the square is exact.
+    // Use repeated multiplication for whole exponents up to 4, or up to 7 if the base's square is
+    // exact. Beyond that, the rounding errors of the products grow too large.
     let most = select(4.0, 7.0, bitcast<u32>(leading_half(base)) == bitcast<u32>(base));
     let is_small_count = whole & is_positive(exponent) & (magnitude_bits(exponent) <= bitcast<u32>(most));
     let size = select(
@@ -17,19 +18,22 @@ fn pow_float(base: f32, exponent: f32) -> f32 {
     return select(result, 1.0, is_zero(exponent) | (bitcast<u32>(base) == 0x3f800000u));
 }
 
-// By multiplication, so that small whole powers of small whole numbers are exact.
+// size^count for count <= 7, by multiplication, so that small powers of small integers are exact.
 fn small_power(size: f32, count: u32) -> f32 {
     let square = size * size;
     let low = select(1.0, size, (count & 1u) != 0u) * select(1.0, square, (count & 2u) != 0u);
     return low * select(1.0, square * square, (count & 4u) != 0u);
 }
 
-// Two numbers of few bits, each followed by its logarithm as a multiple of 2^-16 and the rest.
+// Two centres for `precise_log`, each as (c, high, low). c has few significant bits, high + low is
+// ln c, and high is a multiple of 2^-16.
 const CENTRE_BELOW_ONE = vec3(0.796875f, -0.22705078125f, -6.66938535e-06f);
 const CENTRE_ABOVE_ONE = vec3(1.25f, 0.22314453125f, -9.7993579e-07f);
 
-// ln(size) to about 32 bits: a head of 12 bits, and the rest. With size = m * 2^k and c the centre
-// nearest to m, it is k ln 2 + ln c + 2 atanh(s), where s = (m - c) / (m + c) is within 1 / 16 of 0.
+// ln(size) to about 32 bits, as (head, rest), where the head has 12 bits.
+//
+// Write size = m * 2^k, and let c be whichever of 1 and the two centres is nearest to m. Then
+// ln(size) = k ln 2 + ln c + 2 atanh(s), where s = (m - c) / (m + c) and |s| < 1 / 16.
 fn precise_log(size: f32) -> vec2<f32> {
     let parts = scaled_near_one(size);
     let m = parts.fraction;
@@ -52,8 +56,8 @@ fn precise_log(size: f32) -> vec2<f32> {
     return vec2(head, fenced(fenced(fma(2.0, s_head, fenced(exact - head))) + small));
 }
 
-// e^(y ln size). The exponential magnifies the product's error up to 88 times, so the product too is
-// kept as an exact head and a small rest.
+// size^y, computed as e^(y ln size). exp magnifies the relative error of that product by up to 88,
+// so the product is also kept in two parts: an exact head and a small rest.
 fn pow_of_magnitude(size: f32, y: f32) -> f32 {
     let logarithm = precise_log(size);
     let y_bounded = copysign_float(magnitude_up_to(y, 0x1p40f), y);
@@ -62,7 +66,7 @@ fn pow_of_magnitude(size: f32, y: f32) -> f32 {
     let rest = fenced(fma(fenced(y_bounded - y_head), logarithm.x, y_bounded * logarithm.y));
     let parts = exp_parts_of_sum(head, rest);
 
-    // The power of two is applied in two halves, as each must be a normal number.
+    // Apply the power of two as two factors, because each factor must be a normal number.
     let half = parts.power >> 1u;
     let first = fenced(fenced(1.0 + parts.excess) * bitcast<f32>((half + 127) << 23u));
     let scaled = first * bitcast<f32>((parts.power - half + 127) << 23u);

@@ -23,7 +23,7 @@ fn threefry(key: Int, counter: Int) -> Int {
     return threefry_rounds(x, odd) + vec2(parity, key.x + 5u);
 }
 
-// The middle of one of 2^23 equal steps between 0 and 1, so never 0 or 1. The arithmetic is exact.
+// A uniform float in (0, 1): the midpoint of one of 2^23 equal intervals. The arithmetic is exact.
 fn unit_interval(bits: Int) -> f32 {
     return f32(i32((bits.x >> 8u) | 1u)) * 0x1p-24f;
 }
@@ -36,8 +36,9 @@ fn wide_product(a: Int, b: Int) -> vec4<u32> {
     return vec4(a.x * b.x, upper.x, add_int(multiply_int(Int(a.y, 0u), Int(b.y, 0u)), carries));
 }
 
-// An integer below the unsigned `count`, where 0 stands for 2^64: the whole part of `count` times a
-// fraction of 128 bits. No result is likelier than another by more than one part in 2^64.
+// A uniform integer below the unsigned `count`, where a count of 0 means 2^64. The 128 random bits
+// are read as a fraction in [0, 1), and the result is floor(count * fraction). The probabilities of
+// any two results differ by at most one part in 2^64.
 fn integer_below(high_bits: Int, low_bits: Int, count: Int) -> Int {
     let product = wide_product(high_bits, count);
     let fraction = add_int(product.xy, wide_product(low_bits, count).zw);
@@ -45,14 +46,14 @@ fn integer_below(high_bits: Int, low_bits: Int, count: Int) -> Int {
     return select(whole, high_bits, is_zero_int(count));
 }
 
-// Of mean 0 and variance 1, by the Box-Muller transform of the two words.
+// A normal variate with mean 0 and variance 1, by the Box-Muller transform of the two words.
 fn standard_normal(bits: Int) -> f32 {
     let square = fenced_product(reproducible_minus_log(unit_interval(bits)), 2.0);
     let radius = fenced_product(square, reproducible_inverse_root(square));
     return fenced_product(radius, reproducible_cos_of_turns(unit_interval(bits.yx)));
 }
 
-// The whole part of 2^32 * e^x, for an x of at most 0. NaN gives 0.
+// floor(2^32 * e^x) for x <= 0. NaN gives 0.
 fn whole_weight(x: f32) -> Int {
     return truncate_unsigned(fenced_product(reproducible_exp(-magnitude_up_to(x, 80.0)), 0x1p32f));
 }

@@ -1,8 +1,9 @@
 // The elementary functions that random numbers need, with the same bits on every adapter.
 //
-// Drivers differ in fma, division and the built-in functions, but round a sum or a product alike.
-// So these take only sums and products, each fenced so that no compiler can merge it with the next.
-// They are Taylor series and Newton's method, good to a few ULP, for finite normal arguments.
+// Drivers differ in fma, division and the built-in functions, but they all round additions and
+// multiplications the same way. So these functions use only those two operations, and pass each
+// result through `fenced` so that no compiler merges it with the next. They use Taylor series and
+// Newton's method, and are accurate to a few ULP for finite normal arguments.
 
 fn fenced_sum(a: f32, b: f32) -> f32 {
     return fenced(a + b);

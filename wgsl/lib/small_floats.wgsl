@@ -1,15 +1,17 @@
-// Floats of 8 and 4 bits, as loads and stores like those of formats.wgsl. A name gives the bits of
-// the exponent and of the mantissa; "fn" means no infinity, and "uz" that -0's code is the NaN.
+// Loads and stores of 8-bit and 4-bit floats, with the conventions of formats.wgsl. In a name such
+// as e4m3fnuz, "e4m3" gives the bits of the exponent and the mantissa, "fn" means that there is no
+// infinity, and "uz" means that the bit pattern of -0 stands for NaN. A "code" is such a bit
+// pattern.
 
-// The number for a code without its sign, as if no code stood for infinity or NaN.
+// The magnitude of a code whose sign bit is cleared. The caller handles infinity and NaN.
 fn small_float_size(code: u32, mantissa: u32, bias: u32) -> f32 {
     let normal = from_bits((code << (23u - mantissa)) + ((127u - bias) << 23u));
     let subnormal = f32(i32(code)) * from_bits((128u - bias - mantissa) << 23u);
     return select(normal, subnormal, code < (1u << mantissa));
 }
 
-// The code nearest to |x|, ties to even, as if the exponent had no end. For infinity and NaN it is
-// past every type's codes.
+// The code nearest to |x|, with ties to even and no upper limit on the exponent. For infinity and
+// NaN, the result is larger than any valid code.
 fn small_float_code(x: f32, mantissa: u32, bias: u32) -> u32 {
     let size = magnitude_bits(x);
     let dropped = 23u - mantissa;
@@ -33,7 +35,7 @@ fn store_float8_e4m3fn(x: f32) -> u32 {
     return min(small_float_code(x, 3u, 7u), 0x7fu) | sign_in_byte(x);
 }
 
-// It is the upper half of a float16.
+// An e5m2 is the upper byte of a float16.
 fn load_float8_e5m2(bits: u32) -> f32 {
     return half_to_float(bits << 8u);
 }
@@ -73,18 +75,19 @@ fn load_float4_e2m1fn(bits: u32) -> f32 {
     return times_sign_of(from_bits(bits << 28u), small_float_size(bits & 7u, 1u, 1u));
 }
 
-// It has neither infinity nor NaN, so it always saturates.
+// This type has neither infinity nor NaN, so it always saturates.
 fn store_float4_e2m1fn(x: f32) -> u32 {
     return min(small_float_code(x, 1u, 1u), 7u) | (sign_in_byte(x) >> 4u);
 }
 
-// A bare exponent. The first code is 2^-127, which is subnormal in float32, and the last is NaN.
+// An e8m0 is only an exponent. Code 0 is 2^-127, which is subnormal in float32, and code 255 is
+// NaN.
 fn load_e8m0(bits: u32) -> f32 {
     let code = bits & 0xffu;
     return from_bits((code << 23u) | select(0u, 0x00400000u, (code == 0u) | (code == 0xffu)));
 }
 
-// Rounds down. A cast has applied its own mode before this.
+// Rounds down. A cast with another rounding mode applies that mode before it calls this.
 fn store_e8m0(x: f32) -> u32 {
     return magnitude_bits(x) >> 23u;
 }

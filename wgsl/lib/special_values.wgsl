@@ -5,7 +5,8 @@ const SIGN_BIT = 0x80000000u;
 const INFINITY_BITS = 0x7f800000u;
 const SMALLEST_NORMAL_BITS = 0x00800000u;
 
-// A call is never a const-expression, in which infinity and NaN would be compile errors.
+// bitcast<f32>, wrapped in a function so that it is never a const-expression. In a
+// const-expression, infinity and NaN are compile errors.
 fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
@@ -44,13 +45,15 @@ fn is_less(a: f32, b: f32) -> bool {
     return float_rank(a) < float_rank(b);
 }
 
+// An integer with the same order as x. Both zeros give 0.
 fn float_rank(x: f32) -> i32 {
     let size = i32(magnitude_bits(x));
     return select(-size, size, is_positive(x));
 }
 
-// `result`, or NaN where x is NaN: min, max and clamp would swallow it.
-// Not an early return: SwiftShader takes minutes to compile a fused chain of those.
+// `result`, or NaN if x is NaN. Use it after min, max or clamp, which may discard a NaN. It selects
+// instead of returning early, because SwiftShader takes minutes to compile a fused chain of
+// branches.
 fn keep_nan(x: f32, result: f32) -> f32 {
     return select(result, x, is_nan(x));
 }
@@ -60,7 +63,7 @@ fn times_sign_of(x: f32, result: f32) -> f32 {
     return from_bits(bitcast<u32>(result) ^ (bitcast<u32>(x) & SIGN_BIT));
 }
 
-// factor * x, with the limit 0 for 0 * inf.
+// factor * x, except that a zero factor gives 0 even if x is infinite or NaN.
 fn times_parameter(factor: f32, x: f32) -> f32 {
     return select(factor * x, 0.0, is_zero(factor));
 }
@@ -69,22 +72,25 @@ fn is_below_normal(x: f32) -> bool {
     return magnitude_bits(x) < SMALLEST_NORMAL_BITS;
 }
 
-// |x| < 2^-26, where x + x^2 rounds to x. A function that starts so can return x, even a subnormal one.
+// |x| < 2^-26, where x + x^2 rounds to x. For such an x, a function whose series starts with x can
+// return x itself, which also preserves subnormals.
 fn is_tiny(x: f32) -> bool {
     return magnitude_bits(x) < 0x32800000u;
 }
 
-// |x|, or |x| * 2^24 where `is_below_normal(x)`, with no arithmetic on a subnormal.
+// |x|, times 2^24 if x is subnormal. It does no float arithmetic on a subnormal, which may be
+// flushed.
 fn lifted_magnitude(x: f32) -> f32 {
     return select(abs(x), f32(i32(magnitude_bits(x))) * 0x1p-125f, is_below_normal(x));
 }
 
-// |x| < 2^-100, where a difference of two numbers may be subnormal.
+// |x| < 2^-100. The difference of two such numbers may be subnormal.
 fn is_faint(x: f32) -> bool {
     return magnitude_bits(x) < 0x0d800000u;
 }
 
-// x * 2^26, with no arithmetic on a subnormal. It lifts a faint number's last digit to a normal one.
+// x * 2^26, with no float arithmetic on a subnormal. After this scaling, even the last bit of a
+// number that `is_faint` is in the normal range.
 fn lifted(x: f32) -> f32 {
     let from_subnormal = times_sign_of(x, f32(i32(magnitude_bits(x))) * 0x1p-123f);
     return select(x * 0x1p26f, from_subnormal, is_below_normal(x));

@@ -1,6 +1,7 @@
-// The extremes of a subgroup's floats. Unlike the built-ins, these keep NaN and subnormals.
+// The maximum and the minimum of floats across a subgroup. Unlike the built-ins, these preserve NaN
+// and subnormals.
 
-// Between a float's bits and an integer of the same order, either way.
+// Maps a float's bits to an integer that sorts in the same order. The function is its own inverse.
 fn ordered_bits(bits: i32) -> i32 {
     return bits ^ ((bits >> 31u) & 0x7fffffff);
 }

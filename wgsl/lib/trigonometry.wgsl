@@ -1,5 +1,6 @@
-// The circular functions and their inverses; atan is an activation. The built-ins are specified only
-// within one turn, and there only to 2^-11. Fitted coefficients come from tools/fit_polynomials.py.
+// The trigonometric functions and their inverses; atan is with the activations. WGSL specifies the
+// built-in sin and cos only on [-pi, pi], and there only to an absolute error of 2^-11. Fitted
+// coefficients come from tools/fit_polynomials.py.
 
 // pi / 2 in two parts, whose sum has twice float32's digits.
 const HALF_PI_HIGH = 1.57079637f;
@@ -10,20 +11,21 @@ const QUARTER_PI_WORD = 0xc90fdaa2u;
 // A word of zeros, then the first 192 bits of 1 / (2 pi).
 const TURNS_PER_RADIAN = array<u32, 7>(0x00000000u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u);
 
+// The 32 bits of TURNS_PER_RADIAN that start at bit `first`, counting from the most significant.
 fn turn_bits(first: u32) -> u32 {
     var words = TURNS_PER_RADIAN;
     let shift = first & 31u;
     return (words[first >> 5u] << shift) | ((words[(first >> 5u) + 1u] >> 1u) >> (31u - shift));
 }
 
-// Some whole turns, then `quarters` right angles, then `rest`, which is within pi / 4 of zero.
+// The angle quarters * pi / 2 + rest, modulo 2 pi, with |rest| <= pi / 4.
 struct Angle {
     quarters: u32,
     rest: f32,
 }
 
-// |x| as an Angle. It is worked out in integers, which is exact for every float and which no
-// compiler can reassociate.
+// |x| as an Angle (Payne-Hanek reduction). Integer arithmetic keeps it accurate for every float,
+// and safe from a compiler's reassociation.
 fn reduced_angle(x: f32) -> Angle {
     let parts = significand_and_exponent(x);
     let first = clamp(parts.y, 118u, 254u) - 118u;
@@ -34,7 +36,8 @@ fn reduced_angle(x: f32) -> Angle {
     );
     let is_small = abs(x) < 0.78;
     let nearest = select((turns.y + 0x20000000u) >> 30u, 0u, is_small);
-    // The rest is in 2^-64 turns. It is scaled before it becomes a float, so it is rounded once.
+    // `rest` is in units of 2^-64 turns. Convert it to radians in integers, so it is rounded only
+    // once.
     let rest = Int(turns.x, turns.y - (nearest << 30u));
     let size = abs_int(rest);
     let scaled = add_int(
@@ -55,7 +58,7 @@ fn sine_after(x: f32, quarters: u32) -> f32 {
 // The cosine and the sine of r + quadrant * pi / 2, for r in [-pi / 4, pi / 4].
 fn on_unit_circle(r: f32, quadrant: u32) -> vec2<f32> {
     let s = r * r;
-    // Taylor's series, which is within half a ULP on that range at these lengths.
+    // Taylor series, with enough terms to be within half a ULP on this range.
     let sine = r + r * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s / 362880.0)));
     let tail = 1.0 / 24.0 + s * (-1.0 / 720.0 + s * (1.0 / 40320.0 - s / 3628800.0));
     let cosine = 1.0 + s * (-0.5 + s * tail);
@@ -63,7 +66,8 @@ fn on_unit_circle(r: f32, quadrant: u32) -> vec2<f32> {
     return select(point, -point, (quadrant & 2u) != 0u);
 }
 
-// e^(2 pi i k / n) for k < n <= 2^28. Whole quarter turns come off in integers, so they are exact.
+// e^(2 pi i k / n) for k < n <= 2^28. Multiples of a quarter turn are removed in integer
+// arithmetic, which is exact.
 fn root_of_unity(k: u32, n: u32) -> vec2<f32> {
     let eighths = 8u * k;
     let quadrant = u32(eighths > n) + u32(eighths > 3u * n) + u32(eighths > 5u * n) + u32(eighths > 7u * n);
@@ -93,8 +97,9 @@ fn tan_float(x: f32) -> f32 {
     return select(not_a_number(), select(times_sign_of(x, result), x, is_tiny(x)), is_finite(x));
 }
 
-// asin t as two terms, t and the rest, so that a caller can subtract each from pi / 2. Up to a half,
-// t is |x|. Beyond, it is sqrt((1 - |x|) / 2), and asin t is half of acos |x|.
+// (t, asin(t) - t), as two terms so that a caller can subtract each from pi / 2 without losing
+// digits. For |x| <= 0.5, t is |x|. Otherwise t is sqrt((1 - |x|) / 2), for which
+// asin(t) = acos(|x|) / 2.
 fn arcsine_parts(x: f32) -> vec2<f32> {
     let a = magnitude_up_to(x, 1.0);
     let s = select(a * a, fma(-0.5, a, 0.5), a > 0.5);
@@ -127,7 +132,7 @@ fn acos_float(x: f32) -> f32 {
     return nan_outside_one(x, select(middle, ends, abs(x) > 0.5));
 }
 
-// atan t as two terms, t and the rest, for t in [0, 1].
+// (t, atan(t) - t), for t in [0, 1].
 fn arctangent_parts(t: f32) -> vec2<f32> {
     let square = t * t;
     var p = fma(0.00292035984, square, -0.0163665209);
@@ -140,11 +145,11 @@ fn arctangent_parts(t: f32) -> vec2<f32> {
     return vec2(t, t * square * p);
 }
 
-// The angle of the point (x, y), measured from the nearest axis.
+// The angle of the point (x, y). It first finds the angle from the nearest axis, at most pi / 4.
 fn atan2_float(y: f32, x: f32) -> f32 {
     let larger = from_bits(max(magnitude_bits(x), magnitude_bits(y)));
     let smaller = from_bits(min(magnitude_bits(x), magnitude_bits(y)));
-    // Two infinities lie on a diagonal, and two zeros on the x axis.
+    // Treat two infinities as a point on a diagonal, and two zeros as a point on the x axis.
     let ratio = select(1.0, divide_float(smaller, larger), is_finite(smaller));
     let parts = arctangent_parts(select(ratio, 0.0, is_zero(smaller)));
     let is_left = bitcast<u32>(x) >= SIGN_BIT;
