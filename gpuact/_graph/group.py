@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from gpuact._core.sources import Sources
 from gpuact._core.view import View
 from gpuact._ops.movement import Store, Write
-from gpuact._ops.node import Kind, Node
+from gpuact._ops.node import Kind, Node, Relayout
 from gpuact._ops.pointwise import Call
 
 # Outermost view first. The empty chain maps each index to itself.
@@ -83,7 +83,9 @@ class Group(NamedTuple):
     def sources(self) -> Sources:
         """The model's nodes in this kernel. The anchor's is first, as it takes most of the time."""
         leading = self.anchor.sources[:1] if self.anchor else ()
-        others = {source for node in self.members for source in node.sources}
+        # A relayout serves a later layer. Naming that layer here would suggest that it runs here.
+        named = [node for node in self.members if not isinstance(node.op, Relayout)]
+        others = {source for node in named or self.members for source in node.sources}
         return (*leading, *sorted(others.difference(leading)))
 
     def reads(self) -> list[Node]:

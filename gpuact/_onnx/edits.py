@@ -2,6 +2,7 @@
 
 import os
 import random
+import tempfile
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -125,9 +126,15 @@ def save_edited(source: Path | bytes, edits: Edits, target: Path) -> None:
         data = target.with_name(f"{target.name}.data")
         if is_external and isinstance(source, Path):
             onnx.load_external_data_for_model(model, str(source.parent))
-            # Saving appends to a file that is there.
-            data.unlink(missing_ok=True)
-        onnx.save(model, target, "protobuf", save_as_external_data=is_external, location=data.name)
+        # Both files are written beside the target first, so a failure leaves the old ones whole.
+        with tempfile.TemporaryDirectory(prefix=".gpuact-", dir=target.parent) as folder:
+            partial = Path(folder, target.name)
+            onnx.save(
+                model, partial, "protobuf", save_as_external_data=is_external, location=data.name
+            )
+            if Path(folder, data.name).exists():
+                os.replace(Path(folder, data.name), data)
+            os.replace(partial, target)
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelNotFoundError(
             f"cannot save the model as {target}: {error}. Change optimized_model_filepath."

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuact._core.errors import ParameterError
+from gpuact._core.errors import FileError, ParameterError
+from gpuact._core.files import replacing
 
 T = TypeVar("T")
 
-# The oldest are dropped.
+# Past this many runs, the oldest ones are dropped.
 _MAX_EVENTS = 100_000
 
 
@@ -38,11 +39,10 @@ class Timeline:
         return results
 
     def save(self) -> str:
-        """As a Chrome trace. Gives the file's name."""
+        """Writes the events as a Chrome trace, and returns the file's name."""
         try:
-            self._path.write_text(json.dumps(list(self._events)), "utf-8")
-        except OSError as error:
-            raise ParameterError(
-                f"cannot write {self._path}: {error.strerror}. Change profile_file_prefix."
-            ) from None
+            with replacing(self._path) as file:
+                file.write(json.dumps(list(self._events)).encode())
+        except (FileError, OSError) as error:
+            raise ParameterError(f"{error} The name comes from profile_file_prefix.") from None
         return str(self._path)

@@ -24,7 +24,7 @@ def test_all_that_is_unsupported_is_named_at_load_in_one_message():
     with pytest.raises(ga.GpuactError) as raised:
         session_of(nodes, FEEDS)
     causes = "TfIdfVectorizer", "com.vendor.Fused", "complex64", "ImageDecoder"
-    for word in ("first", "second", "third", "fourth", "fifth", *causes):
+    for word in ("2 nodes, such as 'first'", "third", "fourth", "fifth", *causes):
         assert word in str(raised.value)
 
 

@@ -152,3 +152,11 @@ def test_a_refusal_stays_short_whatever_the_names_and_the_number_of_operators():
     assert len(message) < 600 and "\x1b" not in message and len(message.splitlines()) == 3
     message = refusal_of([(f"Op{n}", f"node{n}") for n in range(500)])
     assert len(message) < 2000 and "and 480 more" in message
+
+
+def test_a_change_of_layout_for_a_convolution_does_not_name_it_in_the_kernel_before():
+    feeds = {"x": randoms(1, 128, 24, 24)}
+    text = "p = MaxPool <kernel_shape=[2, 2], strides=[2, 2]> (x) "
+    text += "y = Conv <pads=[1, 1, 1, 1]> (p, w)"
+    plan = session_of(text, feeds, w=randoms(128, 128, 3, 3)).explain(feeds)
+    assert "relayout" in plan.kernels[0] and plan.nodes == [("p",), ("y",)]

@@ -164,6 +164,18 @@ def test_the_optimised_file_is_a_model_that_onnx_runtime_runs(tmp_path):
             session_with(optimized_model_filepath=str(tmp_path / name))
 
 
+def test_a_save_that_fails_leaves_the_old_model_whole(tmp_path, monkeypatch):
+    def fill_the_disk(model, path, *args, **kwargs):
+        Path(path).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    (tmp_path / "saved.onnx").write_bytes(b"old")
+    monkeypatch.setattr(onnx, "save", fill_the_disk)
+    with pytest.raises(ga.GpuactError, match="No space left"):
+        session_with(optimized_model_filepath=str(tmp_path / "saved.onnx"))
+    assert [x.read_bytes() for x in tmp_path.iterdir()] == [b"old"]
+
+
 def test_profiling_writes_an_event_for_each_run(tmp_path):
     assert session_with().end_profiling() == ""
     session = session_with(enable_profiling=True, profile_file_prefix=str(tmp_path / "runs"))
