@@ -99,7 +99,7 @@ if TYPE_CHECKING:
     from gpuact._api.array.inspection import __array_namespace_info__ as __array_namespace_info__
 else:
     # The rest is imported on first use: `onnx` needs an extra, and the others would slow `import`.
-    # `__all__` lists those too, so it is not there until then.
+    # `__all__` must list those names too, so it is also built on first use.
     _LOADED = globals().pop("__all__")
 
     def __getattr__(name: str) -> object:

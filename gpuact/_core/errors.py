@@ -49,7 +49,7 @@ class ShaderError(GpuactError, ValueError):
 
 
 class TraceError(GpuactError, TypeError, RuntimeError):
-    """Something that a traced function cannot do."""
+    """Something that a function cannot do while `ga.compile` or `ga.grad` is tracing it."""
 
 
 class ExportError(GpuactError, BufferError):
@@ -57,7 +57,7 @@ class ExportError(GpuactError, BufferError):
 
 
 class GradientError(GpuactError, ValueError):
-    """A gradient that cannot be had from what was given."""
+    """A gradient that does not exist, or that cannot be computed from what was given."""
 
 
 class FileError(GpuactError, ValueError):

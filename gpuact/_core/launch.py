@@ -1,4 +1,4 @@
-"""What the planner hands to the runtime, and what it must know of the device."""
+"""The planner's interface to the runtime: a device's capabilities in, kernel launches out."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
@@ -18,45 +18,50 @@ def ceil_div(value: int, divisor: int) -> int:
 
 
 class Capabilities(NamedTuple):
-    """The defaults are WebGPU's default limits, on a GPU."""
+    """What the planner must know about a device. The defaults are WebGPU's default limits."""
 
     bindings: int = 8
     binding_bytes: int = 2**27
     buffer_bytes: int = 2**28
-    # Which kernels are the default. A GPU wants workgroup tiles; a software adapter wants no
-    # barriers and long invocations.
+    # Which family of kernels to prefer. A GPU is fastest with tiles in workgroup memory. A software
+    # adapter is fastest with long invocations and no barriers.
     family: Family = "gpu"
-    # Whether kernels can use buffers that the host maps, with no bus between them and the memory.
+    # Whether the host and the device share memory, so that kernels can use mappable buffers.
     mappable: bool = False
-    # A card of its own has more registers for each invocation than an integrated GPU has.
+    # A discrete GPU has more registers for each invocation than an integrated one.
     is_discrete: bool = False
     # Whether kernels can use WGSL's subgroup functions.
     subgroups: bool = False
-    # Whether the driver's own conversions from and to float16 are known to be exact. The second
-    # needs `shader-f16`. Both are False until `Device._capabilities_for_float16` has tried them.
+    # Whether the driver's own conversions from and to float16 are known to be exact. Stores also
+    # need `shader-f16`. Both are False until `Device._capabilities_for_float16` has tested them.
     native_half_loads: bool = False
     native_half_stores: bool = False
 
 
 class Binding(NamedTuple):
-    """One of a plan's buffers, from `offset` for as many bytes as a binding can hold."""
+    """One of the plan's buffers, from byte `offset` for as many bytes as a binding can hold."""
 
     slot: int
     offset: int
 
 
 class Launch(NamedTuple):
-    """One dispatch. Scalars, shapes and strides are in `params`, so `source` is only structure."""
+    """One dispatch of the WGSL in `source`.
+
+    Scalars, shapes and strides are in the uniform bytes `params` and not in the WGSL, so one
+    compiled shader serves many sizes.
+    """
 
     label: str
     source: str
     bindings: tuple[Binding, ...]
     params: bytes
     workgroups: int
+    # An estimate of its work. The runtime keeps the total in a submit under `MAX_SUBMIT_COST`.
     cost: int
-    # The bytes of `params` that a run may replace. Each pair is a position in `params` and either
-    # a number of the run, or the slot of a buffer whose elements the run may start further on.
+    # The scalars that each run fills in, as (position in `params`, variable).
     variables: tuple[tuple[int, Variable], ...]
+    # The buffer offsets that each run fills in, as (position in `params`, the buffer's slot).
     starts: tuple[tuple[int, int], ...]
     # For each workspace that it binds: the slot, and the bytes that it needs there.
     workspaces: tuple[tuple[int, int], ...] = ()
@@ -65,6 +70,6 @@ class Launch(NamedTuple):
 
 
 def workspace_sizes(launches: Iterable[Launch]) -> list[int]:
-    """In the order of their slots. All the groups of a plan use the same ones, in turn."""
+    """The size of each workspace, in slot order: the most bytes that any launch needs there."""
     largest = dict(sorted(pair for launch in launches for pair in launch.workspaces))
     return list(largest.values())

@@ -1,4 +1,4 @@
-"""Whether two variants gave the same results, but for the order of their sums."""
+"""Checks that two variants of a kernel agree, allowing for sums done in a different order."""
 
 from collections.abc import Sequence
 
@@ -7,17 +7,22 @@ import numpy as np
 from gpuact._core.dtypes import FORMATS, Array, is_float
 from gpuact._graph.group import Group
 
-# By the bits of the narrowest float that the group rounds to. 16 allows for bfloat16.
+# Relative tolerances, by the bits of the group's narrowest float. The one for 16 bits is loose
+# enough for bfloat16.
 _TOLERANCES = {32: 1e-4, 16: 1e-2}
 _ONE_STEP_OF_ANY_FLOAT = 0.5
-# Of integers that are rounded from sums, this share may fall on the other side of a tie.
+# Where float sums are rounded to integers, a sum near a half may round either way. This share of
+# such results may differ by 1.
 _MOST_TIES = 0.01
 
 
 def disagreement(
     group: Group, before: Sequence[Array], expected: Sequence[Array], found: Sequence[Array]
 ) -> str | None:
-    """None if they agree. `before` is what the results' buffers held before either ran."""
+    """Describes how `found` differs from `expected`, or returns None if they agree.
+
+    `before` is what the result buffers held before either variant ran.
+    """
     bits = [FORMATS[node.dtype].bits for node in group.members if is_float(node.dtype)]
     tolerance = _TOLERANCES.get(min(bits, default=32), _ONE_STEP_OF_ANY_FLOAT)
     for old, wanted, got in zip(before, expected, found):
@@ -42,10 +47,11 @@ def disagreement(
 
 def _wrong_floats(old: Array, wanted: Array, got: Array, tolerance: float) -> Array:
     old, wanted, got = (x.astype(np.float32, copy=False) for x in (old, wanted, got))
-    # A partial write leaves the rest as it was, which may be anything.
+    # Look only at the elements that the kernel wrote. The others may hold anything.
     written = wanted[np.isfinite(wanted) & (wanted != old)]
-    # A small result may be the difference of large terms. Not the largest magnitude, though: that
-    # may be a mask's huge negative number, beside which any error is small.
+    # A small result may be the difference of large terms, so errors are measured against the scale
+    # of the whole tensor. The scale is not simply the largest magnitude: that may be a mask's huge
+    # negative number, which would hide every error.
     scale = max(written.max(), np.quantile(np.abs(written), 0.25)) if written.size else 0.0
     is_close = np.abs(got - wanted) <= tolerance * np.maximum(np.abs(wanted), scale)
     is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))

@@ -1,4 +1,4 @@
-"""Runs the passes in turn, from a graph to launches. It needs no adapter."""
+"""The planner: runs the passes that turn a graph into kernel launches. It needs no adapter."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -21,7 +21,7 @@ from gpuact._ops.node import Node, Value
 if TYPE_CHECKING:
     from gpuact._kernels.variant import Variant
 
-# Picks one of a group's variants, of which the first is the default.
+# Picks a kernel for a group from the variants on offer. The first one offered is the default.
 Choose: TypeAlias = Callable[[Group, Sequence["Variant"]], "Variant"]
 
 
@@ -30,9 +30,11 @@ def choose_default(group: Group, offered: Sequence["Variant"]) -> "Variant":
 
 
 class Plan(NamedTuple):
+    """How to compute a graph: its kernels in running order, and the buffer of each value."""
+
     inputs: tuple[Node, ...]
     outputs: tuple[Value, ...]
-    # What the inputs that are written to hold afterwards.
+    # For each input that the plan overwrites, the node that gives its new contents.
     updates: tuple[Node, ...]
     memory: Memory
     groups: tuple[Group, ...]
@@ -48,7 +50,7 @@ def make_plan(
     updates: Sequence[Node] = (),
     choose: Choose = choose_default,
 ) -> Plan:
-    """How to compute `outputs`. Each of `updates` ends a chain of writes into one of `inputs`."""
+    """Plans `outputs`. Each of `updates` is the last of a series of writes into an input."""
     count = len(outputs)
     given = [*outputs, *(node.value for node in updates)]
     wanted = simplify(decode_on_load(legalize(given)))
@@ -69,7 +71,8 @@ def make_plan(
 def lower_groups(
     groups: Sequence[Group], memory: Memory, capabilities: Capabilities, choose: Choose
 ) -> tuple[list[Launch], ...]:
-    # The kernels and Jinja would be a fifth of the time that `import gpuact` takes.
+    """Writes each group's WGSL, and returns its launches."""
+    # Imported here, as the kernels and Jinja would take a fifth of the time of `import gpuact`.
     from gpuact._kernels.families import lower, variants
 
     return tuple(

@@ -1,4 +1,4 @@
-"""A plan made ready for one device, and what it takes to run it again and again."""
+"""A program is a plan whose shaders are compiled for one device, ready to run many times."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,11 +20,12 @@ from gpuact._runtime.pool import RESULT, STORAGE
 from gpuact._runtime.round_trip import MAX_MAPPED
 from gpuact._runtime.storage import Storage
 
-# What a tensor is.
+# A tensor on a device: its buffer, and a view of that buffer.
 Handle: TypeAlias = tuple[Storage, View]
 
 
-# All that a plan knows of an input: its dtype, its size, and whether it is whole, aligned vec4s.
+# All that a plan knows about an input buffer: its dtype, its number of elements, and whether it is
+# made of whole, aligned vec4s.
 Layout: TypeAlias = tuple[DType, int, bool]
 
 
@@ -34,14 +35,15 @@ def input_node(layout: Layout) -> Node:
 
 
 def start_of(storage: Storage, view: View) -> int:
-    """The element at which a run can take the storage to begin, if it uses only `view` of it.
+    """The part of the view's offset that is passed to each run, instead of being planned for.
 
-    A plan is then made for the view less that offset, and so serves slices at any offset.
+    The plan is made for the view moved back by this many elements. So one plan serves a slice at
+    any offset, such as each row of a matrix in turn.
     """
     if not view.offset or view.size == 0:
         return 0
     if stored_bytes(*storage.layout[:2]) > storage.device._stream.capabilities.binding_bytes:
-        # Which ranges of such a buffer are bound is part of the plan.
+        # A buffer this large is bound in ranges. The offset picks them, so it must be planned for.
         return 0
     return view.offset if min(view.strides, default=0) >= 0 else view.reach()[0]
 
@@ -57,9 +59,11 @@ def _capabilities_for(device: Device, outputs: Sequence[Value]) -> Capabilities:
 
 
 def _can_map(plan: Plan) -> bool:
-    """Whether each of a few results has a buffer to itself. If one needs staging, all get it.
+    """Whether kernels may write the results straight into buffers that the host can map.
 
-    One that is scratch first will not do, as a GPU may be slower on memory that the host caches.
+    There must be only a few results, and each needs a buffer of its own. A buffer that first holds
+    intermediate values does not qualify, as a GPU may be slower on memory that the host caches. If
+    any result fails the test, all are read back through a staging buffer.
     """
     slots = plan.memory.slots
     users = Counter(slot for slot in slots.values() if slot >= len(plan.inputs))
@@ -68,10 +72,13 @@ def _can_map(plan: Plan) -> bool:
 
 
 class Program:
-    """Owns no buffer: each run takes its scratch from the pool, and gives it straight back.
+    """Plans a graph, compiles its shaders, and runs it.
 
-    The results of one that is `for_host` never become tensors, and are read by a `round_trip`.
-    With no `choose`, it takes the tuner's winners where there are any, and else the defaults.
+    A program owns no buffers. Each run borrows scratch buffers from the pool, and returns them.
+
+    `for_host` promises that the results go straight back to the host through `round_trip`, and
+    never become tensors. `choose` picks each kernel's variant. Without it, the program uses the
+    variants that `gpuact tune` has stored, and the defaults for the rest.
     """
 
     def __init__(
@@ -92,11 +99,12 @@ class Program:
         except (ShaderError, LimitError):
             if not tuned:
                 raise
-            # A winner was tried on one group, and serves all that are like it.
+            # A tuned variant was tested on one group only, and may fail on a similar group. Fall
+            # back to the defaults.
             self._prepare(device, planned(choose_default))
         plan = self.plan
         _, slots, sizes = plan.memory
-        # The storages of a run are those of its inputs, then these: (slot, dtype, size).
+        # The results that need new storage, as (slot, dtype, size).
         fresh = {
             node: (slots.get(node), node.dtype, node.size)
             for node, _ in plan.outputs
@@ -114,7 +122,8 @@ class Program:
             (stream.pool.size_class(size), RESULT if slot in mapped else STORAGE)
             for slot, size in enumerate(sizes, len(inputs))
         ]
-        # Last first, so that the next run is handed the same blocks in the same order.
+        # Scratch buffers go back to the pool in reverse, so that the next run gets the same buffers
+        # in the same order and can reuse its bind groups.
         self._scratch = [s for s in range(len(inputs), len(inputs) + len(sizes)) if s not in kept]
         self._scratch.reverse()
         self._written = [slots[node] for node in plan.updates]
@@ -125,7 +134,7 @@ class Program:
         self.plan = plan
 
     def choose_again(self, device: Device, choose: Choose) -> None:
-        """Changes its variants, so that the tuner can time one model both ways."""
+        """Picks the variants again, so that the tuner can time a model with and without them."""
         plan = self.plan
         launches = lower_groups(plan.groups, plan.memory, plan.capabilities, choose)
         self._prepare(device, plan._replace(launches=launches))
@@ -137,7 +146,11 @@ class Program:
         numbers: Sequence[float] = (),
         starts: Mapping[int, int] = MappingProxyType({}),
     ) -> list[Handle]:
-        """`numbers` are the variables' values. `starts` holds `start_of` for some of the inputs."""
+        """Records the program's dispatches on the device's stream, and returns its results.
+
+        `numbers` are the values of the graph's scalar variables. `starts` maps an input's position
+        to its `start_of`, where that is not 0.
+        """
         if device._watch:
             device._watch(self, inputs, numbers, starts)
         stretches: Sequence[Stretch] = self._stretches
@@ -147,7 +160,8 @@ class Program:
         try:
             device._stream.run(stretches, blocks, self._needs, self._scratch, self._written)
         finally:
-            # Afterwards, so that whoever sees the new version can also read the new elements.
+            # Count a write only once it is recorded. Another thread that sees the new version
+            # number can then also read the new elements.
             for index in self._written:
                 inputs[index].version += 1
         storages = inputs.copy()

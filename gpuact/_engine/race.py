@@ -1,4 +1,4 @@
-"""Checks a group's variants against the default, and finds whether one is clearly faster."""
+"""The tuner's measurements: checks each variant of a kernel, and times it against the default."""
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,10 +18,11 @@ from gpuact._kernels.variant import Variant
 from gpuact._runtime.device import Device
 from gpuact._runtime.stopwatch import Stopwatch
 
-# After each round, those stay whose best time is within this factor of the best of all.
+# One factor for each round of timing. After the round, a variant is dropped if its best time is
+# more than that factor above the best of all.
 _HEATS = (4.0, 2.0, 1.5, 1.25, 1.25)
-# The fastest then meets the default in a final, as having come first is partly luck. To win it must
-# save this share of the time, in all the rounds but one.
+# Coming first is partly luck, so the fastest variant is then timed against the default again, for
+# this many rounds. It wins only if it saves `_LEAST_SAVING` of the time in all of them but one.
 FINAL_ROUNDS = 9
 _LEAST_SAVING = 0.03
 _MAX_DISPATCHES = 1000
@@ -52,7 +53,7 @@ class Outcome(NamedTuple):
 
 
 class Schedule:
-    """One group for each key, among all the groups of some calls."""
+    """The groups to tune in some calls. Of the groups that share a key, only the first is timed."""
 
     def __init__(self, device: Device, calls: Iterable[Call], least_variants: int = 2) -> None:
         self._device = device
@@ -79,13 +80,16 @@ class Schedule:
                 entrants = _checked(replay.trial(index), stopwatch)
                 winner = race(entrants, has_final)
                 for entrant in entrants:
-                    # It holds the trial's buffers.
+                    # Drop the timer, as it keeps the trial's buffers alive.
                     entrant.timer = None
                 yield Outcome(key, call.program.plan.groups[index], entrants, winner)
 
 
 def _checked(trial: Trial, stopwatch: Stopwatch) -> list[Entrant]:
-    """If the default does not compile, the others have nothing to be checked against."""
+    """Runs each variant once, and gives a timer to those whose results match the default's.
+
+    If the default does not compile, there is nothing to check against, and only it is returned.
+    """
     replay, group = trial.replay, trial.group
     entrants = [Entrant(x) for x in variants(group, replay.plan.capabilities)]
     before, expected = trial.results(()), None
@@ -107,7 +111,7 @@ def _checked(trial: Trial, stopwatch: Stopwatch) -> list[Entrant]:
 
 
 class RepeatingTimer:
-    """Gives the seconds of one run, from enough runs on end for the stopwatch to time them well."""
+    """Measures the seconds of one run. A short kernel is repeated until it can be timed well."""
 
     def __init__(self, trial: Trial, launches: list[Launch], stopwatch: Stopwatch) -> None:
         self._trial, self._launches, self._stopwatch = trial, launches, stopwatch
@@ -122,12 +126,12 @@ class RepeatingTimer:
             taken = self._stopwatch.seconds(partial(trial.run, stretches))
             if taken >= least or self._repeats == most:
                 return taken / self._repeats
-            # By no more than 16 times, as a time that short may be far out.
+            # Grow the count by at most 16 times, as a very short measurement may be far off.
             self._repeats = min(round(self._repeats * min(2 * least / taken, 16)), most)
 
 
 def race(entrants: Sequence[Entrant], has_final: bool = True) -> Entrant | None:
-    """Times those that have a timer, in turns. None unless one clearly beats the first."""
+    """Times the entrants in turns. Returns one that clearly beats the default, or None."""
     default, *rivals = entrants
     if default.timer is None:
         return None
@@ -149,7 +153,7 @@ def race(entrants: Sequence[Entrant], has_final: bool = True) -> Entrant | None:
 
 
 def in_turns(first: Timer, second: Timer) -> tuple[list[float], list[float]]:
-    """FINAL_ROUNDS times of each. Taking turns shares out the changes of clock speed and load."""
+    """Times each `FINAL_ROUNDS` times. They alternate, so changes in load affect both alike."""
     times: tuple[list[float], list[float]] = ([], [])
     for number in range(FINAL_ROUNDS):
         for side in (1, 0) if number % 2 else (0, 1):
@@ -159,7 +163,7 @@ def in_turns(first: Timer, second: Timer) -> tuple[list[float], list[float]]:
 
 
 def is_clearly_less(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """A sign test. Equals pass it by chance less than once in fifty."""
+    """A sign test. Two equally fast variants pass it by chance less than once in fifty."""
     return sum(a > (1 - _LEAST_SAVING) * b for a, b in zip(ours, theirs)) <= 1
 
 

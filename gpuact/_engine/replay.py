@@ -1,7 +1,7 @@
-"""Records the programs that a model runs, and runs their groups again on scratch buffers.
+"""Lets the tuner rerun a model's kernels one at a time, on scratch buffers.
 
-A group's operands are computed from the model's own inputs, by the groups before it. So indices are
-in range, lengths are true, and floats are of their usual size, without knowing which is which.
+Each kernel gets the operands that the kernels before it compute from the model's real inputs.
+Random data would not do: indices must be in range, lengths true, and floats of their usual size.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,8 @@ from gpuact._runtime.commands import Stretch, prepare
 from gpuact._runtime.device import Device
 from gpuact._runtime.storage import Storage, allocate, download, fill
 
-# NaN as any float, so that an element which a variant fails to write cannot pass for a result.
+# Result buffers start with these bits, which are NaN in float32 and float16. So an element that a
+# variant fails to write cannot pass for a result.
 _UNWRITTEN = np.uint32(0xFFFFFFFF)
 
 
@@ -38,7 +39,7 @@ class Call(NamedTuple):
 
 @contextmanager
 def recording(device: Device) -> Iterator[dict[Program, Call]]:
-    """The last call of each program that runs inside the block."""
+    """Collects the last call of each program that runs inside the `with` block."""
     calls: dict[Program, Call] = {}
 
     def note(program: Program, inputs: list[Storage], *rest: Any) -> None:
@@ -52,7 +53,7 @@ def recording(device: Device) -> Iterator[dict[Program, Call]]:
 
 
 class Replay:
-    """A call, part of the way through. It never writes to the call's own inputs."""
+    """Steps through one recorded call, group by group. It never writes to the call's inputs."""
 
     def __init__(self, device: Device, call: Call) -> None:
         self.device, self._call = device, call
@@ -67,7 +68,7 @@ class Replay:
         self._done = 0
 
     def trial(self, index: int) -> "Trial":
-        """Of the plan's group at `index`. Ask in order."""
+        """Runs the groups before `index`, and returns a trial of that one. Call it in order."""
         groups = self.plan.groups
         for group in groups[self._done : index]:
             default = variants(group, self.plan.capabilities)[0]
@@ -103,7 +104,7 @@ class Trial:
                 _spoiled(start)
 
     def reset(self, everything: bool = False) -> None:
-        """Undoes writes in place or, with `everything`, all writes."""
+        """Undoes the group's in-place writes or, with `everything`, all its writes."""
         for slot in self._written if everything else self._in_place:
             _copy(self.replay.storages[slot], self.storages[slot])
 
@@ -113,7 +114,8 @@ class Trial:
     def results(self, stretches: Sequence[Stretch]) -> list[Array]:
         """What the group's stored nodes hold after one run, each as a flat array."""
         self.reset(everything=True)
-        # The pool's own would still hold what the last variant handed from kernel to kernel.
+        # Use fresh workspaces. Pooled ones would still hold the last variant's intermediate values,
+        # which could hide a missing write.
         sizes = stretches[0].workspaces if stretches else ()
         workspaces = [_spoiled(_scratch(self.replay.device, size)) for size in sizes]
         self.replay.run([x._replace(workspaces=()) for x in stretches], self.storages + workspaces)
@@ -124,7 +126,8 @@ class Trial:
         )
         arrays = [from_stored(x, node.dtype, node.size) for x, node in zip(words, nodes)]
         if self.group.anchor and self.group.anchor.op.kind is Kind.ROUTINE:
-            # A routine's node holds its scratch too, which each variant uses in its own way.
+            # A routine's buffer also holds scratch, which each variant uses in its own way. Zero
+            # it, so that only the real results are compared.
             for array, node in zip(arrays, nodes):
                 array[~_elements_read(self.replay.plan, node)] = 0
         return arrays
@@ -145,6 +148,7 @@ def _scratch(device: Device, size: int) -> Storage:
 
 
 def _spoiled(scratch: Storage) -> Storage:
+    """Fills the buffer with `_UNWRITTEN`."""
     fill(scratch, np.broadcast_to(_UNWRITTEN, scratch.layout[1]))
     return scratch
 

@@ -1,4 +1,4 @@
-"""What a Tensor and an OrtValue have in common, so that each side can take the other's."""
+"""The base of Tensor and OrtValue, which lets either be passed where the other is expected."""
 
 from gpuact._core.view import View
 from gpuact._engine.program import Handle
@@ -15,5 +15,5 @@ class Resident:
         self._view = view
 
     def _real(self) -> Handle:
-        """Where its elements are, for work that no trace records."""
+        """The storage and view that hold the array's elements, for callers that are not traced."""
         return self._storage, self._view

@@ -11,7 +11,7 @@ from gpuact._runtime.storage import Storage, download, upload_constant
 class Weights:
     def __init__(self, device: Device) -> None:
         self.device = device
-        # Weak, because a constant that one plan made should go when that plan does.
+        # The keys are weak, so a constant that only one plan uses is freed with that plan.
         self._storages: weakref.WeakKeyDictionary[Constant, Storage] = weakref.WeakKeyDictionary()
 
     def storage_of(self, node: Node) -> Storage:
@@ -21,7 +21,7 @@ class Weights:
             storage = upload_constant(constant.parts(), node.shape, node.dtype, self.device)
             self._storages[constant] = storage
             if constant.is_weight:
-                # This frees the host's copy. A shape that depends on a weight reads it back.
+                # Free the host's copy. If the host needs the weight again, it downloads it.
                 whole = (storage, node.value.view)
                 constant.read_from(lambda: download([whole])[0])
         return self._storages[constant]

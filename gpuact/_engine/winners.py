@@ -1,8 +1,8 @@
-"""The variants that `gpuact tune` has found to beat the defaults, on disk and in plans.
+"""Stores the *winners*, the variants that `gpuact tune` found faster, and hands them to plans.
 
-Each winner is a small file of its own, which is replaced whole. So processes that tune at once need
-no lock. A file is only compared with what would be written for each variant on offer: nothing in it
-is parsed, and one that matches none is ignored.
+Each winner is a small file of its own, which is replaced whole, so several processes can tune at
+once with no lock. A file is never parsed. Its bytes are compared with what would be written for
+each variant on offer, so a damaged or outdated file matches none and is ignored.
 """
 
 from __future__ import annotations
@@ -39,7 +39,10 @@ _choices: weakref.WeakKeyDictionary[Device, Choose | None] = weakref.WeakKeyDict
 
 
 def key_of(group: Group, default: Variant) -> str:
-    """What groups must share to share a winner. It has only raced this default, so that counts."""
+    """Describes a group by its ops, dtypes, layouts and rounded sizes. Equal keys share a winner.
+
+    The default variant is part of the key, because the winner was timed against that one only.
+    """
     inside, anchor = set(group.members), group.anchor
     operands = [
         _operand(x)
@@ -48,7 +51,7 @@ def key_of(group: Group, default: Variant) -> str:
         if node is anchor or (x.node not in inside and x.node.op.kind is not Kind.GENERATED)
     ]
     results = [f"{node.dtype}{_rounded(node.shape)}" for node in group.stored]
-    # Such as the length of a softmax's rows, which no shape tells.
+    # The op's own integers matter too. A softmax's row length, for example, is in no shape.
     numbers = [x for x in vars(anchor.op).values() if isinstance(x, int)] if anchor else []
     work = _rounded((group.epilogue.size, *numbers))
     return f"{group.label} {work}: {', '.join(operands)} -> {', '.join(results)}, not {default!r}"
@@ -59,7 +62,11 @@ def _rounded(sizes: Shape) -> list[int]:
 
 
 def _operand(x: Value) -> str:
-    """Its layout is, for each axis, whether it is broadcast, dense, or steps by whole vec4s."""
+    """The operand's dtype, rounded shape and layout. The layout has a character for each axis.
+
+    They are "-" for size 1, "0" for broadcast, "1" for contiguous, "v" for a stride that is a
+    multiple of four, and "s" for any other stride.
+    """
     layout = (
         "-" if size == 1 else str(stride) if stride in (0, 1) else "s" if stride % 4 else "v"
         for size, stride in zip(x.shape, x.view.strides)
@@ -68,7 +75,7 @@ def _operand(x: Value) -> str:
 
 
 class Winners:
-    """Those of one device, as they were when this was made, and as it has changed them since."""
+    """The winners for one device. It does not see files that other processes add later."""
 
     def __init__(self, device: Device) -> None:
         self.folder = root() / f"{_adapter_hash(device)}-{_kernels_hash()}"
@@ -105,7 +112,7 @@ class Winners:
             _remove(probe)
 
     def store(self, key: str, winner: Variant | None) -> None:
-        """None stands for the default, which takes no file."""
+        """Saves a winner. None means that the default won, which removes any stored winner."""
         path = self.folder / _hash([key.encode()])
         if winner is None or path.is_dir():
             _remove(path)
@@ -128,7 +135,7 @@ class Winners:
 
 
 def stored_choice(device: Device) -> Choose | None:
-    """None if nothing is tuned. Finding that out takes one look at the disk for each device."""
+    """Chooses the device's winners, or is None if it has none. The disk is checked only once."""
     if device not in _choices:
         names = _names_in(root())
         is_tuned = any(name.startswith(_adapter_hash(device)) for name in names)
@@ -160,14 +167,14 @@ def _hash(parts: Iterable[bytes]) -> str:
 
 
 def _adapter_hash(device: Device) -> str:
-    """The driver's version is in the adapter's description."""
+    """A hash of the kernel family and the adapter's description, which has the driver's version."""
     about = sorted(device._adapter.info.items()), device._stream.capabilities.family
     return _hash([ascii(about).encode()])
 
 
 @cache
 def _kernels_hash() -> str:
-    """Of the templates, and of the code that fills them in."""
+    """A hash of the kernel templates, and of the code that fills them in."""
     paths = [*WGSL.glob("kernels/*.wgsl"), *WGSL.glob("lib/*.wgsl")]
     paths += Path(_kernels.__file__).parent.glob("*.py")
     return _hash(path.read_bytes() for path in sorted(paths, key=lambda path: path.parts[-2:]))

@@ -1,1 +1,1 @@
-"""From a graph of ops to ordered groups and their buffers. Every rewrite and pass is here."""
+"""The compiler's passes: they rewrite a graph, fuse its ops into kernels and assign buffers."""

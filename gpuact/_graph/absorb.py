@@ -1,7 +1,8 @@
-"""Lets a model's products and convolutions take over the op that makes their operand.
+"""Folds the scale, cast, padding or dequantising before a product or convolution into that op.
 
-That saves the op's dispatch and its buffer. No rule changes what overflows. Some skip the rounding
-of an operand, though, so this pass is not for compiled functions, which promise eager results.
+Each fold saves a dispatch and a buffer, and none changes which results overflow. Some do skip the
+rounding of an operand. So only models get this pass: a compiled function must give the same results
+as the eager calls.
 """
 
 from collections.abc import Sequence
@@ -35,7 +36,7 @@ def _absorbed(node: Node) -> Value | None:
     if isinstance(node.op, Take):
         return _taken_as_codes(node)
     if isinstance(node.op, Convert) and node.dtype == FLOAT32:
-        # Exact sums are floats to begin with.
+        # An integer product is summed in float32. Use those sums, and skip the two conversions.
         return float_behind(node.inputs[0])
     if scaled := _scaled_afterwards(node):
         return scaled
@@ -51,7 +52,7 @@ def _absorbed(node: Node) -> Value | None:
 
 
 def _scaled_afterwards(node: Node) -> Value | None:
-    """A product of two dequantised operands sums their codes, and then applies both scales.
+    """Rewrites a product of two dequantised operands to sum their codes and then scale the sums.
 
     Sums of 8-bit codes are whole numbers far inside float32's range, so nothing new can overflow.
     """
@@ -75,7 +76,10 @@ def _scaled_afterwards(node: Node) -> Value | None:
 
 
 def _centred_behind(x: Value) -> Value:
-    """The same node for every reader, so that it is stored once."""
+    """The `Centre` node behind `x`, which holds its codes minus their zero point.
+
+    Every reader of `x` gets this same node, so it is computed and stored only once.
+    """
     while not isinstance(x.node.op, Centre):
         inputs = inputs_in_place(x)
         assert inputs
@@ -84,7 +88,7 @@ def _centred_behind(x: Value) -> Value:
 
 
 def _taken_as_codes(node: Node) -> Value | None:
-    """A look-up in a quantised table dequantises only the rows that it takes."""
+    """Rewrites a gather from a quantised table, so that only the rows taken are dequantised."""
     rows, indices = node.inputs
     found = as_quantized(rows)
     if found is None or found.zero_point is None or not is_constant(found.codes.node):
@@ -99,13 +103,13 @@ def _taken_as_codes(node: Node) -> Value | None:
 
 
 def _as_stored(x: Value) -> Value:
-    """A float16 weight that the model casts to float32 is read as it is stored."""
+    """Skips the cast of a float16 weight to float32, as kernels convert while they load."""
     source = unwidened(x)
     return source if is_constant(source.node) else x
 
 
 def unwidened(x: Value) -> Value:
-    """What `x` was cast from, if it is a cast to float32."""
+    """If `x` is a cast to float32, returns the cast's input. Otherwise returns `x`."""
     if isinstance(x.node.op, Copy) and x.dtype == FLOAT32:
         source = x.node.inputs[0]
         view = x.view.through(source.view)
@@ -115,7 +119,7 @@ def unwidened(x: Value) -> Value:
 
 
 def unscaled(x: Value) -> tuple[Value, float]:
-    """`x` as a value times a number. Attention scales its queries and keys so."""
+    """Splits `x` into a value and a constant factor, such as attention's 1 / sqrt(head size)."""
     if isinstance(x.node.op, Call) and x.node.op.name == "multiply":
         for source, scale in (x.node.inputs, x.node.inputs[::-1]):
             if isinstance(scale.node.op, Scalar) and scale.node.op.number is not None:
@@ -126,7 +130,10 @@ def unscaled(x: Value) -> tuple[Value, float]:
 
 
 def _with_padding(op: Conv, node: Node) -> Value | None:
-    """Zeros around an image become the windows' own padding. TensorFlow's "same" is exported so."""
+    """Merges a Pad with zeros into the padding of the convolution that reads it.
+
+    TensorFlow's "same" padding is exported as such a Pad.
+    """
     (padded, view), weight = node.inputs
     if not isinstance(padded.op, Pad) or view.size != padded.size or not view.is_contiguous:
         return None

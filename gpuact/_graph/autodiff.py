@@ -15,8 +15,8 @@ from gpuact._ops.pointwise import add, cast, where
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.scatter import add_taken
 
-# The scores in a block of attention's gradient. Each block also adds to the gradients of all the
-# keys, which a very short one would not repay.
+# Attention's gradient is computed for one block of queries at a time, of at most this many scores.
+# Each block also adds to the gradients of all the keys, so very few queries would be wasteful.
 _MAX_SCORES = 2**24
 _FEWEST_QUERIES = 64
 
@@ -74,7 +74,7 @@ def _through_simpler_ops(node: Node, grad: Value, positions: Sequence[int]) -> l
 def _attention_gradients(
     op: Attention, node: Node, grad: Value, positions: Sequence[int]
 ) -> list[Value]:
-    """A block of queries at a time, so that the scores are never all in memory."""
+    """Differentiates a block of queries at a time, so the scores are never all in memory."""
     axes, queries, keys = op.query_axes(), node.shape[2], op.operands(node).key.shape[2]
     step = max(_MAX_SCORES * queries // (math.prod(node.shape[:4]) * keys), _FEWEST_QUERIES)
     found: dict[int, list[Value]] = {position: [] for position in positions}
@@ -91,14 +91,14 @@ def _attention_gradients(
 
 
 def _after(x: Value, earlier: Sequence[Value]) -> Value:
-    """`x`, made to depend on `earlier`, so that no plan can start on it before they are done."""
+    """Returns `x` with a false dependency on `earlier`, so that the planner runs those first."""
     for each in earlier:
         x = where(full((), True, BOOL), x, Value(each.node, View((), (), each.view.offset)))
     return x
 
 
 class _Sum:
-    """The gradient of a node, from those of its views."""
+    """Adds up the gradient of one node from the gradients of all the views that read it."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -107,7 +107,7 @@ class _Sum:
         self._taken: list[tuple[View, Value, Value]] = []
 
     def include(self, view: View, grad: Value) -> None:
-        # What was computed in float32 gets a float32 gradient, as it may need the range.
+        # Never narrow a gradient to the node's dtype here, as a float32 one may overflow float16.
         grad = cast(grad, promote(grad.dtype, self._node.dtype))
         repeated = [n for n, size in enumerate(view.shape) if size > 1 and not view.strides[n]]
         if repeated:
@@ -122,7 +122,7 @@ class _Sum:
         self._taken.append((rows, indices, grad))
 
     def total(self) -> Value:
-        """Parts are added in place, so a loop over slices or gathers costs no whole tensor each."""
+        """The sum. Slices and gathers are added in place, so each costs only the part it covers."""
         total = self._of_views()
         for rows, indices, grad in self._taken:
             total = add_taken(cast(total, promote(total.dtype, grad.dtype)), rows, indices, grad)
@@ -149,7 +149,7 @@ def _zeros(node: Node) -> Value:
 
 
 def _are_disjoint(views: Sequence[View], shape: Shape) -> bool:
-    """Whether there is an axis of `shape` on which each view has a stretch to itself."""
+    """Whether the views cover separate ranges of some axis of `shape`, and so cannot overlap."""
     for axis in range(len(shape)):
         coordinate = View(shape, tuple(int(other == axis) for other in range(len(shape))))
         along = [view.through(coordinate) for view in views]
@@ -163,11 +163,11 @@ def _are_disjoint(views: Sequence[View], shape: Shape) -> bool:
 def residuals(forward: Sequence[Value], backward: Sequence[Value]) -> list[Node]:
     """The nodes of the forward pass that the backward pass reads, and which must be saved.
 
-    An array that is written to part by part is not saved at each stage, as each would be a whole
-    copy. The backward pass makes those writes again, from the parts.
+    An array that is filled by a series of writes is not saved after each write, since every saved
+    version would be a whole copy. The backward pass repeats those writes instead.
     """
     order = nodes_behind(forward)
-    # The earlier contents of a caller's own tensor are gone, so its writes cannot be made again.
+    # Writes into a caller's tensor cannot be repeated, because its earlier contents are gone.
     repeatable: set[Node] = set()
     overwritten: set[Node] = set()
     for node in order:

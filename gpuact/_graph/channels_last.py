@@ -1,8 +1,9 @@
-"""Gives a model's 3 × 3 convolutions to Winograd's method, and puts channels last around them.
+"""Switches a model's 3 × 3 convolutions to Winograd's method, and their neighbours to NHWC.
 
-That method reads and writes its images with the channels innermost. The convolutions and pointwise
-ops that follow it keep that order, so the body of a network needs no change of layout. Any other op
-reads a `Relayout`, which the kernel before it stores from its epilogue.
+The Winograd kernels read and write images with the channels last (NHWC). The convolutions and
+pointwise ops that follow are rewritten to that layout too, so the body of a network never changes
+layout. Any other op gets its input in the model's own layout through a `Relayout` copy. The copy
+needs no dispatch, as it fuses into the kernel before it.
 """
 
 from collections.abc import Sequence
@@ -25,12 +26,12 @@ from gpuact._ops.node import Copy, Node, Relayout, Value, as_node, make, reshape
 from gpuact._ops.packed import product_in_panels
 from gpuact._ops.pointwise import Call
 
-# The arithmetic that Winograd's method saves grows as channels × filters, and the memory traffic
-# that it adds as channels + filters. This is the least ratio of the two at which it pays. A GPU
-# does far more arithmetic for each byte than a processor does.
+# Winograd's method saves arithmetic in proportion to channels × filters, and adds memory traffic in
+# proportion to channels + filters. It is faster once the first is this many times the second. The
+# ratio is higher on a GPU, which does far more arithmetic for each byte than a CPU does.
 _LEAST_RATIO = {"gpu": 64, "software": 32}
-# Its weights take 16/9 of the memory. So it needs enough tiles in an image to share each of them,
-# and it leaves the largest weights alone.
+# Winograd's weights are 16/9 as large as the originals. Loading them pays only if an image has
+# enough 2 × 2 tiles to reuse each one, and the largest weights would take too much memory.
 _LEAST_TILES = 36
 _MOST_CHANNEL_PAIRS = 512 * 512
 _LEAST_FILTERS = 32
@@ -62,6 +63,7 @@ class _Rewriter:
         return relaid
 
     def _twin(self, x: Value) -> Value | None:
+        """The same elements as `x`, read from its NHWC version, if it has one."""
         twin = self._twins.get(x.node)
         view = twin and x.view.through(twin.view)
         return Value(twin.node, view) if twin and view and view.shape == x.shape else None
@@ -82,12 +84,12 @@ class _Rewriter:
         if not (image.view.is_contiguous and image.view.offset == 0 and twin):
             image = _relayout(image)
             if images.view.is_contiguous and images.size == images.node.size:
-                # A residual connection reads this image again.
+                # A residual connection may read this image again, and can use the same NHWC copy.
                 self._twins.setdefault(images.node, image.permute((0, 3, 1, 2)))
         return convolve_channels_last(new, image, weight).permute((0, 3, 1, 2))
 
     def _one_tap(self, op: MatMul, weights: Value, images: Value) -> Value | None:
-        """A 1 × 1 convolution is a product already. Transposing it keeps the channels last."""
+        """Transposes a 1 × 1 convolution, which is already a matrix product, to keep it in NHWC."""
         twin, weight = self._twin(images), weights
         while weight.ndim > 2 and (weight.shape[0] == 1 or weight.view.strides[0] == 0):
             weight = weight.select(0, 0)
@@ -112,7 +114,7 @@ def _relayout(x: Value) -> Value:
 
 
 def _suits_columns(weight: Value) -> bool:
-    """Whether it is a constant whose filters fill whole vec4s, and most of a tile's columns."""
+    """Whether `weight` is a constant with enough filters for a tile, in whole vec4s."""
     filters = weight.shape[0]
     is_enough = filters % 4 == 0 and filters >= _LEAST_FILTERS
     return is_enough and is_constant(weight.node) and is_float(weight.dtype)

@@ -1,12 +1,12 @@
 """Lets a product or a convolution read codes as they are stored, and dequantise them as it loads.
 
-So a quantised weight is never widened in memory. The node then has four more inputs: the zero point
-and the scale of its first operand, and those of its second. The arithmetic is unchanged. This pass
-runs after `legalize`, so no rule there has to cut those inputs.
+Codes are the integers of a quantised tensor. With this pass, a quantised weight is never expanded
+to floats in memory, and the arithmetic is unchanged. The node gets four more inputs: a zero point
+and a scale for each operand. The pass runs after `legalize`, which thus never has to split those.
 
-Codes that an epilogue computes are left alone. It stores their floats at no further dispatch, and
-with no atomics. Dynamic quantisation has a kernel of its own, which writes whole words of codes, so
-a product reads those as they are.
+Codes that an earlier kernel computes are not read this way. That kernel can store the dequantised
+floats at no extra dispatch, whereas storing single bytes would need atomics. The exception is
+dynamic quantisation, whose own kernel writes whole words of codes.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def decode_on_load(outputs: Sequence[Value]) -> list[Value]:
 
 
 def decoding_of(node: Node, position: int) -> tuple[Value, Value] | None:
-    """The zero point and the scale of that operand, each in its shape, if it is read as codes."""
+    """The zero point and scale of operand `position`, or None if it is not read as codes."""
     numbers = node.inputs[2 + 2 * position : 4 + 2 * position]
     if not numbers or node.inputs[position].dtype == FLOAT32:
         return None
@@ -32,7 +32,7 @@ def decoding_of(node: Node, position: int) -> tuple[Value, Value] | None:
 
 
 def summed_axes(node: Node) -> tuple[range, range] | None:
-    """For a product or a convolution of floats: the axes of each operand that one result spans."""
+    """For a float product or convolution, the axes of each operand that are summed over."""
     if isinstance(node.op, Conv):
         return range(2, 5), range(2, 5)
     if isinstance(node.op, MatMul) and node.dtype == FLOAT32:
@@ -50,12 +50,12 @@ def _with_decoding(node: Node) -> Value | None:
     )
     if (a, b) == node.inputs:
         return None
-    # Not by `make`, which would give each scalar a buffer.
+    # `make` would copy each scalar zero point and scale into a buffer, so build the node directly.
     return Node(node.op, (a, b, *a_numbers, *b_numbers), node.shape, node.dtype).value
 
 
 def _as_stored(x: Value, summed: range, is_product: bool) -> tuple[Value, Value, Value]:
-    """What the kernel reads, with its zero point and its scale."""
+    """The codes behind `x`, with their zero point and scale. For plain floats: `x`, 0 and 1."""
     found = as_quantized(x)
     if found and found.zero_point and FORMATS[found.codes.dtype].bits < 32:
         dynamic = float_behind(found.zero_point)

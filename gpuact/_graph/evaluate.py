@@ -13,7 +13,7 @@ from gpuact._ops.node import Input, Node, Value
 
 
 def evaluate(value: Value, feed: Callable[[Node], Array] | None = None) -> Array:
-    """`feed` gives the array of an input, for a value that depends on one."""
+    """Computes `value` with NumPy. If it depends on a graph input, `feed` supplies that array."""
     arrays: dict[Node, Array] = {}
     order = nodes_behind([value])
     readers = Counter(x.node for node in order for x in node.inputs)
@@ -23,7 +23,8 @@ def evaluate(value: Value, feed: Callable[[Node], Array] | None = None) -> Array
                 check_fits_host(max([node.size, *(x.size for x in node.inputs)]))
             inputs = [x.view.of(arrays[x.node]) for x in node.inputs]
             if isinstance(node.op, Write):
-                # Only a chain of writes, such as a concatenation, shares one array.
+                # A write changes its array in place. That is safe only if the array comes from
+                # another write and has no other reader, as in a concatenation. Otherwise copy it.
                 base = node.inputs[0].node
                 if readers[base] > 1 or not isinstance(base.op, Write):
                     inputs[0] = inputs[0].copy()

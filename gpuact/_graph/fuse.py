@@ -1,8 +1,12 @@
 """Decides which ops share a kernel, in one pass from the outputs back to the inputs.
 
-Each op joins the first of its readers' kernels to run. A kernel's level is above that of every
-kernel that must run after it, so no path connects two of one level and merging them makes no cycle.
-Budgets are ignored here, as a group often needs fewer buffers once whole; `split` applies them.
+Where it can, an op joins the kernel of the reader that runs first. Otherwise it starts a kernel.
+
+Each kernel has a *level*, which is higher than the level of every kernel that must run after it. So
+two kernels of the same level never depend on each other, and merging them cannot create a cycle.
+
+This pass ignores the limits on a kernel's size and buffers, because a whole group often needs fewer
+buffers than its parts do. `split` applies those limits afterwards.
 """
 
 from __future__ import annotations
@@ -27,24 +31,28 @@ from gpuact._ops.node import Kind, Node, Value
 
 # An op that is read through more views than this is stored, not computed again for each.
 _MAX_CHAINS = 4
-# In operations: the price of one more dispatch, and of storing or loading one element.
+# Costs are counted in arithmetic operations: one more dispatch, and one load or store.
 _DISPATCH_COST = 2**20
 _ACCESS_COST = 8
-# Work up to this cost is mostly loads, which a reduction's later passes find in the cache.
+# A reduction may repeat its prologue in several passes. A prologue up to this cost is counted only
+# once, because it is mostly loads, and the later passes find those in the cache.
 _LIGHT_COST = 64
 
 
 @dataclass(eq=False)
 class _Kernel:
+    """A kernel that is still collecting its ops. Merged kernels form a union-find structure."""
+
     level: int
     # How many elements each stored member has; None if they differ.
     count: int | None
-    # The anchor that this could be the epilogue of.
+    # A reduction or product, not yet reached by the walk, whose epilogue this kernel could become.
     upstream_anchor: Node | None
     # How many indices it runs over, outside a prologue.
     span: int
     anchor: Node | None = None
     members: list[Node] = field(default_factory=list)
+    # Whether it must wait for another kernel, and so cannot be moved to run earlier.
     follows_a_kernel: bool = False
     merged_into: _Kernel | None = None
 
@@ -57,7 +65,7 @@ class _Kernel:
         return kernel
 
     def absorb(self, other: _Kernel) -> None:
-        """Take over the work of a pointwise kernel that can run as early as this one."""
+        """Merges `other` into this kernel, if both are pointwise and `other` can run this early."""
         if other is self or self.anchor or other.anchor:
             return
         if other.level < self.level and other.follows_a_kernel:
@@ -75,14 +83,16 @@ class _Kernel:
 
 
 class _Use(NamedTuple):
+    """One read of a node by a kernel."""
+
     kernel: _Kernel
-    # None where the reader needs a buffer.
+    # The views through which the kernel reads the node, or None if it needs the node in a buffer.
     chain: Chain | None
     in_prologue: bool = False
 
 
 def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
-    """The ops behind `outputs`, as the members of each kernel, in order within it."""
+    """Partitions the ops behind `outputs` into kernels. Each lists its ops in running order."""
     order, overwriters = _order_with_overwriters(outputs)
     results = {x.node for x in outputs}
     anchors = _anchors_upstream(order, results)
@@ -117,7 +127,7 @@ def fuse(outputs: Sequence[Value]) -> list[list[Node]]:
 
 
 def _order_with_overwriters(outputs: Sequence[Value]) -> tuple[list[Node], dict[Node, list[Node]]]:
-    """An order to run the nodes in, and for each the writes that replace what it reads."""
+    """A running order for the nodes and, for each node, the writes that overwrite its inputs."""
     order = nodes_behind(outputs)
     before = readers_before(order)
     overwriters = defaultdict(list)
@@ -131,10 +141,10 @@ def _order_with_overwriters(outputs: Sequence[Value]) -> tuple[list[Node], dict[
 
 
 def _costs_upstream(order: Sequence[Node]) -> dict[Node, int]:
-    """For each node, the operations that computing one element where it is read would add.
+    """For each node, the extra cost of recomputing one element instead of loading it.
 
-    They are those of all the pointwise work behind it, and of its loads but one, since a stored
-    value would have to be loaded too.
+    The cost covers all the pointwise ops behind the node, and their loads. One load is not counted,
+    because reading a stored element takes a load too.
     """
     costs: dict[Node, int] = {}
     for node in order:
@@ -142,13 +152,14 @@ def _costs_upstream(order: Sequence[Node]) -> dict[Node, int]:
         if node.op.kind is Kind.POINTWISE and not isinstance(node.op, Write):
             sources = {x for x, _ in inlined_inputs(node) if x.op.kind is not Kind.GENERATED}
             behind = sum(costs[source] + _ACCESS_COST for source in sources) - _ACCESS_COST
-            # Work that paths share is counted for each, so the sum needs a bound.
+            # An op that is reached by several paths is counted once for each, so the sum can grow
+            # exponentially. Cap it.
             costs[node] = min(operations(node) + max(behind, 0), _DISPATCH_COST)
     return costs
 
 
 def _anchors_upstream(order: Sequence[Node], results: set[Node]) -> dict[Node, Node | None]:
-    """For each node, an anchor whose epilogue could compute it at no cost in memory."""
+    """For each node, a reduction or product whose epilogue could compute it with no new buffer."""
     stored = set(results)
     for node in order:
         stored.update(x.node for at, x in enumerate(node.inputs) if node.op.needs_buffer(at))
@@ -164,12 +175,12 @@ def _anchors_upstream(order: Sequence[Node], results: set[Node]) -> dict[Node, N
 
 
 def _readers(uses: Sequence[_Use]) -> list[_Kernel]:
-    """The kernels of `uses`, from the first to run."""
+    """The kernels of `uses`, in the order in which they run."""
     return sorted(dict.fromkeys(use.kernel.current() for use in uses), key=lambda k: -k.level)
 
 
 def _merge_siblings(readers: Sequence[_Kernel]) -> None:
-    """Kernels of one size that read the same input can read it once."""
+    """Merges pointwise kernels of one size that read the same input, so it is loaded only once."""
     first: dict[tuple[int | None, int], _Kernel] = {}
     for reader in readers:
         if not reader.anchor:
@@ -195,7 +206,8 @@ def _consumer_to_join(
 ) -> _Kernel | None:
     """The reader's kernel in which to compute `node`, or None if it needs one of its own.
 
-    `writers` overwrite what it reads, and the epilogue of `upstream_anchor` could compute it.
+    `writers` are the kernels that overwrite the node's inputs. `upstream_anchor` is a reduction or
+    product whose epilogue could compute the node. `cost` is that of recomputing one element.
     """
     if not readers or isinstance(node.op, Write) or node.op.kind is Kind.ROUTINE:
         return None
@@ -222,7 +234,8 @@ def _consumer_to_join(
     if node is upstream_anchor:
         fits = in_step and not consumer.anchor
     elif upstream_anchor:
-        # Its own epilogue costs no dispatch, and computes each element once.
+        # In the anchor's epilogue the node costs no dispatch, and each element is computed once.
+        # So it joins this reader only if the reader can become part of that epilogue too.
         fits = in_step and not in_prologue and (not stored or chains == {()})
     elif stored and (consumer.anchor or consumer.upstream_anchor):
         fits = in_step
@@ -232,13 +245,14 @@ def _consumer_to_join(
         if consumer.anchor and in_prologue:
             passes = consumer.anchor.op.passes if cost > _LIGHT_COST else 1
             span = consumer.anchor.inputs[0].size * passes
-        # Repeating a copy costs nothing. The op behind it faces this same test when its turn comes.
+        # Repeating a copy is free. The op that it copies gets this same test when it is reached.
         repeated = (span * len(chains) - node.size) * cost if operations(node) else 0
         fits = len(chains) <= _MAX_CHAINS and repeated <= _DISPATCH_COST + node.size * _ACCESS_COST
     return consumer if fits else None
 
 
 def _add(consumer: _Kernel, node: Node, uses: defaultdict[Node, list[_Use]], stored: bool) -> None:
+    """Puts `node` in the kernel, and records the kernel's uses of the node's inputs."""
     consumer.members.append(node)
     reached = {
         (u.chain or (), u.in_prologue) for u in uses.pop(node) if u.kernel.current() is consumer

@@ -1,7 +1,9 @@
-"""A group is the set of ops that one kernel computes. This finds where each is evaluated.
+"""A group is the set of ops that one kernel computes. This module works out their indexing.
 
-A kernel runs over flat indices. An op is reached from them through a chain of views, and is
-computed afresh for each distinct chain: that is how views, and broadcasts, fuse.
+A kernel runs over the flat indices of its output. To find which element of a fused op it needs, it
+passes that index through the views between the output and the op: a *chain*. In `relu(x).T + y`,
+the chain from the add to the relu is one transposing view. An op that is reached through two
+different chains is computed twice.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,11 +15,12 @@ from gpuact._ops.movement import Store, Write
 from gpuact._ops.node import Kind, Node, Relayout
 from gpuact._ops.pointwise import Call
 
-# Outermost view first. The empty chain maps each index to itself.
+# The view nearest the kernel's output is first. The empty chain maps each index to itself.
 Chain: TypeAlias = tuple[View, ...]
 
 
 def extended(chain: Chain, *views: View) -> Chain:
+    """`chain` followed by `views`. Neighbouring views are merged where strides can express that."""
     for view in views:
         composed = chain[-1].through(view) if chain else None
         outer, last = (chain[:-1], composed) if composed else (chain, view)
@@ -43,18 +46,19 @@ def operations(node: Node) -> int:
 
 
 def inlined_inputs(node: Node) -> Iterator[tuple[Node, View]]:
-    """The inputs that a pointwise node reads at its own index."""
+    """The inputs that can be computed inline, because the node does not need them in a buffer."""
     for position, value in enumerate(node.inputs):
         if not node.op.needs_buffer(position):
             yield value
 
 
 class Body(NamedTuple):
-    """Pointwise work over one run of indices."""
+    """The pointwise ops of a prologue or an epilogue, which run over `size` flat indices."""
 
     size: int
-    # The chains at which each member, and each node that members read, is needed.
+    # For each member, and each node that a member reads: the chains through which it is reached.
     chains: dict[Node, dict[Chain, None]]
+    # The nodes that are written to buffers, each with the chain that gives the element to write.
     stores: dict[Node, Chain]
     # Maps the kernel's index to the one that `chains` start from.
     placement: Chain = ()
@@ -68,11 +72,16 @@ class Body(NamedTuple):
 
 
 class Group(NamedTuple):
+    """The ops of one kernel."""
+
     members: tuple[Node, ...]
+    # The members that are written to buffers. The others stay in registers.
     stored: tuple[Node, ...]
-    # The reduction or contraction, if there is one. Without, all the work is in the epilogue.
+    # The one member that is not pointwise, such as a reduction or a matrix product, if any.
     anchor: Node | None
+    # The pointwise ops that compute a reduction's input as it is loaded.
     prologue: Body | None
+    # The pointwise ops after the anchor. With no anchor, that is all the members.
     epilogue: Body
 
     @property
@@ -94,8 +103,8 @@ class Group(NamedTuple):
     def can_overwrite(self, source: Node, target: Node) -> bool:
         """Whether the kernel can store `target` in the buffer of `source`, which it may also read.
 
-        Invocations run in any order. So each may read only the elements that it then overwrites
-        itself, and those that no invocation overwrites.
+        Invocations run in any order. So an invocation may read an element only if it is the one
+        that overwrites that element, or if no invocation overwrites it.
         """
         op, body = target.op, self.epilogue
         if target not in body.stores:
@@ -131,6 +140,7 @@ def buffers_read(members: Sequence[Node]) -> list[Node]:
 def _trace_chains(
     members: Sequence[Node], roots: Iterable[tuple[Node, Chain]]
 ) -> dict[Node, dict[Chain, None]]:
+    """Walks back from `roots` through the pointwise members, and collects each node's chains."""
     chains = {node: {chain: None} for node, chain in roots}
     for node in reversed(members):
         if node in chains and node.op.kind is Kind.POINTWISE:
@@ -141,7 +151,7 @@ def _trace_chains(
 
 
 def make_group(members: Sequence[Node], stored: Sequence[Node]) -> Group | None:
-    """None if no single kernel can compute `members`, which are in order, and store `stored`."""
+    """The group for `members`, given in running order, or None if no single kernel can run them."""
     anchor = next((node for node in members if node.op.kind is not Kind.POINTWISE), None)
     prologue = None
     if anchor and anchor.op.kind is Kind.REDUCTION:
@@ -175,5 +185,6 @@ def _epilogue(members: Sequence[Node], roots: Sequence[Node], anchor: Node | Non
         return None
     if anchor in roots:
         stores[anchor] = chain
-    # The anchor sets the order of the work, so a permuted reader becomes a permuted store.
+    # The kernel visits elements in the anchor's order. If the epilogue reads the anchor transposed,
+    # the kernel instead stores each result at the transposed index.
     return Body(anchor.size, chains, stores, extended((), *(view.inverse() for view in chain)))

@@ -1,6 +1,7 @@
-"""Rewrites ops that no kernel takes, or that are too large for one, as ops that fit.
+"""Replaces each op that has no kernel, or is too large for its kernel, by smaller ops that fit.
 
-Ops are defined at any size. This pass runs after autodiff, so no gradient has to undo its cuts.
+Ops are defined at any size, but some drivers limit how long an invocation may loop. This pass runs
+after autodiff, so gradients are taken of the simple, whole ops and never of the pieces.
 """
 
 from collections.abc import Sequence
@@ -24,9 +25,11 @@ from gpuact._ops.window import Window
 
 _KEYS_FOR_FEW_QUERIES = 256
 _PARTS_FOR_FEW_QUERIES = 64
-# The k-th of equal terms adds 1 / k to a logarithm, which rounding would swallow in a long row.
+# In a running logsumexp of equal terms, term k adds about 1 / k. Rounding would lose that in a long
+# row, so rows are cut into parts of this length.
 _LOGSUMEXP_PART = 256
-# Each span of a long softmax merges the sums of all its row's spans, so there must not be many.
+# A long softmax row is cut into spans. Each span reads the totals of all the others, so the work
+# grows as the square of their number, and this bounds it.
 _SOFTMAX_SPANS = 128
 _SHORTEST_SOFTMAX_SPAN = 1024
 
@@ -75,9 +78,10 @@ def _in_pieces(node: Node) -> Value | None:
 
 
 def _attention_in_parts(op: Attention, node: Node) -> Value | None:
-    """Each run of keys gives a partial result, and one more kernel merges those.
+    """Splits the keys into ranges. Each gives a partial result, and a second kernel merges them.
 
-    A few queries would otherwise keep only a few workgroups busy, each for all of the keys.
+    With few queries, this also spreads the work: otherwise a few workgroups would each walk all the
+    keys while the rest of the GPU sat idle.
     """
     items, heads, queries, group, size = node.shape
     keys, part = op.operands(node).key.shape[2], MAX_KEYS
@@ -97,7 +101,7 @@ def _reduce_in_parts(op: Reduce, node: Node) -> Value:
 
 
 def _running_in_parts(op: Running, x: Value, part: int) -> Value:
-    """Each part gets its own running totals, and then the total of all the parts before it."""
+    """Takes running totals within each part, then adds to each the total of the parts before it."""
     lead, axis, parts = x.shape[:-1], x.ndim - 1, ceil_div(op.length, part)
     padded = concatenate([x, full((*lead, parts * part - op.length), 0, x.dtype)], axis)
     within = running(op.name, reshape(padded, (*lead, parts, part)), axis + 1)
@@ -127,7 +131,8 @@ def _standardize_by_reductions(op: Standardize, rows: Value) -> Value:
     last = (rows.ndim - 1,)
     deviation = cast(rows, FLOAT32)
     if op.centred:
-        # Measuring from the first element keeps a constant row exact, and a large mean harmless.
+        # Subtract the first element before averaging. A constant row then gives exact zeros, and
+        # a large mean does not swamp the deviations.
         first = deviation.narrow(rows.ndim - 1, 0, 1)
         rough = subtract(deviation, add(first, mean(subtract(deviation, first), last, True)))
         deviation = subtract(rough, mean(rough, last, True))
@@ -136,7 +141,7 @@ def _standardize_by_reductions(op: Standardize, rows: Value) -> Value:
 
 
 def _product_in_parts(op: MatMul, a: Value, b: Value) -> Value:
-    """Split-K: whole parts of the depth become one more batch axis, which is then summed."""
+    """Split-K: cuts the summed axis into parts, multiplies them as a batch, then adds them."""
     parts, rest = divmod(a.shape[-1], MAX_DEPTH)
     whole = parts * MAX_DEPTH
 
@@ -154,7 +159,7 @@ def _product_in_parts(op: MatMul, a: Value, b: Value) -> Value:
 
 
 def _convolution_in_halves(op: Conv, x: Value, weight: Value) -> Value:
-    """Cuts the longest of the weight's summed axes: its channels, its rows or its columns."""
+    """Adds two convolutions, each over half of the weight's channels, rows or columns."""
     axis = max((2, 3, 4), key=weight.shape.__getitem__)
     half = weight.shape[axis] // 2
     halves = (

@@ -1,13 +1,14 @@
-"""Gives each stored value a buffer, reusing those whose values are dead.
+"""Gives each stored value a buffer, and reuses the buffers of values that are no longer needed.
 
-A value takes, in this order of priority:
-1. in place, the buffer of the first operand of its size and type that its kernel reads last, and
-   reads only in step with its writes;
-2. the smallest free buffer that holds it and is not wastefully large;
-3. the largest smaller free buffer, grown;
-4. a new buffer.
-Inputs are never free, nor are results. Gradients are part of the graph by now, so a value that one
-needs is simply still alive.
+A value takes the first of these that exists:
+1. The buffer of one of its kernel's operands, in place. The operand must have the same size and
+   dtype, no later kernel may read it, and each invocation must read only the element it overwrites.
+2. The smallest free buffer that is large enough, unless that is wastefully large.
+3. The largest free buffer that is too small, which is then made larger.
+4. A new buffer.
+
+The buffers of inputs and results are never reused. Gradients need no special care: they are part of
+the graph by now, so a value that a gradient reads stays alive like any other.
 """
 
 import bisect
@@ -20,25 +21,29 @@ from gpuact._graph.group import Group
 from gpuact._ops.movement import Write
 from gpuact._ops.node import Input, Node, Value
 
-# Scratch may sit in a buffer this many times its size. A result outlives the call, so it may not.
+# An intermediate value may use a buffer up to this many times its size. A result may not, because
+# it would keep the wasted memory after the call.
 _MAX_SLACK = 4
 
 
 class Memory(NamedTuple):
-    """The inputs have the first slots, and `sizes` are the bytes of those that follow."""
+    """The buffer of each node, as a slot number.
+
+    The plan's inputs have the first slots. `sizes` gives the bytes of each slot after those.
+    """
 
     inputs: tuple[Node, ...]
     slots: MutableMapping[Node, int]
     sizes: list[int]
 
     def is_padded(self, slot: int) -> bool:
-        """Whether the buffer is made of whole, aligned vec4s. A caller's own may not be."""
+        """Whether the buffer is made of whole, aligned vec4s. An input's buffer may not be."""
         op = self.inputs[slot].op if slot < len(self.inputs) else None
         return not isinstance(op, Input) or op.padded
 
     @property
     def first_workspace(self) -> int:
-        """The slots from here on hold what one launch of a group hands to the next."""
+        """The first slot for workspaces, which pass data between the launches of one group."""
         return len(self.inputs) + len(self.sizes)
 
     def with_workspace(self, *nodes: Node) -> "Memory":
@@ -96,6 +101,7 @@ def _can_overwrite(group: Group, source: Node, target: Node) -> bool:
 
 
 def _claim(free: list[tuple[int, int]], sizes: list[int], needed: int, most: int) -> int:
+    """Picks a slot by rules 2 to 4 above. `free` is a sorted list of (bytes, slot)."""
     at = bisect.bisect_left(free, (needed, 0))
     if at == len(free) or free[at][0] > most:
         at -= 1

@@ -1,8 +1,10 @@
-"""Lets a packed product of one row take over the RMS norm before it, and the gate after it.
+"""Fuses the RMS norm before a one-row matrix product, and the gate after it, into its kernel.
 
-A language model runs these for each token, and each is so small that its dispatch costs more than
-its arithmetic. The norm's factor is applied to the finished sums. They can overflow only for a row
-whose squares, in the norm, already do.
+A language model runs these ops for each token. The norm and the gate are so small that a dispatch
+costs more than their arithmetic.
+
+The fused kernel multiplies the row as it is, and applies the norm's factor to the finished sums.
+That adds no overflow: a row that overflows the sums would also overflow the norm's squares.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,8 @@ from gpuact._ops.normalize import Standardize
 from gpuact._ops.packed import PackedProduct, RowProduct
 from gpuact._ops.pointwise import Activate, Call
 
-# Every invocation normalises the row again. With more weights, that costs more than a dispatch.
+# Every invocation computes the norm for itself. Past this many weights there are so many
+# invocations that a separate dispatch for the norm is cheaper.
 _MAX_WEIGHTS_WITH_A_NORM = 2**24
 
 
@@ -41,6 +44,7 @@ def _with_norm(node: Node) -> Value | None:
 
 
 def _with_gate(node: Node) -> Value | None:
+    """Matches activation(a) * b, where a and b are two ranges of one product's columns."""
     for activated, gated in _factors(node):
         gate = _node_of(activated)
         if not (gate and isinstance(gate.op, Activate) and gate.dtype == node.dtype == FLOAT32):
@@ -66,13 +70,13 @@ def _factors(node: Node) -> list[tuple[Value, ...]]:
 
 
 def _node_of(x: Value) -> Node | None:
-    """The node that has just the elements of `x`, in the same order."""
+    """The node behind `x`, if `x` is all of that node in its own order. Otherwise None."""
     x = _uncopied(x)
     return x.node if x.view.is_contiguous and x.size == x.node.size else None
 
 
 def _uncopied(x: Value) -> Value:
-    """In a float16 model, each cast that `widen` has made needless is left as a copy."""
+    """Looks through copies of one dtype. `widen` leaves those where a float16 model had casts."""
     while isinstance(x.node.op, Copy) and (source := x.node.inputs[0]).dtype == x.dtype:
         view = x.view.through(source.view)
         if view is None:

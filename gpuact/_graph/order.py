@@ -9,7 +9,10 @@ T = TypeVar("T", bound=Hashable)
 
 
 def postorder(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T]:
-    """Depth first, which finishes one branch before the next and so keeps few values alive."""
+    """Lists each item after its `sources`.
+
+    The walk is depth first. It finishes one branch before the next, which keeps few values alive.
+    """
     order: list[T] = []
     seen: set[T] = set()
     path: list[T] = []

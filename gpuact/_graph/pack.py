@@ -1,7 +1,7 @@
-"""Lets a model's products read their large weights in panels, as `_ops/packed.py` describes.
+"""Repacks a model's large float matrices into the panel layout that `_ops/packed.py` describes.
 
-A workgroup then reads one unbroken stretch of memory, in whole vec4s, however the exporter stored
-the matrix. Quantised weights, and a language model's, are packed already as the model loads.
+A workgroup then reads one contiguous range of memory, in whole vec4s, however the exporter stored
+the matrix. Quantised weights and a language model's weights are already packed at load.
 """
 
 from collections import Counter
@@ -21,7 +21,8 @@ _LEAST_ELEMENTS = 2**16
 
 
 def pack_constant_weights(outputs: Sequence[Value]) -> list[Value]:
-    # A weight that is also read in another way, such as a tied embedding, would be uploaded twice.
+    # Skip a weight that is also read through another view, such as a tied embedding. Packing it
+    # would put two copies on the device.
     views = {x for node in nodes_behind(outputs) for x in node.inputs if is_constant(x.node)}
     ways = Counter(x.node for x in views)
 

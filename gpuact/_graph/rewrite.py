@@ -1,4 +1,4 @@
-"""The walk that the rewriting passes share."""
+"""Graph rewriting: walks a graph from its inputs, and builds a copy with some nodes replaced."""
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ def with_inputs(node: Node, inputs: tuple[Value, ...]) -> Node:
 def rebuild(
     outputs: Sequence[Value], remake: Callable[[Node, tuple[Value, ...]], Node]
 ) -> list[Value]:
-    """Replace each node, inputs first, by `remake(node, its inputs as they are by now)`."""
+    """Replaces each node by `remake(node, inputs)`, where `inputs` are already rebuilt."""
     replaced: dict[Node, Node] = {}
 
     def current(values: Sequence[Value]) -> tuple[Value, ...]:
@@ -31,7 +31,7 @@ def rebuild(
 
 
 def rewrite(outputs: Sequence[Value], rule: Callable[[Node], Value | None]) -> list[Value]:
-    """Replace each node for which `rule` gives a value, which must have the same elements."""
+    """Replaces each node for which `rule` returns a value. Both must have the same elements."""
 
     def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
         node = with_inputs(node, inputs)
@@ -42,7 +42,7 @@ def rewrite(outputs: Sequence[Value], rule: Callable[[Node], Value | None]) -> l
 
 
 def substitute(values: Sequence[Value], replacements: dict[Node, Node]) -> list[Value]:
-    """`values`, computed from the replacements instead of the nodes that they stand for."""
+    """Rebuilds `values` so that they read `replacements[node]` wherever they read `node`."""
     made = ChainMap({}, replacements)
     for node in nodes_behind(values, known=replacements):
         made[node] = with_inputs(node, tuple(Value(made[x.node], x.view) for x in node.inputs))

@@ -9,9 +9,10 @@ from gpuact._ops.node import Copy, Kind, Node, Relayout, Value, copy
 
 
 def simplify(outputs: Sequence[Value]) -> list[Value]:
-    """Outputs that had buffers of their own still have, as callers may write to one.
+    """Returns the simplified outputs.
 
-    Of two that turn out to be equal, the earlier one becomes a copy of the later one.
+    Two outputs never come to share a buffer, because the caller may write to one of them. If two
+    turn out to be equal, the earlier one becomes a copy of the later one.
     """
     known: dict[Hashable, Node] = {}
     # For each node that stands for several equal ones: the sources of all of those.
@@ -39,6 +40,7 @@ def simplify(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _skip_copy(x: Value, reader: Node, position: int) -> Value:
+    """If `x` is a copy that `reader` does not need, returns the same view of what was copied."""
     if not isinstance(x.node.op, Copy) or reader.op.needs_row_major(position):
         return x
     source = x.node.inputs[0]

@@ -1,4 +1,4 @@
-"""Finds the attention that an exporter spells as two products with a softmax between them."""
+"""Recognises attention that was exported as two matrix products with a softmax between them."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from gpuact._ops.node import Copy, Node, Scalar, Value
 from gpuact._ops.normalize import Softmax
 from gpuact._ops.pointwise import Call, add, where
 
-# How many steps between the first product and the softmax are looked through.
+# The most ops, such as scales and masks, that may stand between the first product and the softmax.
 _MAX_STEPS = 12
-# A score that is replaced by less than this is hidden.
+# A `where` that replaces scores by a number this low is taken to be a mask.
 _HIDING = -1e4
 
 
@@ -26,7 +26,7 @@ class _Scores(NamedTuple):
 
 
 def fused_attention(node: Node) -> Value | None:
-    """The node's value as one op, if it is the second product of an attention."""
+    """If `node` is the second product of an attention, returns all of it as one fused op."""
     if not isinstance(node.op, MatMul) or len(node.shape) != 4 or not is_float(node.dtype):
         return None
     weights, value = node.inputs
@@ -44,7 +44,7 @@ def fused_attention(node: Node) -> Value | None:
 
 
 def _whole(x: Value) -> Node | None:
-    """The node that has the same elements in the same places, looking through casts of floats."""
+    """The node behind `x`, looking through float casts. None if a view rearranges it."""
     while x.shape == x.node.shape and x.view.is_contiguous:
         if not isinstance(x.node.op, Copy):
             return x.node
@@ -61,7 +61,7 @@ def _number(x: Value) -> float | None:
 
 
 def _without_nan_guard(weights: Value) -> Value:
-    """Drops PyTorch's where(isnan(w), 0, w): our op too gives zeros where a query sees no key."""
+    """Drops PyTorch's where(isnan(w), 0, w). Our op already gives 0 for a fully masked query."""
     node = _whole(weights)
     if node and _name(node) == "where" and _number(node.inputs[1]) == 0:
         test, kept = _whole(node.inputs[0]), _whole(node.inputs[2])
@@ -71,6 +71,7 @@ def _without_nan_guard(weights: Value) -> Value:
 
 
 def _scores(x: Value, steps: int) -> _Scores | None:
+    """Walks back from the softmax's input to query @ key, collecting scales, masks and a cap."""
     node = _whole(x)
     if node is None or steps == 0:
         return None
@@ -103,13 +104,13 @@ def _scores(x: Value, steps: int) -> _Scores | None:
 
 
 def _in_half(x: Value) -> Value:
-    """A float16 export may cast its whole cache to float32. Our op does that as it loads."""
+    """Skips a cast of the whole float16 cache to float32, as our kernel converts while loading."""
     source = unwidened(x)
     return source if is_half(source.dtype) else x
 
 
 def _without_repeated_heads(x: Value) -> Value:
-    """Exporters copy each head of keys once for each head of queries that shares it."""
+    """Undoes the copy of each key head that exporters make for every query head that shares it."""
     if isinstance(x.node.op, Copy) and x.node.inputs[0].dtype == x.dtype:
         source = x.node.inputs[0]
         view = x.view.through(source.view)

@@ -1,4 +1,4 @@
-"""Cuts fused kernels down to the budgets, and puts the resulting groups in order."""
+"""Splits fused kernels that are too long or bind too many buffers, then orders all the kernels."""
 
 import bisect
 from collections import defaultdict
@@ -17,7 +17,7 @@ from gpuact._ops.reduce import Running
 # Keeps a kernel's uniforms within the 1,023 members that one struct may have.
 _MAX_STEPS = 200
 # A driver's compile time grows faster than a shader does, so a long chain is cut into pieces.
-# This is about 16 tanhs. It holds a chain of eight activations together with its gradient.
+# This many operations is about 16 tanhs, or a chain of eight activations with its gradient.
 _MAX_OPERATIONS = 800
 _MAX_LOADS = 48
 
@@ -25,7 +25,11 @@ _MAX_LOADS = 48
 def split(
     kernels: Sequence[Sequence[Node]], outputs: Sequence[Value], capabilities: Capabilities
 ) -> list[Group]:
-    """Groups within the budgets, each after those that it reads or whose inputs it overwrites."""
+    """Returns groups that fit the limits, in running order.
+
+    A group runs after the groups that compute its inputs, and after those that read what it
+    overwrites.
+    """
     shared = {x.node for x in outputs}
     for members in kernels:
         shared |= {x.node for node in members for x in node.inputs} - set(members)
@@ -51,7 +55,7 @@ def _writes(group: Group) -> list[Node]:
 
 
 def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities) -> Iterator[Group]:
-    """Take a long run that fits, again and again. One op alone is always taken."""
+    """Greedily cuts `members` into runs that each fit in one kernel. A single op always fits."""
     last_read = {x.node: index for index, node in enumerate(members) for x in node.inputs}
     last_read.update((node, len(members)) for node in members if node in shared)
     start = 0
@@ -65,7 +69,8 @@ def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities)
         ends = _ends_within_buffers(members, start, last_read, capabilities)
         group = group_up_to(ends[-1])
         if group is None:
-            # Bisection ends on a run that it has seen fit, even if some shorter ones do not.
+            # A shorter run may fail where a longer one fits. Bisection is still safe, because the
+            # run that it ends on is one that it has tested.
             too_long = bisect.bisect_left(ends, True, lo=1, key=lambda end: not group_up_to(end))
             group = group_up_to(ends[too_long - 1])
         assert group
@@ -76,6 +81,7 @@ def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities)
 def _ends_within_buffers(
     members: Sequence[Node], start: int, last_read: dict[Node, int], capabilities: Capabilities
 ) -> list[int]:
+    """The positions at which a run from `start` can end without binding too many buffers."""
     budget = min(MAX_BUFFERS, capabilities.bindings)
     ends = [start + 1]
     inside: set[Node] = set()
@@ -112,7 +118,8 @@ def _fits(group: Group, capabilities: Capabilities) -> bool:
             elif not isinstance(node.op, Scalar):
                 loads += len(chains)
                 rows += sum(len(view.shape) for c in chains for view in body.placed(c))
-    # One invocation may take a whole row of a running sum, so it has no iterations to spare.
+    # One invocation may loop over a whole row of a running sum. That can use up the driver's limit
+    # on loop iterations, so no op with a loop of its own may join it.
     is_serial = group.anchor and isinstance(group.anchor.op, Running)
     return (
         steps <= _MAX_STEPS
@@ -126,7 +133,11 @@ def _fits(group: Group, capabilities: Capabilities) -> bool:
 
 
 def _bindings(group: Group, capabilities: Capabilities) -> int:
-    """A buffer past the binding limit takes several, unless the kernel walks straight along it."""
+    """How many bindings the group's kernel needs.
+
+    A buffer that is larger than one binding takes several, unless a pointwise kernel goes through
+    it in order. Such a kernel is launched once for each range instead.
+    """
     total = 0
     for node in [*group.reads(), *(n for n in group.stored if not isinstance(n.op, Write))]:
         walked = node in group.stored or list(group.epilogue.chains.get(node, ())) == [()]

@@ -1,9 +1,10 @@
 """Keeps a model's float16 intermediates in float32, as ONNX Runtime does on the CPU.
 
-Models are tested there, and so come to rely on it: the squares in a spelled-out layer norm pass
-65,504 as soon as one input passes 256. Inputs and weights stay float16, and so does whatever only
-moves them about. A value is rounded where the model returns it, or casts it there and back.
-All of this holds for bfloat16 too.
+Most models are tested on that provider, and come to rely on the extra range. For example, the
+squares in a layer norm overflow float16 as soon as one input is over 256.
+
+Inputs and weights stay float16, and so do ops that only move them about. A value is rounded to
+float16 where the model returns it, or casts it to float16 and back. bfloat16 is treated alike.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,8 @@ def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
     if not any(is_half(node.dtype) for node in order):
         return list(outputs)
     operands = _operands_of_arithmetic(order)
-    # Each node in its own dtype, and in float32 where that holds more.
+    # Each node has a version in its own dtype. A float16 node that is computed in float32 also has
+    # a wide version, from before the rounding.
     narrow: dict[Node, Node] = {}
     wide: dict[Node, Node] = {}
     for node in order:
@@ -46,7 +48,7 @@ def widen_intermediates(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _operands_of_arithmetic(order: Sequence[Node]) -> set[Node]:
-    """The nodes whose elements reach arithmetic, directly or by being moved."""
+    """The nodes whose elements end up in arithmetic, directly or through copies and gathers."""
     found: set[Node] = set()
     for node in reversed(order):
         if _uses_every_digit(node) or (node in found and _can_be_wide(node)):
@@ -59,7 +61,10 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def _uses_every_digit(node: Node) -> bool:
-    """Comparisons do too: ArgMax compares each element with a maximum that is not rounded."""
+    """Whether the node should read its inputs before they are rounded to float16.
+
+    Comparisons should too: ArgMax compares each element with a maximum that is not rounded.
+    """
     return not is_half(node.dtype) or _is_arithmetic(node)
 
 

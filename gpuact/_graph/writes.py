@@ -1,8 +1,8 @@
-"""Lets each write go straight into the buffer of the array that it changes.
+"""Makes it safe for each write, such as `t[i] = x`, to change its array's buffer in place.
 
-In the graph a write makes a new value, and the old one may still be read. A write costs only the
-part that it replaces if all those reads come first, and `readers_before` says which they are. The
-passes here add a copy only where no order will do.
+In the graph, a write produces a new value, and other nodes may still read the old one. Writing in
+place is safe if all those readers run first; `readers_before` lists them for the scheduler. Where
+no such order exists, this pass gives the reader or the write a copy.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from gpuact._ops.pointwise import clone
 
 
 def make_writes_safe(outputs: Sequence[Value], updates: Sequence[Node]) -> list[Value]:
-    """`outputs` include `updates`: the chains of writes that are to change the caller's inputs."""
+    """Adds the copies that writes need. `updates` are the outputs that overwrite an input."""
     order = nodes_behind(outputs)
     if not any(isinstance(node.op, Write) for node in order):
         return list(outputs)
@@ -24,7 +24,7 @@ def make_writes_safe(outputs: Sequence[Value], updates: Sequence[Node]) -> list[
 
 
 def readers_before(order: Sequence[Node]) -> dict[Node, list[Node]]:
-    """For each write, the other nodes that read what it writes into, and so must run before it."""
+    """For each write, the nodes that read the array's old contents, and so must run first."""
     writer_of = {_base(node): node for node in order if isinstance(node.op, Write)}
     readers = defaultdict(list)
     for node in order if writer_of else ():
@@ -35,16 +35,17 @@ def readers_before(order: Sequence[Node]) -> dict[Node, list[Node]]:
 
 
 def _base(write: Node) -> Node:
+    """The array that a write changes."""
     return write.inputs[0].node
 
 
 def _give_each_write_a_buffer(
     order: Sequence[Node], outputs: Sequence[Value], updates: Sequence[Node]
 ) -> list[Value]:
-    """Gives a copy to each write that may not change the buffer that it starts from.
+    """Makes a write work on a copy of its array, wherever it may not change the original.
 
-    Only one write can change a buffer. A result's must stay as it is, and so must an input's,
-    unless the write is one of the `updates`.
+    If several writes start from one array, only one of them gets the original. No write may change
+    a result's buffer. An input's buffer may be changed only by the writes behind `updates`.
     """
     owners = {_base(node): node for node in order if isinstance(node.op, Write)}
     results = {x.node for x in outputs}
@@ -65,14 +66,14 @@ def _give_each_write_a_buffer(
 
 
 def _duplicate(node: Node) -> Node:
-    """A copy of a copy, such as a buffer of zeros, is made from the same source."""
+    """Copies `node`. If it is itself a copy, such as a fill with zeros, repeats that copy."""
     if isinstance(node.op, Copy):
         return Node(node.op, node.inputs, node.shape, node.dtype)
     return copy(node.value).node
 
 
 def _snapshot_late_reads(outputs: Sequence[Value]) -> list[Value]:
-    """A read that cannot come before the write gets a copy, made in time, of just what it reads."""
+    """If a reader cannot run before the write, saves a copy of just the elements that it reads."""
     order = nodes_behind(outputs)
     late = _late_readers(order)
     for node in order:
@@ -84,7 +85,7 @@ def _snapshot_late_reads(outputs: Sequence[Value]) -> list[Value]:
         base: {x.view.without_repeats() for node in nodes for x in _reads(node) if x.node is base}
         for base, nodes in late.items()
     }
-    # Parts that add up to the whole are copied as one.
+    # If the parts to save add up to the size of the array, copy the whole array once instead.
     in_whole = {
         base for base, views in read.items() if sum(view.size for view in views) >= base.size
     }
@@ -113,7 +114,7 @@ def _reads(node: Node) -> tuple[Value, ...]:
 
 
 def _clashes(write: Node, x: Value) -> bool:
-    """Whether a write's own operand lies among the elements that it replaces, in another order."""
+    """Whether a write reads elements that it also overwrites, as `t[1:] = t[:-1]` does."""
     op = write.op
     assert isinstance(op, Write)
     if x.node is not _base(write) or (isinstance(op, Store) and x.view == op.view):
@@ -122,10 +123,11 @@ def _clashes(write: Node, x: Value) -> bool:
 
 
 def _late_readers(order: Sequence[Node]) -> defaultdict[Node, set[Node]]:
-    """For each array that is written to, the readers that depend on that write.
+    """For each array that is written to, the readers that cannot run before that write.
 
-    This simulates a run, in which each write waits for the readers of what it replaces. When
-    nothing can run, some nodes wait for each other, and the smallest read among them is late.
+    This simulates a run in which each write waits for the readers of the old contents. If the run
+    gets stuck, some nodes are waiting for each other in a cycle. The cycle is broken by marking its
+    smallest read as late, since that one is the cheapest to copy.
     """
     late: defaultdict[Node, set[Node]] = defaultdict(set)
     unread = {write: set(readers) for write, readers in readers_before(order).items()}
@@ -172,7 +174,7 @@ def _late_readers(order: Sequence[Node]) -> defaultdict[Node, set[Node]]:
 
 
 def _cycle_from(node: Node, waits_for: Callable[[Node], Node]) -> list[tuple[Node, Node]]:
-    """The pairs (node, what it waits for) of the loop that this walk ends in."""
+    """Follows `waits_for` until it loops. Returns the loop, as pairs (node, what it waits for)."""
     path: dict[Node, Node] = {}
     while node not in path:
         path[node] = waits_for(node)

@@ -1,4 +1,4 @@
-"""Runs the steps of a model on symbolic values, which gives the graph for one input signature."""
+"""Builds a model's graph of ops for one set of input shapes, by running its steps symbolically."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from gpuact._core.errors import GpuactError, UnsupportedError
 from gpuact._graph.provenance import attribute
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._onnx import schemas
-from gpuact._onnx.errors import ModelError, require
+from gpuact._onnx.errors import ModelError, require, short_list
 from gpuact._onnx.knowledge import Knowledge
 from gpuact._onnx.operators import OPERATORS
 from gpuact._onnx.operators.site import SECOND_HALF, TAKE_ANY_VALUE, Later, Site
@@ -28,7 +28,7 @@ def build_graph(graph: Graph, given: Mapping[str, AnyValue], knowledge: Knowledg
 
 
 def resume(frames: Sequence[Frame], knowledge: Knowledge) -> list[AnyValue]:
-    """Builds what is left of each frame in turn, and gives the outputs of the last."""
+    """Builds the remaining steps of each frame, from the innermost to the outermost."""
     outputs: list[AnyValue] = []
     for depth, (steps, names, scope) in enumerate(frames):
         if depth:
@@ -48,14 +48,17 @@ def _build_steps(
         try:
             scope.update(build_step(step, scope, knowledge))
         except Paused as pause:
-            # A step that paused inside its body has already handed its inputs to that body.
+            # Keep the values that the remaining steps read. If this step paused inside a branch or
+            # a function, that inner frame already holds the step's inputs.
             later = steps[position + bool(pause.frames) :]
             needed = (*outputs, *(name for each in later for name in each.reads))
             live = {name: scope[name] for name in needed if name in scope}
             pause.frames.append(Frame(steps[position:], outputs, live))
             raise
     missing = [name for name in outputs if name and name not in scope]
-    require(not missing, f"nothing computes the output {missing[:3]}.")
+    require(
+        not missing, f"no node computes the outputs {short_list(missing)}. Export the model again."
+    )
     return [scope.get(name, ABSENT) for name in outputs]
 
 
@@ -100,17 +103,24 @@ def _attribute(step: Step, made: Iterable[AnyValue], flags: Sequence[tuple[Value
 
 
 def at_step(step: Step, error: GpuactError) -> GpuactError:
-    """The same error, with the node's name before it."""
+    """The same error, with the node's name added at the start of its message."""
     return error if str(error).startswith(str(step)) else type(error)(f"{step}: {error}")
 
 
 def _named(step: Step, results: Sequence[AnyValue]) -> dict[str, AnyValue]:
-    require(not any(step.outputs[len(results) :]), f"it gives only {len(results)} outputs.")
+    require(
+        not any(step.outputs[len(results) :]),
+        f"it lists {len(step.outputs)} outputs, but the operator gives only {len(results)}.",
+    )
     return {name: x for name, x in zip(step.outputs, results) if name}
 
 
 def _most_folded(constants: Sequence[Node], result: Value) -> int:
-    """In elements. Folding may not make a constant longer than its sources, or a weight wider."""
+    """The most elements that a step's result may have and still be folded into a constant.
+
+    Folding must not use more memory: it may neither expand a small constant into a large one, nor
+    convert a large weight to a wider type.
+    """
     count = sum(node.size for node in constants)
     room = max(sum(stored_bytes(node.dtype, node.size) for node in constants), LARGE_BYTES)
     return max(SHAPE_SIZED, min(count, room // result.dtype.itemsize))
@@ -129,7 +139,8 @@ def _results(site: Site, inputs: list[Any]) -> Sequence[AnyValue]:
         body = step.bodies[0] if step.op == "Function" else _standard_body(step, inputs)
         return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
     if isinstance(results, Later):
-        # As a step of its own, so that a pause in it does not build the first half again.
+        # The operator continues once a size is known. Its second half becomes a step of its own,
+        # so that resuming after the pause does not build the first half again.
         given = {f"\0{position}": x for position, x in enumerate(results.operands)}
         attributes = step.attributes | {SECOND_HALF: results.function}
         later = replace(step, inputs=tuple(given), attributes=attributes)
@@ -173,7 +184,8 @@ def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
     given = {name: a for name, a in defaults.items() if a.type} | {
         a.name: a for a in node.attribute
     }
-    # The body may not define an output that is left out.
+    # The function's body may not compute an output that the node leaves out. Put the first output
+    # in that position, where nothing reads it.
     function.output[:] = [
         formal if name else function.output[0] for formal, name in zip(function.output, node.output)
     ]

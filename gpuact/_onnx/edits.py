@@ -1,4 +1,4 @@
-"""The options that change a result. Each is honoured by editing the model before it is parsed."""
+"""Applies the `SessionOptions` that change results, by editing the model before it is parsed."""
 
 import os
 import random
@@ -33,7 +33,7 @@ _default_seed: int | None = None
 
 
 def set_seed(seed: int) -> None:
-    """Sessions that are made from now on draw the same random numbers in every process."""
+    """Seeds the random nodes of sessions made from now on, so their numbers can be repeated."""
     global _default_seed
     if not hasattr(seed, "__index__"):
         raise ParameterError(f"the seed must be an integer, not {seed!r}.")
@@ -53,7 +53,7 @@ class Edits:
     initializers: dict[str, Replacement] = field(default_factory=dict)
     # The contents of files of external data, by their paths in the model.
     files: dict[str, bytes] = field(default_factory=dict)
-    # For the random nodes that have none of their own.
+    # The seed for random nodes that have no `seed` attribute.
     seed: int | None = None
 
     def __bool__(self) -> bool:
@@ -116,7 +116,7 @@ class Edits:
 
 
 def save_edited(source: Path | bytes, edits: Edits, target: Path) -> None:
-    """Our optimised form is a plan, which is no ONNX model. So the graph is saved as it came."""
+    """Saves the model with `edits` applied. No node is fused: plans cannot be written as ONNX."""
     if target.suffix == ".ort":
         raise UnsupportedError(f"cannot write {target} in ORT format. Name an .onnx file.")
     try:

@@ -26,12 +26,16 @@ from gpuact._onnx.segment import Segment, Stage
 from gpuact._onnx.values import AnyValue
 from gpuact._runtime.device import Device, default_device
 
-# First segments, which is all that a static model has; and all the others together.
+# How many segments a session caches: first segments (a static model has no others), and later ones.
 MAX_PLANS, MAX_LATER_SEGMENTS = 64, 256
 
 
 class Executables:
-    """A segment is keyed by its feeds' shapes and types, and the values of those that decide."""
+    """Runs a model on one device, and caches the segments that it plans.
+
+    The cache key is the shapes and types of the feeds. If a feed's values decide a shape or a
+    branch, those values are in the key too.
+    """
 
     def __init__(self, model: Model, device: Device | None, weights: Weights | None = None) -> None:
         self.model = model
@@ -41,7 +45,7 @@ class Executables:
         self._weights = weights
         self._first: BoundedCache[Segment] = BoundedCache(MAX_PLANS)
         self._later: BoundedCache[Segment] = BoundedCache(MAX_LATER_SEGMENTS)
-        # By the outputs that are wanted, and by the identity of a loop's body.
+        # The model's stages, by which outputs are wanted; and loop bodies' stages, by `id(body)`.
         self._entries: BoundedCache[_Entry] = BoundedCache(MAX_PLANS)
         self._bodies: BoundedCache[Stage] = BoundedCache(MAX_LATER_SEGMENTS)
         ports = (*model.inputs, *model.outputs)
@@ -54,7 +58,7 @@ class Executables:
         return self._device
 
     def run(self, request: Request) -> list[Any]:
-        """The outputs of a request with no targets: arrays, lists of them, and None."""
+        """Runs the model, and downloads each output as an array, a list of arrays, or None."""
         run, ports, results = self._finish(request)
         for position, x in enumerate(results):
             if isinstance(x, Tensors):
@@ -63,7 +67,10 @@ class Executables:
         return list(map(_as_declared, ports, results)) if self._has_float64 else results
 
     def run_on_device(self, request: Request) -> list[Handle]:
-        """A static model reads nothing back, unless the device has had indices to check."""
+        """Runs the model, and leaves its outputs on the device.
+
+        A static model then needs no readback, unless the device had to check some indices.
+        """
         assert request.targets is not None
         run, _, results = self._finish(request)
         run.settle()
@@ -71,14 +78,14 @@ class Executables:
         return [target or next(fresh) for target in request.targets]
 
     def explain(self, request: Request) -> Explanation:
-        """A model that has several segments is run, as only that shows which they are."""
+        """Plans the model. One with several segments is also run, as data decides those."""
         segment = self.segment(*self._entry(request))
         if segment.pause is None:
             return Explanation(segment.program.plan)
         return Explanation(*self._finish(request)[0].plans.values())
 
     def body(self, graph: Graph) -> Stage:
-        """The stage holds the graph, so no other can come to have its `id` while it is cached."""
+        """The stage of a loop's body. It keeps the graph alive, so `id(graph)` is a safe key."""
         return self._bodies.get_or_make(
             id(graph), lambda: _stage(graph, [*graph.inputs, *captured_by(graph)], None)
         )
@@ -92,11 +99,11 @@ class Executables:
         return run, stage.ports or (), run.finish(stage, request)
 
     def _entry(self, request: Request) -> tuple[Stage, Request]:
-        """The model's first stage, and the request as it must be run."""
+        """The model's first stage, and the request with feeds from other devices downloaded."""
         if request.starts:
             request = self._on_own_device(request)
         if self._has_float64:
-            # Rounding is left to the upload. This refuses what float32 cannot hold.
+            # Only check that float64 feeds fit in float32. The upload does the rounding.
             for port, feed in zip(self.model.inputs, request.feeds):
                 rounded(port, feed)
         wanted = request.wanted
@@ -141,7 +148,7 @@ class Executables:
 
 
 class _Entry(Stage):
-    """The model from its first step on, without what the wanted outputs do not need."""
+    """The stage for a whole model, without the steps that the wanted outputs do not need."""
 
     def __init__(self, model: Model, wanted: Sequence[str]) -> None:
         ports = [model.outputs[position] for position in output_positions(model.outputs, wanted)]
@@ -159,7 +166,7 @@ def _stage(graph: Graph, names: Sequence[str], ports: Sequence[Port] | None) -> 
 
 
 def _key_with_values(stage: Stage, request: Request) -> Hashable:
-    # A feed that decided one plan from the host may be on the device in another request.
+    # A deciding feed may be on the device in this request. Its values are then not in the key.
     feeds = [
         request.feeds[position] for position in stage.deciding if position < len(request.feeds)
     ]

@@ -1,4 +1,4 @@
-"""Loads a model: its interface, and its graph made ready for any input signature."""
+"""Loads an ONNX model: reads the file, checks it, and prepares its steps for any input shapes."""
 
 import io
 import warnings
@@ -24,7 +24,8 @@ from gpuact._onnx.skim import skim
 from gpuact._ops.constant import is_constant, keep_in_memory
 from gpuact._ops.node import Node
 
-# A smaller file is parsed in one go, which is quicker.
+# A file of this size or more is skimmed: its large weights stay on disk until they are needed. A
+# smaller file is quicker to parse whole.
 _SKIMMED_BYTES = 2**22
 _ROUNDED = (
     "This model has float64 tensors. gpuact rounds them to float32 and computes there, so results "
@@ -71,7 +72,7 @@ def read_proto(source: Path | bytes) -> ModelProto:
     )
     require(
         proto.graph.output,
-        f"{label} ({size:,} bytes) is truncated, or is no ONNX model with outputs. "
+        f"{label} ({size:,} bytes) is truncated, or is not an ONNX model with outputs. "
         "Download or export it again.",
     )
     return proto
@@ -80,7 +81,10 @@ def read_proto(source: Path | bytes) -> ModelProto:
 def load(
     source: Path | bytes, overridden: Collection[str] = (), edits: Edits | None = None
 ) -> Model:
-    """`overridden` names the initializers that will be fed. No file is needed afterwards."""
+    """Loads a model with all its weights in memory, so its files may then change or go.
+
+    `overridden` names the initializers that the caller will feed.
+    """
     model = open_model(source, overridden, edits=edits)
     for node in constant_nodes(model.graph):
         keep_in_memory(node)
@@ -93,7 +97,7 @@ def open_model(
     packs_floats: bool = False,
     edits: Edits | None = None,
 ) -> Model:
-    """Its large weights are still in their files. `pack_weights` explains `packs_floats`."""
+    """Like `load`, but large weights stay in their files. See also `pack_weights`."""
     model = _parse(source, overridden, edits)
     prepare(model.graph)
     pack_weights(model.graph, packs_floats)
@@ -126,11 +130,16 @@ def _parse(source: Path | bytes, overridden: Collection[str], edits: Edits | Non
         with parser.reading("output", info.name):
             outputs.append(port_of(info))
     names = [port.name for port in inputs]
-    require(all(names) and len(set(names)) == len(names), "each input needs a name of its own.")
+    require(
+        all(names) and len(set(names)) == len(names),
+        "two inputs of the model have the same name, or one has none. Export it again.",
+    )
     graph = parser.graph(proto.graph, Context(opsets_of(proto.opset_import), {}), names)
     parser.refuse_if_unsupported()
     if graph.captured:
-        raise ModelError(f"the model reads {graph.captured[0]!r}, which nothing defines.")
+        raise ModelError(
+            f"the model reads {graph.captured[0]!r}, which nothing defines. Export it again."
+        )
     if parser.has_float64 or any(port.dtype is FLOAT64 for port in (*inputs, *outputs)):
         warnings.warn(_ROUNDED, stacklevel=6)
         if any(port.dtype is None for port in outputs):
@@ -148,7 +157,7 @@ def _parse(source: Path | bytes, overridden: Collection[str], edits: Edits | Non
 
 
 def _with_output_types(proto: ModelProto, outputs: list[Port]) -> list[Port]:
-    """Only ONNX's inference can tell which outputs of no declared type are float64."""
+    """Uses ONNX's type inference to find which outputs with no declared type are float64."""
     with suppress(shape_inference.InferenceError, checker.ValidationError, GpuactError):
         inferred = map(port_of, shape_inference.infer_shapes(proto).graph.output)
         return [

@@ -1,4 +1,4 @@
-"""As a model loads, rewrites the steps that read a weight matrix as steps that read it packed."""
+"""Repacks a model's weight matrices at load, and rewrites the steps that read them to match."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -29,15 +29,17 @@ class _Reader(NamedTuple):
 
     matrix: Matrix
     is_product: bool
-    # The names of what is multiplied, or of the indices, and of what is added afterwards.
+    # The name of the other factor or, for a look-up, of the indices.
     operand: str
+    # The name of the bias that is added to the product, if any.
     bias: str = ""
 
 
 def pack_weights(graph: Graph, packs_floats: bool) -> None:
-    """Quantised weights are always packed, and so are floats that are too large for one binding.
+    """Packs every quantised weight, and every float weight that is too large for one binding.
 
-    Other floats are packed only on request, as that pays where a product has a single row.
+    `packs_floats` packs the other float weights too. That helps products with a single row, as in
+    a language model that is generating text.
     """
     _Packer(packs_floats).rewrite(graph)
 
@@ -72,7 +74,7 @@ class _Packer:
 
     def _reader(self, step: Step, lookup: Lookup) -> _Reader | None:
         reader = None
-        # A node that makes no sense is left as it is, to be refused by name when it runs.
+        # Leave an invalid node as it is. It raises an error with its name when it is built.
         with suppress(GpuactError):
             reader = _as_reader(step, lookup)
         if (
@@ -86,7 +88,7 @@ class _Packer:
         return reader if matrix.packing.bits or is_large or self._packs_floats else None
 
     def _steps(self, old: Sequence[Step], readers: Sequence[_Reader], lookup: Lookup) -> list[Step]:
-        """The packed step, and then one for each bias."""
+        """The steps that replace `old`: one packed product or gather, then an Add for each bias."""
         matrices = tuple(reader.matrix for reader in readers)
         if matrices not in self._packed:
             self._packed[matrices] = pack(matrices)
@@ -117,7 +119,10 @@ class _Packer:
 
 
 def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
-    """The positions of the steps that become one: a layer's queries, keys and values, say."""
+    """Groups the products that share an input, such as a layer's queries, keys and values.
+
+    Each group becomes one packed product. A group is a list of positions among the steps.
+    """
     siblings: defaultdict[Hashable, list[int]] = defaultdict(list)
     for at, (matrix, is_product, operand, _) in readers.items():
         siblings[(operand, matrix.form) if is_product else at].append(at)
@@ -151,7 +156,7 @@ def _as_reader(step: Step, lookup: Lookup) -> _Reader | None:
 
 
 def _matrix(name: str, lookup: Lookup, is_transposed: bool) -> Matrix | None:
-    """A weight of floats, or one that is dequantised in blocks along what become its rows."""
+    """The weight `name`, if it is a float matrix, or is dequantised in blocks along its rows."""
     step = lookup.made_by(name, "Transpose")
     if step and step.attributes.get("perm", [1, 0]) == [1, 0]:
         name, is_transposed = step.inputs[0], not is_transposed
@@ -173,7 +178,8 @@ def _matrix(name: str, lookup: Lookup, is_transposed: bool) -> Matrix | None:
     # Building the step checks it, and finds its type.
     (result,) = build_step(step, lookup.constants, Knowledge()).values()
     assert isinstance(result, Value)
-    # One block to a row is a scale for each output, which any product reads as it is.
+    # A single block in each row is just a scale for each output. The ordinary product kernels
+    # handle that, so it needs no packing.
     has_blocks = block_size < parts[0].shape[1]
     return Matrix.of_codes(Quantized(*parts), block_size, result.dtype) if has_blocks else None
 

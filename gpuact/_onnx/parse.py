@@ -1,4 +1,4 @@
-"""From protobuf to steps. All that is unsupported is gathered, to be named in one message."""
+"""Parses ONNX's protobuf into steps. It collects all that is unsupported for a single error."""
 
 import graphlib
 import itertools
@@ -31,7 +31,7 @@ from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_const
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
 
-# Both count local functions once for each call.
+# Both limits count a local function's body again for each call.
 MAX_NODES = 200_000
 MAX_NESTING = 32
 _GATHER_CODES = "com.microsoft.GatherBlockQuantized"
@@ -41,7 +41,7 @@ class Context(NamedTuple):
     """What the nodes of a graph or a function inherit."""
 
     opsets: Mapping[str, int]
-    # The attributes of the call, for nodes that refer to them.
+    # Inside a function: the attributes of the calling node, to which inner nodes may refer.
     arguments: Mapping[str, AttributeProto]
     depth: int = 0
     # Inside a local function: the names of the nodes that call it, each followed by a slash.
@@ -65,12 +65,12 @@ class Parser:
         self._positions = itertools.count()
         self.has_float64 = False
         # A function's body is parsed once for each call, and all the calls share its constants.
-        # Each entry keeps its message alive, so that no other can come to have its `id`.
+        # The key is the `id` of a protobuf message. The entry keeps that alive, so it stays unique.
         self._constants: dict[Hashable, tuple[Any, Value]] = {}
 
     @contextmanager
     def reading(self, kind: str, name: str) -> Iterator[None]:
-        """Notes what is unsupported and carries on; names the place of any other error."""
+        """Records an `UnsupportedError` and carries on. Any other error gains the item's name."""
         try:
             yield
         except UnsupportedError as error:
@@ -83,7 +83,7 @@ class Parser:
             raise UnsupportedError(str(self._refusals))
 
     def graph(self, proto: GraphProto, context: Context, inputs: Sequence[str] = ()) -> Graph:
-        """An initializer among `inputs` gives way to the feed."""
+        """Parses a graph. An initializer whose name is in `inputs` is fed, so it is skipped."""
         constants: dict[str, Value] = {}
         used = _names_read(proto)
         four_bit = _four_bit_tables(proto)
@@ -100,7 +100,8 @@ class Parser:
         graph = self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
         for step in graph.steps:
             if step.op == _GATHER_CODES and (table := four_bit.get(step.inputs[0])):
-                # The codes are now bytes, so the node must carry what their type said.
+                # The 4-bit codes were loaded as plain bytes, so their width, count and signedness
+                # must travel in the step's attributes.
                 zero = 8 if table.data_type == TensorProto.INT4 else 0
                 step.attributes |= {"bits": 4, "length": [1, *table.dims][-1], "zero": zero}
         return graph
@@ -127,7 +128,7 @@ class Parser:
         self._nodes += len(nodes) + 1
         if self._nodes > MAX_NODES or context.depth > MAX_NESTING:
             raise LimitError(
-                f"a model may have {MAX_NODES:,} nodes, nested {MAX_NESTING} deep. "
+                f"a model may have at most {MAX_NODES:,} nodes, nested {MAX_NESTING} deep. "
                 "Does a function call itself?"
             )
         defined, steps = {*inputs, *constants}, []
@@ -237,13 +238,14 @@ def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) 
 
 
 def _four_bit_tables(graph: GraphProto) -> dict[str, TensorProto]:
-    """The 4-bit initializers that only GatherBlockQuantized reads. No other operator takes one."""
+    """The 4-bit initializers that only GatherBlockQuantized reads. They load as raw bytes."""
     tables = {tensor.name: tensor for tensor in graph.initializer if is_four_bit(tensor)}
     read_by_others = _names_read(graph, _GATHER_CODES) if tables else ()
     return {name: tensor for name, tensor in tables.items() if name not in read_by_others}
 
 
 def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
+    """The names that the graph and its subgraphs read, other than by the operator `except_by`."""
     names = {output.name for output in graph.output}
     for node in graph.node:
         if not except_by or f"{node.domain}.{node.op_type}" != except_by:
@@ -255,7 +257,7 @@ def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
 
 
 def in_running_order(nodes: Sequence[tuple[str, Iterable[str], Iterable[str]]]) -> Iterable[int]:
-    """Each node is a name, inputs and outputs. The order of the file is kept if it can run."""
+    """Sorts nodes, given as (name, inputs, outputs), topologically. A valid order is kept."""
     maker = {x: index for index, (_, _, outputs) in enumerate(nodes) for x in outputs if x}
     needs = {n: [maker[x] for x in inputs if x in maker] for n, (_, inputs, _) in enumerate(nodes)}
     if all(earlier < index for index, makers in needs.items() for earlier in makers):

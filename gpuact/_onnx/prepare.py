@@ -1,4 +1,4 @@
-"""The work that does not depend on shapes, done once as a model loads."""
+"""Folds constants and rewrites a model's steps. This needs no shapes, so it runs once, at load."""
 
 import pickle
 from collections import Counter
@@ -19,7 +19,7 @@ from gpuact._onnx.pauses import Paused
 from gpuact._onnx.values import AnyValue
 from gpuact._ops.node import Value
 
-# The results of the steps that were folded inside functions, so that all calls share them.
+# Caches the results of steps folded inside local functions, so that all calls share the constants.
 _Folded: TypeAlias = dict[Hashable, dict[str, Any]]
 
 
@@ -30,10 +30,11 @@ def prepare(graph: Graph) -> None:
 def _prepare(
     graph: Graph, outer: Mapping[str, Value] | None, folded: _Folded, in_function: bool
 ) -> None:
-    """`outer` holds the constants around a branch or a function, which may never run."""
+    """Prepares one graph. For a branch or a function, `outer` holds the enclosing constants."""
     if outer:
         graph.constants |= {name: outer[name] for name in graph.captured if name in outer}
-    # Before folding too, as a pattern is more accurate whole than step by step.
+    # Recognise patterns before folding too. A GELU of constants, for example, is more accurate as
+    # one op than as its five steps.
     recognise(graph)
     drop_unused(graph)
     _fold_constants(graph, folded if in_function else None, may_never_run=outer is not None)
@@ -48,6 +49,10 @@ def _prepare(
 
 
 def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -> None:
+    """Evaluates the steps whose inputs are all constant.
+
+    In a branch that `may_never_run`, a step that fails is kept, and raises only if it does run.
+    """
     left = []
     unread = Counter([*graph.outputs, *(name for step in graph.steps for name in step.reads)])
     for step in graph.steps:
@@ -59,7 +64,8 @@ def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -
             left.append(step)
             continue
         graph.constants |= results
-        # Letting go at once keeps a chain of steps on one weight from holding a copy for each.
+        # Free each constant after its last reader. Otherwise a chain of steps on one weight would
+        # keep a copy of the weight for every step.
         for name in step.reads:
             unread[name] -= 1
             if not unread[name]:

@@ -26,13 +26,14 @@ from gpuact._runtime.storage import upload
 if TYPE_CHECKING:
     from gpuact._onnx.executable import Executables
 
-# A loop whose indices the device checks reads its flags back once this many are waiting.
+# The device reports a bad index by setting a flag. A loop reads its flags back in batches of this
+# many, and not at every iteration.
 _MAX_WAITING_FLAGS = 1024
 
 
 class Run:
     def __init__(self, executables: Executables, stop: Callable[[], bool] | None) -> None:
-        # Those of the segments that have run.
+        # The plans of the segments that have run, for `explain`.
         self.plans: dict[int, Plan] = {}
         self._executables, self._stop = executables, stop
         self._flags: list[OnDevice] = []
@@ -43,7 +44,7 @@ class Run:
         return self._executables.device
 
     def finish(self, stage: Stage, request: Request) -> list[Any]:
-        """The results of the stage's last segment."""
+        """Runs the stage's segments one after another, and returns the results of the last."""
         while True:
             segment = self._executables.segment(stage, request)
             results = self._results(segment, request)
@@ -52,14 +53,14 @@ class Run:
             stage, request = pause.rest, request.with_feeds(self._after(pause, results))
 
     def body(self, graph: Graph, feeds: Sequence[Feed]) -> list[Feed]:
-        """One iteration. The feeds are the graph's inputs, and then what it captures."""
+        """Runs a loop's body once. `feeds` are its inputs, then the outer values that it reads."""
         raise_if_interrupted()
         if self._stop and self._stop():
             raise StoppedError("the run was stopped, as its RunOptions' terminate flag is set.")
         return self.finish(self._executables.body(graph), Request((), feeds))
 
     def forms(self, graph: Graph, feeds: Sequence[Feed]) -> Sequence[AnyValue]:
-        """What an iteration would give, without running it. Empty if only a run could tell."""
+        """The shapes and types of a body's results, without running it. Empty if data decides."""
         try:
             return symbolic_results(self._executables.body(graph), Request((), feeds))
         except (Paused, GpuactError):
@@ -69,12 +70,13 @@ class Run:
         self.finish(self._executables.copying, Request((), [source], [target]))
 
     def read(self, feeds: Sequence[Any]) -> list[Array]:
-        """As arrays, in at most one readback, which also settles the checks that are waiting."""
+        """Returns `feeds` as arrays, in at most one readback. That also reads any waiting flags."""
         there = [x.copyable() for x in feeds if isinstance(x, OnDevice)]
         arrays = iter(self._download(there) if there else ())
         return [next(arrays) if isinstance(x, OnDevice) else x for x in feeds]
 
     def settle(self) -> None:
+        """Reads back the waiting flags, and raises if an index was out of range."""
         if self._flags:
             self._download([])
 
@@ -101,7 +103,7 @@ class Run:
         return segment.results(request, outputs)
 
     def _after(self, pause: Pause, results: list[Any]) -> list[Feed]:
-        """The feeds of the next segment."""
+        """Does the host's work at a pause, and returns the feeds of the next segment."""
         if pause.work is None:
             for position, array in zip(pause.read, self.read([results[n] for n in pause.read])):
                 results[position] = array

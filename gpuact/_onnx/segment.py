@@ -1,4 +1,9 @@
-"""A stretch of a model, up to a pause or to the end, planned for one signature of feeds."""
+"""Builds and plans one segment of a model, for one set of input shapes.
+
+Most models are a single segment. Where the next step needs a number that only the device can
+compute, such as the count of a NonZero, the build *pauses* and the segment ends. At each run the
+host reads that number back, and passes it to the next segment as a feed (an input).
+"""
 
 from __future__ import annotations
 
@@ -34,14 +39,17 @@ from gpuact._ops.node import Node, Value, contiguous, copy, placeholder
 from gpuact._ops.pointwise import cast
 from gpuact._runtime.storage import Storage
 
-# Gives one of a segment's results, from its request and from the outputs of its program.
+# Returns one of a segment's results, given the request and the outputs of the segment's program.
 _Export: TypeAlias = Callable[[Request, Sequence[Any]], Any]
 
 
 class Stage:
-    """Work that is still to be planned: a model, a loop's body, or what follows a pause.
+    """The unplanned form of a segment: a whole model, a loop's body, or what follows a pause.
 
-    `start` takes the values of the feeds. `ports` are the outputs, if a caller will see them.
+    A stage is built into one segment for each set of input shapes.
+
+    `start` takes the symbolic feeds, and returns the steps to build. `ports` are the model's
+    outputs, or None for a loop's body, whose results the user never sees.
     """
 
     def __init__(
@@ -50,15 +58,17 @@ class Stage:
         ports: Sequence[Port] | None,
     ) -> None:
         self.start, self.ports = start, ports
-        # The feeds whose values are part of a plan's key. This only grows, so that no key made
-        # before it grew equals a key made after.
+        # The positions of the feeds whose values, and not just shapes, are in a plan's cache key.
+        # Positions are only ever appended, so an older, shorter key never equals a newer one.
         self.deciding: tuple[int, ...] = ()
 
 
 class Pause(NamedTuple):
-    """The first `carried` results of its segment, and then what `work` gives, are `rest`'s feeds.
+    """What the host does between a segment and the next stage, `rest`.
 
-    The other results are the operands. With no `work`, the results at `read` are read back.
+    The segment's first `carried` results are passed on to `rest` as they are. Its other results are
+    the arguments of `work`, such as a function that runs a loop, whose results `rest` also gets.
+    If there is no `work`, the results at the positions in `read` are read back to the host.
     """
 
     step: Step
@@ -69,12 +79,13 @@ class Pause(NamedTuple):
 
 
 class _Inputs:
-    """The leaves of the graph for one request."""
+    """The graph's input nodes for one request."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        # By the position of their storage in the request, and by that of their feed.
+        # The nodes of tensors that are already on the device, by the position of their storage.
         self.resident: dict[int, Node] = {}
+        # The nodes of NumPy arrays and of sequences, each with the position of its feed.
         self.hosted: dict[Node, int] = {}
         self.sequences: dict[Node, int] = {}
         self.feeds = [self._feed(position, x) for position, x in enumerate(request.feeds)]
@@ -106,7 +117,7 @@ class _Inputs:
 
 
 class _Exports:
-    """Collects the outputs of the program, and says how each result is got from them."""
+    """Collects the values that the program must output, and how each result is made from them."""
 
     def __init__(self, inputs: _Inputs, knowledge: Knowledge) -> None:
         self._hosted, self._sequences = inputs.hosted, inputs.sequences
@@ -114,7 +125,7 @@ class _Exports:
         self.outputs: list[Value] = []
 
     def of(self, x: AnyValue, tensor: Callable[[Value], _Export]) -> _Export:
-        """`tensor` exports each tensor in `x`."""
+        """Exports a tensor, a sequence or an empty optional. `tensor` exports each tensor in it."""
         if x is ABSENT:
             return lambda request, outputs: None
         if isinstance(x, Value):
@@ -134,7 +145,11 @@ class _Exports:
         return lambda request, outputs: outputs[position]
 
     def as_it_is(self, x: Value) -> _Export:
-        """For later work: on the host if it is like a shape and the host knows it, else a view."""
+        """Exports `x` for a later segment.
+
+        A few numbers that the host can compute, such as a shape, are passed as an array. Anything
+        else stays on the device, and is not copied.
+        """
         hosted, origin = self._hosted, self._knowledge.origin(x)
         fed = self._sequences.get(x.node)
         if fed is not None:
@@ -146,6 +161,8 @@ class _Exports:
 
 
 class Segment:
+    """A stage's compiled program for one request's shapes, and any pause that follows it."""
+
     def __init__(self, stage: Stage, request: Request, weights: Weights) -> None:
         inputs = _Inputs(request)
         frames, answers = stage.start(inputs.feeds)
@@ -187,7 +204,8 @@ class Segment:
             for_host=self.is_for_host,
         )
         self.deciding = {inputs.hosted[node] for node in knowledge.deciding}
-        # One for each of the program's last outputs, which is not 0 if the check has failed.
+        # The index checks done on the device. Each has a flag among the program's last outputs,
+        # which is nonzero if the check failed.
         self.checks = [check for _, check in knowledge.flags]
         self._device = weights.device
         self._hosted = inputs.hosted
@@ -198,7 +216,7 @@ class Segment:
         self._fed_indices = knowledge.fed_indices
 
     def admits(self, request: Request) -> bool:
-        """Whether the numbers that the plan assumed to be small enough still are."""
+        """Whether the plan holds for `request`. It may assume upper bounds on some fed numbers."""
 
         def feed(node: Node) -> Array:
             return request.array(self._hosted[node])
@@ -206,7 +224,7 @@ class Segment:
         return all(evaluate(x, feed) <= ceiling for x, ceiling in self._ceilings.items())
 
     def uploads(self, request: Request, draws: Iterator[int]) -> list[tuple[Array, DType]]:
-        """The arrays that `record` needs on the device, once their indices have been checked."""
+        """Checks any fed indices, and returns the arrays to upload before `record` is called."""
         for (node, view), check in self._fed_indices:
             check.verify(view.of(np.ascontiguousarray(request.array(self._hosted[node]))))
         arrays = [(request.array(position), dtype) for position, dtype in self._uploads]
@@ -235,7 +253,11 @@ def _final(
     inputs: _Inputs,
     exports: _Exports,
 ) -> tuple[list[_Export], list[Node]]:
-    """The exports of the results that have no target, and the updates of those that have."""
+    """Ends the model's last segment.
+
+    Returns an export for each output that needs a new buffer, and a write for each buffer that the
+    caller bound as an output. `sources` gives the nodes that make each output.
+    """
     for port, result in zip(ports, results):
         check_output(port, result, stays_on_device=request.targets is not None)
     named = [(port.name, result) for port, result in zip(ports, results)]
@@ -257,9 +279,13 @@ def _final(
 def _pause(
     paused: Paused, stage: Stage, exports: _Exports, knowledge: Knowledge
 ) -> tuple[Pause, list[_Export]]:
-    """Each live value that depends on a feed is carried over, as a feed of the next segment."""
+    """Ends a segment at a pause. Returns the pause, and the exports of the segment's results.
+
+    Each value that later steps need, and that depends on a feed, is fed to the next segment.
+    """
     carried: dict[Value, None] = {}
-    # The rest keeps each value's place by a leaf, and so does not keep this segment's graph alive.
+    # The next stage holds a placeholder for each carried value. Holding the value itself would keep
+    # this segment's whole graph in memory.
     stand_ins: dict[Value, Value] = {}
 
     def carry(x: Value) -> Value:
@@ -269,11 +295,12 @@ def _pause(
         return stand_ins.setdefault(x, placeholder((), x.dtype))
 
     frames, answers = _with_values(paused.frames, paused.answers, carry)
-    # As within a segment, a narrow float that arithmetic has made keeps all its digits.
+    # A computed float16 value is carried as float32, just as `widen` keeps it within a segment.
     values = [_widened(x) if is_float(x.dtype) and x.node.inputs else x for x in carried]
     read = [n for n, x in enumerate(values) if x.size <= SHAPE_SIZED and not is_float(x.dtype)]
     if paused.work is None:
-        # Whatever else may decide a shape comes back in the same readback.
+        # Read back the other small integer tensors too. They may decide a later shape, and sharing
+        # this readback saves another.
         values = [contiguous(x) if n in read else x for n, x in enumerate(values)]
         (wanted,) = paused.operands
         assert isinstance(wanted, Value)

@@ -1,6 +1,8 @@
-"""The graph: a node is a row-major array that one op computes, and a value is a view of a node.
+"""The graph of ops that every front end builds, and that the planner turns into kernels.
 
-Views live on the edges, so there is no node for a permutation, and two that cancel leave no trace.
+A `Node` is the row-major array that one op computes. A `Value` is an edge: a node, seen through a
+view (a shape, strides and an offset). Transposes, slices and broadcasts only change the view, so
+they need no node and cost nothing.
 """
 
 from __future__ import annotations
@@ -23,22 +25,26 @@ from gpuact._core.view import Shape, View
 
 
 class Kind(Enum):
-    """All that fusion knows about an op."""
+    """How an op can share a kernel with others. Fusion looks at this, never at the op's name."""
 
     BUFFER = auto()  # is in memory before any kernel runs
     GENERATED = auto()  # is computed from the index alone, wherever it is read
     POINTWISE = auto()
-    REDUCTION = auto()  # takes pointwise work before and after it
-    CONTRACTION = auto()  # takes pointwise work after it
-    ROUTINE = auto()  # has a kernel to itself, which stores its elements in any order
+    REDUCTION = auto()  # pointwise ops can fuse both before and after it
+    CONTRACTION = auto()  # such as a matrix product: pointwise ops can fuse after it
+    ROUTINE = auto()  # such as a sort: has kernels of its own, and nothing fuses with it
     COMPOSITE = auto()  # has no kernel: `legalize` replaces it by its `decompose()`
 
 
 class Op:
-    """Subclasses are immutable, and equal when they compute the same thing."""
+    """An operation with its parameters, such as a convolution with its strides.
+
+    Subclasses are immutable. Two ops compare equal when they compute the same function.
+    """
 
     kind: ClassVar[Kind]
-    # Whether one kernel does the work of several ops. Those ops then give its gradient.
+    # Whether this op stands for several simpler ones, as attention does. Autodiff then
+    # differentiates its `decompose()`.
     is_fused: ClassVar[bool] = False
 
     @property
@@ -47,7 +53,7 @@ class Op:
 
     @property
     def passes(self) -> int:
-        """For a reduction: how often its kernel loads each element, and so runs its prologue."""
+        """How often a reduction's kernel loads each element, and so repeats the ops before it."""
         return 1
 
     def needs_buffer(self, position: int) -> bool:
@@ -59,22 +65,22 @@ class Op:
         return False
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
-        """The gradient of one input, given that of the node. None stands for zero."""
+        """The gradient of input `position`, given the node's gradient `grad`. None means zero."""
         raise GradientError(
             f"{self.label} has no gradient. Keep it out of the function that is differentiated."
         )
 
     def decompose(self, node: Node) -> Value:
-        """For a composite or a fused op: the node's value, in simpler ops."""
+        """The node's value, computed from simpler ops. Composite and fused ops implement this."""
         raise NotImplementedError
 
     @property
     def has_twin(self) -> bool:
-        """Whether `on_host` works."""
+        """Whether the op has a NumPy twin, that is, whether it implements `on_host`."""
         return type(self).on_host is not Op.on_host
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
-        """The op's NumPy twin: the node's elements in row-major order, from those of its inputs."""
+        """Computes the node with NumPy, for folding constants and shapes on the host."""
         raise UnsupportedError(f"{self.label} runs only on the device.")
 
 
@@ -98,6 +104,8 @@ class Node:
 
 
 class Value(NamedTuple):
+    """A tensor in the graph: the elements of `node` that `view` picks out."""
+
     node: Node
     view: View
 
@@ -132,7 +140,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Input(Op):
-    """A buffer that the caller supplies. A `padded` one is made of whole, aligned vec4s."""
+    """A buffer that the caller supplies. If it is `padded`, kernels may read it as vec4s."""
 
     kind = Kind.BUFFER
     padded: bool = True
@@ -157,7 +165,7 @@ class Scalar(Op):
 
     @property
     def number(self) -> float | None:
-        """None if each run gives its own."""
+        """The number, or None if it is a variable that each run supplies."""
         if isinstance(self.bits, Variable):
             return None
         found: float = struct.unpack("<f" if len(self.bits) == 4 else "<q", self.bits)[0]
@@ -186,7 +194,7 @@ def check_size(label: str, shape: Shape) -> None:
 
 
 def make(op: Op, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Value:
-    """A new node. One with no elements depends on nothing, and so costs nothing."""
+    """Adds a node for `op`. A result with no elements becomes an `Empty`, and runs no kernel."""
     if 0 in shape:
         return Node(Empty(), (), shape, dtype).value
     for checked in (shape, *(value.shape for value in inputs if op.kind is Kind.REDUCTION)):
@@ -204,7 +212,7 @@ def placeholder(shape: Shape, dtype: DType) -> Value:
 
 
 def full(shape: Shape, number: float | Variable, dtype: DType, label: str = "full") -> Value:
-    """`number` at every index, in no memory. An integer type refuses a number outside its range."""
+    """A tensor filled with `number`, which needs no buffer. An integer must fit the dtype."""
     if isinstance(number, Variable):
         op = Scalar(replace(number, dtype=dtype, label=label))
     else:
@@ -213,7 +221,7 @@ def full(shape: Shape, number: float | Variable, dtype: DType, label: str = "ful
 
 
 def arange(count: int) -> Value:
-    """0, 1, … count − 1 as int64, in no memory."""
+    """0, 1, … count − 1 as int64. Kernels compute it from the index, so it needs no buffer."""
     return make(Index(), (), (count,), INT64)
 
 
@@ -232,7 +240,7 @@ class Copy(Op):
 
 @dataclass(frozen=True)
 class Relayout(Copy):
-    """A copy that is kept for its order, as its readers would be slow on its input's strides."""
+    """A copy that `simplify` must keep, because its readers are faster on the new layout."""
 
 
 def copy(x: Value) -> Value:
@@ -240,7 +248,7 @@ def copy(x: Value) -> Value:
 
 
 def in_memory(x: Value) -> Value:
-    """`x`, as a view of something that a buffer can hold."""
+    """`x`, copied into a buffer first if it is generated (a scalar or an index) and has none."""
     if x.node.op.kind is not Kind.GENERATED:
         return x
     return Value(copy(x.node.value).node, x.view)
@@ -257,13 +265,13 @@ def contiguous(x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Shape) -> Value:
-    """A view where strides can say it, else a view of a copy."""
+    """`x` in a new shape. It is copied only if strides cannot express that shape."""
     view = x.view.reshape(shape)
     return Value(x.node, view) if view else Value(copy(x).node, View.row_major(shape))
 
 
 def along(x: Value, axis: int, ndim: int) -> Value:
-    """`x` with unit axes after its own, so that it broadcasts with its first axis at `axis`."""
+    """Appends axes of size 1 to `x`, so that its first axis lines up with `axis` of `ndim`."""
     return reshape(x, x.shape + (1,) * (ndim - axis - x.ndim))
 
 

@@ -1,4 +1,4 @@
-"""Work in the form in which it waits for a submit, and how it is encoded."""
+"""The dispatches and copies that wait for a submit, and the encoder that hands them to wgpu."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -17,10 +17,12 @@ MAX_BIND_GROUPS = 4096
 
 
 class Dispatch(NamedTuple):
+    """A launch whose shader is compiled."""
+
     label: str
     sources: Sources
     pipeline: Pipeline
-    # From a run's blocks, those to bind.
+    # Takes all the buffers of a run, and returns the ones that this dispatch binds.
     pick: Callable[[Sequence[Block]], tuple[Block, ...]]
     offsets: tuple[int, ...]
     params_offset: int
@@ -28,7 +30,7 @@ class Dispatch(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Dispatches that are short enough for one submit, with their parameters laid out."""
+    """Consecutive dispatches that are quick enough for one submit, and all their uniform bytes."""
 
     dispatches: tuple[Dispatch, ...]
     params: bytes
@@ -40,7 +42,7 @@ class Stretch(NamedTuple):
     workspaces: Sequence[int] = ()
 
     def for_run(self, numbers: Sequence[float], starts: Mapping[int, int]) -> "Stretch":
-        """With one run's numbers, and with the element at which each slot in `starts` begins."""
+        """A copy whose `params` hold one run's scalar `numbers` and buffer offsets, `starts`."""
         params = bytearray(self.params)
         for position, variable in self.variables:
             bits = variable.bits(numbers[variable.position])
@@ -61,7 +63,7 @@ class Run(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """A copy between buffers. With no source, the bytes are among the work's `inline` ones."""
+    """A copy between buffers. If `source` is None, the bytes come from `Work.inline`."""
 
     source: Block | None
     source_offset: int
@@ -81,18 +83,19 @@ class Work:
         self.ticket = Ticket()
         self.commands: list[Run | Transfer] = []
         self.params = bytearray()
-        # Equal parameters share a place, so that a repeated op meets its bind groups again.
+        # The offset of each block of parameters. Equal blocks share an offset, so that a repeated
+        # op can reuse its bind groups.
         self.places: dict[bytes, int] = {}
-        # Small uploads.
+        # The bytes of small uploads, which travel with the parameters.
         self.inline = bytearray()
-        # These go back to the pool once they are submitted.
+        # Staging buffers, which go back to the pool once the work is submitted.
         self.staging: list[Block] = []
-        # Their other owner may have mapped or destroyed these by then.
+        # Buffers shared with the user's wgpu code, which may map or destroy them meanwhile.
         self.shared: set[Block] = set()
 
 
 def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stretch, ...]:
-    """Do once all that does not depend on the buffers, compiling included."""
+    """Compiles the launches, and groups them into stretches. The result serves every run."""
     runs: list[list[Launch]] = []
     cost = 0
     for launch in launches:
@@ -117,7 +120,7 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
             continue
         pipeline, first = pipelines.get(launch.source), len(params)
         slots, offsets = zip(*launch.bindings)
-        # An itemgetter of one index gives no tuple. The spare block is never bound.
+        # With a single index, itemgetter returns no tuple. So add a spare, which is never bound.
         pick = itemgetter(*slots, slots[0])
         made[launch] = Dispatch(
             launch.label, launch.sources, pipeline, pick, offsets, first, launch.workgroups
@@ -133,8 +136,8 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
 class Encoder:
     """Turns commands into a command buffer. Bind groups are cached by what they bind.
 
-    That includes the place of the parameters: with a dynamic offset, Mesa copies the bind group at
-    each dispatch, which doubles the cost of a small one.
+    The offset of the parameters is part of a bind group, and not a dynamic offset. With a dynamic
+    offset, Mesa copies the bind group at each dispatch, which doubles the cost of a small dispatch.
     """
 
     def __init__(self, device: Any, binding_bytes: int) -> None:
@@ -149,19 +152,24 @@ class Encoder:
         self.bind_groups: dict[tuple[Any, ...], Any] = {}
 
     def passes_in(self, work: Work) -> int:
-        """An upper bound. Any two neighbouring passes that were cut for cost exceed the limit."""
+        """An upper bound on the compute passes that `work` will take.
+
+        A pass ends at an upload, or when its cost would exceed `MAX_SUBMIT_COST`. In that case
+        it and the next pass cost more than that limit together, which gives the factor of 2.
+        """
         return work.interruptions + 2 * work.cost // MAX_SUBMIT_COST + 1
 
     def pieces(self, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
-        """`stretches`, cut so that none takes many passes."""
+        """Splits stretches that would take many passes. Only the profiler's encoder needs to."""
         return stretches
 
     def encode(
         self, commands: Sequence[Run | Transfer], fill: Transfer, counter: PassCounter | None
     ) -> tuple[Any, int]:
-        """A command buffer, and how many of its passes count themselves on `counter`.
+        """Returns a command buffer, and the number of its passes that increment `counter`.
 
-        `fill` copies the parameters to the uniform buffer. Its source holds inline bytes too.
+        `fill` is the copy of the parameters into the uniform buffer. Its source buffer also holds
+        the bytes of the small uploads.
         """
         if self._fill is not None and fill.target is not self._fill.target:
             self.bind_groups = {}
@@ -188,7 +196,7 @@ class Encoder:
                 self._copy(encoder, command)
                 continue
             dispatches, blocks, params_start, cost = command
-            # On Metal a pass is a command buffer, which a watchdog stops if it runs for long.
+            # On Metal each pass is a command buffer, and a watchdog kills one that runs too long.
             if compute is not None and pass_cost + cost > MAX_SUBMIT_COST:
                 compute = self._end_pass(compute)
             if compute is None:
@@ -206,7 +214,7 @@ class Encoder:
             self._end_pass(compute)
 
     def _end_pass(self, compute: Any) -> Any:
-        """Gives None, which stands for no open pass."""
+        """Ends the pass. Returns None, which the caller keeps to mean that no pass is open."""
         if self._counter is not None:
             self._calls.set_pipeline(compute, self._counter.pipeline.wgpu)
             self._calls.set_bind_group(compute, self._counter.bind_group)
@@ -215,7 +223,7 @@ class Encoder:
         compute.end()
 
     def try_binding(self, block: Block) -> None:
-        """Raises wgpu's error if the buffer is destroyed. Nothing else tells, short of a submit."""
+        """Raises wgpu's error if the buffer was destroyed, which only a submit would show."""
         if self._one_buffer is None:
             slot = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
             self._one_buffer = self._device.create_bind_group_layout(entries=[slot])
@@ -223,7 +231,7 @@ class Encoder:
         self._device.create_bind_group(layout=self._one_buffer, entries=[entry])
 
     def forget_dropped(self) -> None:
-        """A bind group keeps its buffers alive."""
+        """Forgets the bind groups of freed buffers, as a bind group keeps its buffers alive."""
         self.bind_groups = {
             key: bind_group
             for key, bind_group in self.bind_groups.items()

@@ -1,4 +1,5 @@
-"""A model before its shapes are known, and the rewrites that it gets once, as it loads.
+"""A model as a list of steps, before its shapes are known, and the rewrites done when it loads.
 
-Steps go by the names of ONNX's operators. The importer makes them, and later turns them into ops.
+A step is one ONNX node, and keeps its operator's name. `_onnx/parse.py` makes the steps, and
+`_onnx/build.py` turns them into graph ops once the input shapes are known.
 """

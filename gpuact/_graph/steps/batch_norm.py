@@ -1,8 +1,8 @@
 """Works out a batch norm's constants once, so that it fuses into the layer before it.
 
-Its four vectors become three rows of one array, which takes one binding. They are not multiplied
-into a convolution's weights: scaled terms can overflow, or underflow and make 0 × inf, where the
-model's own do not.
+The norm's four vectors become one array with three rows (mean, factor and shift), which needs only
+one binding. The factor is not folded into a convolution's weights, as many runtimes do: scaled
+weights can overflow, or underflow to 0 and turn an infinity into NaN, where the model would not.
 """
 
 import numpy as np

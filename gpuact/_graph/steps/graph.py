@@ -1,4 +1,4 @@
-"""A model once it is read: plain steps between named values, with no protobuf behind them."""
+"""A parsed model: steps that read and write named values, free of ONNX's protobuf classes."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from gpuact._ops.node import Value
 
 @dataclass
 class Step:
-    """One node. An empty name stands for an input or output that is left out."""
+    """One ONNX node. An optional input or output that is left out has the empty name."""
 
     op: str
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # With the defaults of the operator's version filled in.
+    # These include the defaults for the operator's version.
     attributes: dict[str, Any] = field(default_factory=dict)
     # The opset that the model imports; 0 for a step of our own making.
     opset: int = 0
@@ -39,7 +39,7 @@ class Step:
 
 @dataclass
 class Graph:
-    """Steps are in an order in which they can run."""
+    """A model, a branch, a loop body or a function. Its steps are in running order."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

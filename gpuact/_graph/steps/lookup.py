@@ -1,4 +1,4 @@
-"""The questions that a rewrite asks of a graph."""
+"""Look-ups that rewrites of steps share: which step makes a value, and what a constant holds."""
 
 from collections import Counter
 from typing import Any
@@ -13,7 +13,7 @@ from gpuact._ops.node import Value
 
 
 class Lookup:
-    """Steps of opset 6, whose broadcasting differs, are never matched."""
+    """An index of one graph. It ignores steps older than opset 7, which broadcast differently."""
 
     def __init__(self, graph: Graph) -> None:
         self.constants = graph.constants
@@ -21,6 +21,7 @@ class Lookup:
         self.uses = Counter([*graph.outputs, *(x for step in graph.steps for x in step.reads)])
 
     def made_by(self, name: str, *ops: str) -> Step | None:
+        """The step that makes the value `name`, if its operator is one of `ops`."""
         step = self.makers.get(name) if name else None
         return step if step and step.op in ops else None
 
@@ -40,7 +41,10 @@ class Lookup:
         return None if value is None or value.size > MAX_ON_HOST else evaluate(value)
 
     def listed(self, step: Step, position: int, attribute: str) -> list[Any] | None:
-        """An input or, in earlier opsets, an attribute. None if only a run can tell."""
+        """A list such as `axes`, which is an input in new opsets and an attribute in old ones.
+
+        Returns None if it is an input that is not constant.
+        """
         if not any(step.inputs[position : position + 1]):
             return list(step.attributes.get(attribute, ()))
         array = self.array(step.inputs[position])

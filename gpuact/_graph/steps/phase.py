@@ -1,8 +1,8 @@
-"""Gives an empty bin of a Fourier transform the phase 0.
+"""Makes the phase of a Fourier coefficient 0, instead of NaN, where the coefficient is exactly 0.
 
-Exporters spell a phase as atan(imaginary / real), which is NaN if both parts are 0. Our transforms
-can cancel exactly where other engines leave rounding noise, and so some finite phase. Vocoders such
-as Kokoro's rely on that: one NaN would spread over all their samples.
+Exporters write a phase as atan(imaginary / real), which is NaN if both parts are 0. Other engines
+leave rounding noise in such a coefficient, so their phase is finite. Ours can cancel to exactly 0.
+Vocoders such as Kokoro's rely on a finite phase, as one NaN would spread to all their samples.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ from collections import defaultdict
 from gpuact._graph.steps.graph import Graph, Step
 
 _TRANSFORMS = frozenset({"DFT", "STFT"})
-# Each gives some of the elements of its first input.
+# Operators that only select or rearrange the elements of their first input.
 _SELECTIONS = frozenset(
     {"Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 )
@@ -37,6 +37,7 @@ def guard_phases(graph: Graph) -> None:
 
 
 def _guarded(ratio: Step) -> list[Step]:
+    """Steps for imaginary / real that give 0 where both are 0."""
     (imaginary, real), (result,) = ratio.inputs, ratio.outputs
     has_imaginary, has_real, has_either, quotient = (f"{result}\0{n}" for n in range(4))
 

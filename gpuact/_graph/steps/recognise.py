@@ -1,4 +1,4 @@
-"""Finds the activations, norms and softmaxes that exporters spell in primitives."""
+"""Recognises activations, norms and softmaxes that were exported as several simple nodes."""
 
 import math
 from collections.abc import Iterator
@@ -8,14 +8,17 @@ from gpuact._core.dtypes import FLOAT16, is_float, is_half
 from gpuact._graph.steps.graph import Graph, Step
 from gpuact._graph.steps.lookup import Lookup
 
-# How many steps of a product are looked through.
+# How deep a nest of Mul, Div and Pow steps is taken apart into factors.
 _MAX_DEPTH = 4
 # The operator that stands for a pattern, its input, and its attributes.
 _Found: TypeAlias = tuple[str, str, dict[str, Any]] | None
 
 
 def recognise(graph: Graph) -> None:
-    """Replaces the last step of each pattern. Those before it are then unused, or still right."""
+    """Replaces the last step of each pattern by one step that computes the whole pattern.
+
+    The earlier steps stay, in case something else reads them. `drop_unused` removes the rest.
+    """
     matcher = _Matcher(graph)
     for index, step in enumerate(graph.steps):
         if step.op in ("Mul", "Div", "Sub") and step.opset >= 7:
@@ -23,7 +26,8 @@ def recognise(graph: Graph) -> None:
 
 
 class _Matcher(Lookup):
-    # Of the scalars in the pattern at hand: broadcasting gives the result at least their rank.
+    # The highest rank among the scalar constants of the pattern being matched. Broadcasting with
+    # them gives the result at least that rank, so the replacement must too.
     _rank = 0
     _tolerance = 0.0
 
@@ -40,7 +44,7 @@ class _Matcher(Lookup):
         return Step(op, step.name, (x,), step.outputs, attributes, sources=sources)
 
     def _softmax(self, step: Step) -> _Found:
-        """With d = x − max(x): exp(d) / sum(exp(d)), or d − log(sum(exp(d)))."""
+        """Matches exp(d) / sum(exp(d)) or d − log(sum(exp(d))), where d = x − max(x)."""
         first, total = step.inputs
         if log := step.op == "Sub":
             logarithm = self.made_by(total, "Log")
@@ -55,7 +59,7 @@ class _Matcher(Lookup):
         )
 
     def _gated(self, step: Step) -> _Found:
-        """x times a function of x."""
+        """Matches x times a function of x, as in SiLU, GELU, Mish and hardswish."""
         coefficient, factors = self._product(step.outputs[0], root=True)
         if len(factors) != 2:
             return None
@@ -66,7 +70,7 @@ class _Matcher(Lookup):
         return None
 
     def _gates(self, x: str, gate: str) -> Iterator[tuple[float, str, dict[str, Any]]]:
-        """The activation that is a coefficient times x times `gate`, with that coefficient."""
+        """Yields (c, name, parameters) for each activation that equals c × x × `gate`."""
         if sigmoid := self.made_by(gate, "Sigmoid"):
             alpha, factors = self._product(sigmoid.inputs[0])
             if factors == [x] and abs(alpha) < 1e30:
@@ -101,14 +105,15 @@ class _Matcher(Lookup):
         return any(a == x and self._is_product(b, 0.044715, [x] * 3) for a, b in orders)
 
     def _standardized(self, step: Step) -> _Found:
-        """d / sqrt(mean(d²) + epsilon), where d may be x − mean(x)."""
+        """Matches d / sqrt(mean(d²) + epsilon), where d is x (RMS norm) or x − mean(x)."""
         for deviation, divisor in self._quotients(step):
             root = self.made_by(divisor, "Sqrt")
             variance, epsilon = self._plus_scalar(root.inputs[0] if root else "")
             squares, axes = self._reduced(variance, "ReduceMean")
             if axes and epsilon >= 0 and self._product(squares) == (1, [deviation] * 2):
                 if self._rank > 1 and max(axes) >= 0:
-                    # A scalar's own axes might shift those that count from the front.
+                    # Broadcasting with the scalar may add leading axes, and so change which axis a
+                    # positive number means.
                     return None
                 x = self._less_its_own(deviation, "ReduceMean", axes)
                 attributes = {"axes": axes, "epsilon": epsilon, "centred": bool(x)}
@@ -126,19 +131,19 @@ class _Matcher(Lookup):
                 yield dividend, one.inputs[1]
 
     def _reduced(self, name: str, op: str) -> tuple[str, list[int]]:
-        """What `name` is that reduction of, and over which axes, which are kept."""
+        """If the reduction `op` makes `name`, with keepdims, returns its input and its axes."""
         step = self.made_by(name, op)
         axes = self.listed(step, 1, "axes") if step and step.attributes["keepdims"] else None
         return (step.inputs[0], axes) if step and axes else ("", [])
 
     def _less_its_own(self, name: str, op: str, axes: list[int]) -> str:
-        """x, if `name` is x minus that reduction of x."""
+        """If `name` is x − op(x) over `axes`, returns the name of x. Otherwise it is empty."""
         difference = self.made_by(name, "Sub")
         x, centre = difference.inputs if difference else ("", "")
         return x if self._reduced(centre, op) == (x, axes) else ""
 
     def _product(self, name: str, root: bool = False, depth: int = 0) -> tuple[float, list[str]]:
-        """As a number times some values. A value with several readers is not taken apart."""
+        """Splits `name` into a constant and other factors. One with several readers stays whole."""
         if (number := self._scalar(name)) is not None:
             return number, []
         step = self.made_by(name, "Mul", "Div", "Pow")

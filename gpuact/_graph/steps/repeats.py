@@ -1,7 +1,7 @@
-"""Merges the steps that work out the same sizes or positions again.
+"""Merges duplicate steps that compute sizes or indices, such as two Shape nodes of one tensor.
 
-Exporters repeat such arithmetic at each use. Every step costs the host time at each new plan, and
-every NonZero costs a readback at each run. Layers are left to `simplify`, which sees their shapes.
+Exporters repeat such arithmetic at each use. Every step costs host time at each new plan, and every
+NonZero costs a readback at each run. Duplicate layers are merged later, by `simplify`.
 """
 
 import pickle
@@ -12,13 +12,14 @@ from gpuact._graph.steps.graph import Graph
 from gpuact._ops.constant import Constant
 from gpuact._ops.node import Scalar, Value
 
-# These make sizes or positions of any tensor, and the others make more of those.
+# These operators give sizes or indices, whatever their input. The arithmetic ones below are merged
+# only if all their inputs are such results, or constants.
 _SOURCES = frozenset({"NonZero", "Shape", "Size"})
 _ARITHMETIC = frozenset(
     {"Add", "Cast", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Gather", "Mul", "Pad"}
     | {"Range", "Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"}
 )
-# A larger constant is known by its name, and not by its elements.
+# Constants of up to this many elements are compared by value, and larger ones by name.
 _MAX_COMPARED = 16
 
 
@@ -26,7 +27,7 @@ def merge_repeats(graph: Graph) -> None:
     # Names that are read from outside these steps cannot be changed.
     pinned = {*graph.outputs}
     pinned.update(name for step in graph.steps for body in step.bodies for name in body.captured)
-    # What each constant, and each result of such a step, is known by.
+    # A key for each constant and each merged result. Equal keys mean equal values.
     keys = {name: _key_of(name, x) for name, x in graph.constants.items()}
     firsts: dict[Hashable, str] = {}
     renamed: dict[str, str] = {}
