@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import gpuact as ga
+from tests.onnx import tiny_decoders
 from tests.onnx.small_models import ints, make_model, randoms, session_of
 
 IMAGE = {"x": randoms(1, 4, 8, 8)}
@@ -123,6 +125,17 @@ def test_a_profile_names_the_nodes_in_its_table_and_its_trace(device, tmp_path):
     spans = [x for x in events if x.get("cat") == "dispatch"]
     assert [tuple(x["args"]["nodes"]) for x in spans] == expected * 2
     assert sum(x["dur"] for x in spans) == pytest.approx(sum(x.seconds for x in kernels) * 1e6)
+
+
+@pytest.mark.parametrize("export", [tiny_decoders.grouped, tiny_decoders.concatenating])
+def test_a_language_models_profile_names_every_product(export, device, tmp_path):
+    export(tmp_path)
+    model = ga.onnx.LanguageModel(tmp_path, device=device)
+    with ga.profile(device) as profile:
+        list(model.generate([1], max_new_tokens=1))
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    products = {node.output[0] for node in graph.node if node.op_type.startswith("MatMul")}
+    assert products and products <= {name for x in profile.kernels for name in x.nodes}
 
 
 def refusal_of(nodes):

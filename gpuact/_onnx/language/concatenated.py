@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuact._core.dtypes import INT32
+from gpuact._graph.provenance import keep_absorbed_sources
 from gpuact._graph.rewrite import rewrite
 from gpuact._graph.spelled_attention import fused_attention
 from gpuact._ops.attention import Attention
@@ -55,7 +56,9 @@ def with_fixed_cache(
                 return make(LeftPadded(), (updated, padding), node.shape, node.dtype)
         return _as_choice(node, *parts) if parts else fused_attention(node)
 
-    return rewrite(rewrite(outputs, rule), _on_the_cache_itself)
+    rewritten = rewrite(rewrite(outputs, rule), _on_the_cache_itself)
+    keep_absorbed_sources(outputs, rewritten)
+    return rewritten
 
 
 def _concatenated(node: Node) -> tuple[Value, Value] | None:

@@ -17,6 +17,7 @@ from gpuact._engine.program import Handle, Program
 from gpuact._engine.weights import Weights
 from gpuact._graph.absorb import absorb_operands
 from gpuact._graph.order import nodes_behind
+from gpuact._graph.provenance import keep_absorbed_sources
 from gpuact._graph.widen import widen_intermediates
 from gpuact._onnx.build import build_graph
 from gpuact._onnx.executable import MAX_PLANS, Executables
@@ -141,6 +142,7 @@ class FixedCacheDecoder:
         logits, updates, flags = self._graph(numbers, caches, mask_length)
         outputs = [_last_row(logits), *(flag for flag, _ in flags)] if count == 1 else []
         finals = absorb_operands(widen_intermediates([*outputs, *updates]))
+        keep_absorbed_sources([*outputs, *updates], finals)
         inputs = [numbers.node, *(x.node for x in caches)]
         leaves = [node for node in nodes_behind(finals) if node.op.kind is Kind.BUFFER]
         constants = [node for node in leaves if is_constant(node)]
