@@ -40,7 +40,8 @@ install_python() {
     wine winecfg -v win10
     wineserver -w
     # pip reads markers for this system, so it misses colorama, which pytest needs on Windows.
-    pip_for_windows 'wgpu==0.33.*' 'numpy<2.3' jinja2 onnx onnxruntime pytest colorama hypothesis mpmath
+    pip_for_windows 'wgpu==0.33.*' 'numpy<2.3' jinja2 onnx pillow onnxruntime pytest colorama \
+        hypothesis mpmath
     pip_for_windows --no-deps magika
     touch ready
 }

@@ -1,1 +1,1 @@
-"""The subcommands of `gpuact`, one a module."""
+"""The `gpuact` command: a module for each subcommand, and the modules that they share."""

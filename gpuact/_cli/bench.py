@@ -1,4 +1,4 @@
-"""`gpuact bench`: how fast this adapter is, with no peers to install."""
+"""`gpuact bench`: measures this adapter's speed, with nothing else to install."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import gpuact as ga
+from gpuact._cli.arguments import whole_number
 from gpuact._cli.steps import parse_step
 from gpuact._core.errors import ParameterError
 from gpuact._ops.catalogue import CATALOGUE
@@ -30,15 +31,17 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = commands.add_parser(
         "bench",
         help="measure this adapter's speed",
-        description="Measure each activation against a copy, the cost of a dispatch, and the "
-        "size from which the adapter is faster than NumPy.",
+        description="Measure three things: each activation's speed beside a plain copy's, the "
+        "cost of a dispatch, and the array size from which the adapter is faster than NumPy.",
         epilog="example: gpuact bench relu gelu --dtype float16",
     )
     parser.add_argument(
         "names", nargs="*", help='activations to measure, or "chain" for eight fused (default: all)'
     )
     parser.add_argument(
-        "--size", type=int, help=f"elements (default: {2**25}; in software, {2**22})"
+        "--size",
+        type=whole_number,
+        help=f"how many values (default: {2**25}, or {2**22} on a software adapter)",
     )
     parser.add_argument("--dtype", choices=("float32", "float16"), default="float32")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -55,7 +58,11 @@ def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 def _race(first: Callable[[], object], second: Callable[[], object]) -> tuple[float, float]:
-    """Median seconds of each. They take turns, and repeat until a wait is no part of the time."""
+    """The median seconds for a call of each function.
+
+    They are timed in turns, so that both see the same load on the machine. A quick function is
+    repeated within each timing, so that the wait for the device is a small part of it.
+    """
     _seconds(first), _seconds(second)
     repeats = min(max(round(0.01 / max(_seconds(first), _seconds(second))), 1), 100)
     turns = [(_seconds(first, repeats), _seconds(second, repeats)) for _ in range(_ROUNDS)]
@@ -97,7 +104,7 @@ def dispatch_seconds() -> float:
 
 
 def _overtakes_numpy_from(largest: int, transfers: bool) -> int | None:
-    """The size from which our tanh is faster at every size that was tried."""
+    """The smallest size from which our tanh beats NumPy's at every size tried, or None."""
 
     def round_trip(data: Any) -> object:
         return ga.tanh(data).numpy()
@@ -130,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
             print(line, flush=True)
 
     say(f"{device}: {size:,} {args.dtype} values, read and written once.")
-    say("Each row is timed in turns with a copy of its own.\n")
+    say("Each row is timed in turns with a plain copy of the same data.\n")
     say(f"{'':{width}}{'GB/s':>8}{'of a copy':>11}")
     rows = []
     for row in bandwidths(work, size, args.dtype):

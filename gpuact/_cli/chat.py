@@ -7,13 +7,14 @@ import importlib
 import io
 import math
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gpuact._chat.errors import PromptError
+from gpuact._cli.arguments import number, positive_count
+from gpuact._cli.terminal import printable, tell
 from gpuact._core.errors import GpuactError, ParameterError
 from gpuact._core.interrupts import raise_if_interrupted, remembering_interrupts
 
@@ -25,9 +26,6 @@ _EXAMPLES = """examples:
   gpuact chat export/ --prompt "What is the capital of France?"
   gpuact chat export/onnx/model_q4.onnx --temperature 0.7 --top-p 0.9 --seed 1"""
 
-# All of them but the tab and the newline. With these, text could take over a terminal.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser(
@@ -38,7 +36,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    count = _number(int, lambda n: n > 0, "a whole number, 1 or more")
     add = parser.add_argument
     add(
         "model",
@@ -46,52 +43,43 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         help="an ONNX export's folder, an .onnx file or a Hub repository; a Llama checkpoint "
         "with no export is converted to 4 bits, and kept in GPUACT_CACHE_DIR",
     )
-    add("--prompt", metavar="TEXT", help="answer this, and leave")
-    add("--system", metavar="TEXT", help="the system prompt (default: the template's)")
+    add("--prompt", metavar="TEXT", help="print the reply to this text, and exit")
+    add("--system", metavar="TEXT", help="the system prompt (default: the chat template's own)")
     add(
         "--max-new-tokens",
-        type=count,
+        type=positive_count,
         default=512,
         metavar="N",
-        help="the longest reply (default: %(default)s)",
+        help="the most tokens in a reply (default: %(default)s)",
     )
     add(
         "--max-length",
-        type=count,
+        type=positive_count,
         default=2048,
         metavar="N",
-        help="the most tokens to remember; the oldest exchanges go first (default: %(default)s)",
+        help="the most tokens to remember; the oldest exchanges are forgotten first "
+        "(default: %(default)s)",
     )
     add(
         "--temperature",
-        type=_number(float, lambda t: 0 <= t < math.inf, "a finite number, 0 or more"),
+        type=number(float, "a finite number, 0 or more", lambda t: 0 <= t < math.inf),
         metavar="T",
         help="0 takes the likeliest token (default: 0, or 1 with --top-k or --top-p)",
     )
-    add("--top-k", type=count, metavar="K", help="sample from the K likeliest tokens")
+    add("--top-k", type=positive_count, metavar="K", help="sample from the K likeliest tokens")
     add(
         "--top-p",
-        type=_number(float, lambda p: 0 < p <= 1, "a number above 0, and at most 1"),
+        type=number(float, "a number above 0, and at most 1", lambda p: 0 < p <= 1),
         metavar="P",
         help="sample from the likeliest tokens that add up to probability P",
     )
     add(
         "--seed",
-        type=_number(int, lambda n: 0 <= n < 2**64, "a whole number from 0 to 2**64 - 1"),
+        type=number(int, "a whole number from 0 to 2**64 - 1", lambda n: 0 <= n < 2**64),
         metavar="N",
         help="make sampling repeatable",
     )
     parser.set_defaults(run=run)
-
-
-def _number(kind: type, is_valid: Callable[[float], bool], wanted: str) -> Callable[[str], object]:
-    def parse(text: str) -> object:
-        with suppress(ValueError):
-            if is_valid(value := kind(text)):
-                return value
-        raise argparse.ArgumentTypeError(f"it must be {wanted}")
-
-    return parse
 
 
 def run(args: argparse.Namespace) -> int:
@@ -104,11 +92,11 @@ def run(args: argparse.Namespace) -> int:
         cause = f" ({error})" if error.name else ""
         raise GpuactError(f"Chat needs an extra{cause}: pip install 'gpuact[chat]'") from None
 
-    model, tokenizer = load(args.model, args.max_length, _tell)
+    model, tokenizer = load(args.model, args.max_length, tell)
     if not tokenizer.template:
         if args.system is not None:
             raise ParameterError("The model has no chat template to put --system in. Leave it out.")
-        _tell("The model has no chat template, so it continues your text.")
+        tell("The model has no chat template, so it continues your text.")
     implied = 1.0 if args.top_k or args.top_p else 0.0
     conversation = Conversation(
         model,
@@ -139,7 +127,7 @@ def _converse(conversation: Conversation) -> None:
         except KeyboardInterrupt:
             pass
         except PromptError as error:
-            _tell(str(error))
+            tell(str(error))
 
 
 def _typed_lines() -> Iterator[str]:
@@ -147,19 +135,19 @@ def _typed_lines() -> Iterator[str]:
         # Importing it gives `input` line editing and a history. Windows has its own.
         importlib.import_module("readline")
     leave = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
-    _tell(f"Ctrl-C ends a reply. {leave} leaves.")
+    tell(f"Ctrl-C ends a reply. {leave} leaves.")
     while True:
         try:
             if sys.stdout.isatty():
                 line = input("> ")
             else:
-                # `input` would put its prompt among the replies.
+                # stdout is redirected, and `input` would write its prompt there, among the replies.
                 print("> ", end="", file=sys.stderr, flush=True)
                 line = input()
         except KeyboardInterrupt:
-            _tell(f"\n{leave} leaves.")
+            tell(f"\n{leave} leaves.")
         except EOFError:
-            _tell("")
+            tell("")
             return
         else:
             yield line
@@ -168,7 +156,7 @@ def _typed_lines() -> Iterator[str]:
 def _answer(conversation: Conversation, words: str) -> None:
     turn, pieces = conversation.ask(words)
     if turn.forgotten:
-        _tell(
+        tell(
             f"The conversation has outgrown {turn.max_length:,} tokens, so the model forgets its "
             f"oldest {turn.forgotten} of {turn.forgotten + turn.remembered} exchanges."
         )
@@ -179,7 +167,7 @@ def _answer(conversation: Conversation, words: str) -> None:
                 raise_if_interrupted()
     finally:
         print(flush=True)
-        _tell(_summary(turn))
+        tell(_summary(turn))
 
 
 def _summary(turn: Turn) -> str:
@@ -187,7 +175,7 @@ def _summary(turn: Turn) -> str:
     parts = [f"{count} token{'s' * (count != 1)}"]
     if count:
         first, last = turn.arrivals[0], turn.arrivals[-1]
-        # The wait for the first token is the prompt's, so the rate leaves it out.
+        # The time until the first token is spent on the prompt, so the rate leaves it out.
         rate = (count - 1) / (last - first) if last > first else count / (last - turn.started)
         parts += [f"{rate:.1f} tokens/s", f"the first after {first - turn.started:.1f} s"]
     if len(turn.ids) + count >= turn.max_length:
@@ -195,12 +183,3 @@ def _summary(turn: Turn) -> str:
     elif count == turn.max_new_tokens:
         parts.append("cut off by --max-new-tokens")
     return f"[{', '.join(parts)}]"
-
-
-def _tell(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    """`text`, with its control characters spelled out."""
-    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -1,4 +1,4 @@
-"""`gpuact check`: measure the accuracy guarantee on the user's own adapter."""
+"""`gpuact check`: tests the accuracy guarantee on the user's own adapter."""
 
 import argparse
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser = commands.add_parser(
         "check",
         help="measure each elementwise function's error on this adapter",
-        description="Compare values, slopes and special values with float64.",
+        description="Compare each function's values, derivatives and special values with float64.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -1,4 +1,4 @@
-"""`gpuact devices`."""
+"""`gpuact devices`: lists the adapters."""
 
 from __future__ import annotations
 

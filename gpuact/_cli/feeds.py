@@ -1,70 +1,61 @@
-"""The arguments that name a model and its inputs, which `run`, `explain` and `tune` share."""
+"""Reads the input files of `run`, `explain` and `tune`, and matches them to a model's inputs."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from gpuact._cli.files import FileError, load_array, load_arrays
-from gpuact._core.errors import ParameterError
+from gpuact._cli.extensions import IMAGES, extension_of
+from gpuact._cli.files import FileError, holds_arrays, only_array, read_arrays
+from gpuact._cli.image_options import ImageOptions
+from gpuact._cli.layouts import describe_port, likely_layouts, no_image_input
+from gpuact._cli.sizes import shape_mismatch, sizes_of_axes
+from gpuact._core.errors import ParameterError, did_you_mean
 
 if TYPE_CHECKING:
+    from gpuact._cli.image_files import Photo
     from gpuact._core.dtypes import Array
     from gpuact._core.view import Shape
     from gpuact._onnx.ports import Port
     from gpuact._onnx.session import InferenceSession
 
 
+class _Loaded(NamedTuple):
+    path: str
+    array: Array
+
+
+_Given: TypeAlias = "_Loaded | Photo"
+
+
+class Inputs(NamedTuple):
+    # An array for each input that was given a file, or a list of arrays for a sequence.
+    feeds: dict[str, Any]
+    # For each input that was given images, their paths in the order of the batch.
+    photos: dict[str, list[str]]
+    # The size of each of those batches. It is more than the number of images if one was repeated.
+    batches: dict[str, int]
+    # What was done to the images, as lines to print.
+    notes: list[str]
+
+
 def add_model_arguments(parser: argparse.ArgumentParser, model: str = "an .onnx file") -> None:
-    parser.add_argument("model", help=model)
+    parser.add_argument("model", type=_model_path, help=model)
     parser.add_argument(
         "inputs",
         nargs="*",
-        help="NAME=FILE.npy, an .npz file of named arrays, or .npy files in the inputs' order",
+        help="images or .npy files, in the inputs' order or as NAME=FILE, "
+        "or an .npz file of named arrays",
     )
 
 
-def add_size_argument(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument(
-        "--size",
-        action="append",
-        default=[],
-        type=_named_sizes,
-        metavar="NAME=N[,N...]",
-        help=f"the size of a named axis, or the shape of an input (default: {default})",
-    )
-
-
-def _named_sizes(text: str) -> tuple[str, Shape]:
-    name, _, sizes = text.rpartition("=")
-    if not name or not re.fullmatch(r"[0-9]{1,18}([,x][0-9]{1,18})*", sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=8 or input=1,3,224,224")
-    return name, tuple(map(int, re.split("[,x]", sizes)))
-
-
-def checked_sizes(
-    session: InferenceSession, given: Iterable[tuple[str, Shape]]
-) -> dict[str, Shape]:
-    ports, sizes = session._model.inputs, dict(given)
-    axes = {size for port in ports for size in port.shape or () if isinstance(size, str)}
-    for name, shape in sizes.items():
-        if not (name in axes and len(shape) == 1) and all(port.name != name for port in ports):
-            raise ParameterError(
-                f"--size {name!r} is neither the shape of an input, {[x.name for x in ports]}, "
-                f"nor the one size of an axis, {sorted(axes)}."
-            )
-    return sizes
-
-
-def shape_for(port: Port, sizes: Mapping[str, Shape]) -> Shape:
-    """A free axis that `sizes` does not name is 1."""
-    from gpuact._onnx.tensors import checked_shape
-
-    free = (x if isinstance(x, int) else sizes.get(x or "", (1,))[0] for x in port.shape or ())
-    return checked_shape(sizes.get(port.name, free))
+def _model_path(text: str) -> str:
+    if extension_of(text) in IMAGES:
+        raise argparse.ArgumentTypeError(f"{text!r} is an image. Put the model before its inputs")
+    return text
 
 
 def describe_feeds(feeds: Mapping[str, Any]) -> str:
@@ -77,41 +68,143 @@ def _form(feed: Any) -> str:
     return f"{feed.dtype} {feed.shape}"
 
 
-def load_feeds(session: InferenceSession, arguments: Sequence[str]) -> dict[str, Any]:
-    """Arrays take the model's types where that cuts nothing: people save float64.
-
-    An input that is a sequence is named once for each of its tensors.
-    """
-    from gpuact._onnx.feeds import converted
-
+def load_inputs(
+    session: InferenceSession,
+    arguments: Sequence[str],
+    sizes: Mapping[str, Shape],
+    options: ImageOptions,
+) -> Inputs:
+    """The feeds for the inputs that `arguments` give files for. Others may be left without."""
     model = session._model
     ports = {port.name: port for port in (*model.inputs, *model.overridable)}
-    feeds: dict[str, Array] = {}
-    sequences: dict[str, list[Array]] = {}
-    unnamed: list[Array] = []
+    named, unnamed = _read(arguments, ports)
+    waiting = [port for port in model.inputs if port.name not in named]
+    named |= _matched(unnamed, waiting, model.inputs, options.layout)
+
+    inputs = Inputs({}, {}, {}, [])
+    images: dict[str, list[Photo]] = {}
+    for name, given in named.items():
+        port, loaded = ports[name], [x for x in given if isinstance(x, _Loaded)]
+        if len(loaded) == len(given) and (port.is_sequence or len(given) == 1):
+            arrays = [_fitted(port, x) for x in loaded]
+            inputs.feeds[name] = arrays if port.is_sequence else arrays[0]
+        elif loaded:
+            raise FileError(f"input {name!r} is given twice. Give it once.")
+        else:
+            images[name] = [x for x in given if not isinstance(x, _Loaded)]
+    if not images and (flags := options.given_flags()):
+        raise ParameterError(f"{flags[0]} applies to images, and no input is one. Leave it out.")
+    for name, photos in images.items():
+        from gpuact._cli.images import image_feed
+
+        # An axis that is named in two inputs has one size, as in an image and its mask.
+        shared = {x: n for x, n in sizes_of_axes(model.inputs, inputs.feeds).items() if x != "?"}
+        feed = image_feed(ports[name], photos, {**shared, **sizes}, options)
+        inputs.feeds[name], inputs.batches[name] = feed.array, feed.batch
+        inputs.photos[name] = [photo.path for photo in photos]
+        inputs.notes.extend(feed.notes)
+    return inputs
+
+
+def require_every_input(ports: Sequence[Port], feeds: Mapping[str, Any]) -> None:
+    if missing := [port for port in ports if not (port.is_optional or port.name in feeds)]:
+        first = missing[0]
+        kind = "an image or a .npy file" if likely_layouts(first, None) else "a .npy file"
+        raise FileError(
+            f"no feed for {[port.name for port in missing]}: every input needs a file. "
+            f"Add {first.name}=FILE, with {kind} for {describe_port(first)}."
+        )
+
+
+def _read(
+    arguments: Sequence[str], ports: Mapping[str, Port]
+) -> tuple[dict[str, list[_Given]], list[_Given]]:
+    """The files' contents that name their input, by that name, and then the rest in order."""
+    named: dict[str, list[_Given]] = {}
+    unnamed: list[_Given] = []
     for argument in arguments:
         name = max((x for x in ports if argument.startswith(f"{x}=")), key=len, default=None)
-        if name is not None:
-            arrays = {name: load_array(argument[len(name) + 1 :])}
-            if ports[name].is_sequence:
-                sequences.setdefault(name, []).append(converted(ports[name], arrays[name]))
-                continue
-        elif "=" in argument and not os.path.exists(argument):
+        if name is None and "=" in argument and not os.path.exists(argument):
             raise FileError(f"{argument!r} is no file, and names no input among {list(ports)}.")
+        path = argument if name is None else argument[len(name) + 1 :]
+        content = _read_file(path)
+        if name is not None:
+            one = _Loaded(path, only_array(content, path)) if isinstance(content, dict) else content
+            named.setdefault(name, []).append(one)
+        elif not isinstance(content, dict):
+            unnamed.append(content)
+        elif len(content) == 1 and not content.keys() & ports.keys():
+            unnamed.append(_Loaded(path, *content.values()))
         else:
-            arrays = load_arrays(argument)
-        if repeated := arrays.keys() & feeds.keys():
-            raise FileError(f"input {repeated.pop()!r} is given twice. Give it once.")
-        if len(arrays) == 1 and not arrays.keys() & ports.keys():
-            unnamed += arrays.values()
-        else:
-            feeds |= arrays
-    waiting = [port.name for port in model.inputs if port.name not in feeds | sequences]
-    if len(unnamed) > len(waiting):
-        raise FileError(f"there are more files than inputs. The model takes {list(ports)}.")
-    feeds.update(zip(waiting, unnamed))
-    for name in feeds.keys() & ports.keys():
-        if ports[name].is_sequence:
-            raise FileError(f"input {name!r} is a sequence. Give NAME=FILE.npy for each tensor.")
-        feeds[name] = converted(ports[name], feeds[name])
-    return {**feeds, **sequences}
+            for key, array in content.items():
+                if key not in ports:
+                    raise FileError(
+                        f"{path} holds {key!r}, and the model has no input of that name."
+                        f"{did_you_mean(key, ports)} It takes {list(ports)}."
+                    )
+                _refuse_sequence(ports[key])
+                named.setdefault(key, []).append(_Loaded(path, array))
+    return named, unnamed
+
+
+def _read_file(path: str) -> dict[str, Array] | Photo:
+    """The content decides whether a file holds arrays or an image. Its name does not."""
+    if not path:
+        raise FileError("an input's file name is empty. Write NAME=FILE, with no space.")
+    with open(path, "rb") as file:
+        if not file.peek(1):
+            raise FileError(f"{path} is empty. Save or copy it again.")
+        if holds_arrays(file):
+            return read_arrays(file, path)
+        from gpuact._cli.image_files import read_photo
+
+        return read_photo(file, path)
+
+
+def _matched(
+    unnamed: Sequence[_Given], waiting: Sequence[Port], ports: list[Port], layout: str | None
+) -> dict[str, list[_Given]]:
+    """Shares out the files that name no input among the `waiting` inputs, which have no file."""
+    matched: dict[str, list[_Given]] = {}
+    photos: list[_Given] = [x for x in unnamed if not isinstance(x, _Loaded)]
+    for_images = [port.name for port in waiting if likely_layouts(port, layout)]
+    if photos and not any(likely_layouts(port, layout) for port in ports):
+        raise no_image_input(ports, layout, f"the model has no image input for {photos[0].path}")
+    if photos and len(for_images) == 1:
+        matched[for_images[0]] = photos
+    else:
+        for photo in photos:
+            if (stem := Path(photo.path).stem) in for_images:
+                matched.setdefault(stem, [photo])
+    rest = [x for x in unnamed if not any(x is y for given in matched.values() for y in given)]
+    free = [port for port in waiting if port.name not in matched]
+    if len(rest) > len(free):
+        names = [port.name for port in ports]
+        raise FileError(f"there are more files than inputs. The model takes {names}.")
+    for port, given in zip(free, rest):
+        _refuse_sequence(port)
+        matched[port.name] = [given]
+    return matched
+
+
+def _refuse_sequence(port: Port) -> None:
+    if port.is_sequence:
+        raise FileError(f"input {port.name!r} is a sequence. Give NAME=FILE.npy for each tensor.")
+
+
+def _fitted(port: Port, loaded: _Loaded) -> Array:
+    """Converts to the input's dtype, as people often save float64, and checks the shape."""
+    from gpuact._onnx.feeds import converted
+
+    array = converted(port, loaded.array)
+    if port.dtype is not None and array.dtype != port.dtype:
+        raise FileError(
+            f"input {port.name!r} must be {port.dtype}, and converting the {array.dtype} in "
+            f"{loaded.path} would change its values. Save values that {port.dtype} can hold."
+        )
+    if not port.is_sequence and (mismatch := shape_mismatch(port, array.shape)):
+        raise FileError(
+            f"{loaded.path} has shape {array.shape}, but {mismatch}. "
+            "Save it in that shape, or match each file to its input with NAME=FILE."
+        )
+    return array

@@ -1,8 +1,10 @@
-"""The files that commands read and write. Nothing here unpickles."""
+"""Reads .npy and .npz files, whole or in pieces. Nothing here unpickles."""
 
+import io
 import math
 import os
 import signal
+import stat
 import sys
 import threading
 import warnings
@@ -22,10 +24,11 @@ from gpuact._core.errors import GpuactError
 
 _PIECE_SIZE = 1 << 22
 _MOST_AXES = 32
+_ZIP_MAGIC = b"PK"
 
 
 class Header(NamedTuple):
-    """What a .npy file says of its array."""
+    """The header of a .npy file."""
 
     shape: tuple[int, ...]
     fortran_order: bool
@@ -36,65 +39,92 @@ class Header(NamedTuple):
         return math.prod(self.shape)
 
 
+class ArrayFile:
+    """The values of one array in an open file, addressed by their offset in the file's order.
+
+    The file must be at the first value. It need not be seekable if it is used from start to end.
+    `label` names the file in errors.
+    """
+
+    def __init__(self, file: IO[bytes], header: Header, label: object = "a temporary file") -> None:
+        self.header, self._file, self._label = header, file, label
+        self._offset = 0
+
+    @property
+    def can_seek(self) -> bool:
+        # A member of an archive claims that it can, but seeks by reading from the start.
+        return self._file.seekable() and not isinstance(self._file, zipfile.ZipExtFile)
+
+    def read(self, offset: int, count: int) -> NDArray[Any]:
+        self._move_to(offset, count)
+        wanted = count * self.header.dtype.itemsize
+        with _reported_as_damage(self._label, ".npz"):
+            data = self._file.read(wanted)
+        if len(data) < wanted:
+            raise _cut_short(self._label, self.header)
+        return np.frombuffer(data, self.header.dtype)
+
+    def write(self, offset: int, values: NDArray[Any]) -> None:
+        self._move_to(offset, values.size)
+        self._file.write(values.reshape(-1).view(np.uint8).data)
+
+    def _move_to(self, offset: int, count: int) -> None:
+        if offset != self._offset:
+            self._file.seek((offset - self._offset) * self.header.dtype.itemsize, os.SEEK_CUR)
+        self._offset = offset + count
+
+
+def holds_arrays(file: io.BufferedReader) -> bool:
+    """Whether `file` starts as a .npy or .npz file does, whatever its name. Consumes nothing."""
+    return file.peek(2).startswith((_ZIP_MAGIC, npy.MAGIC_PREFIX[:2]))
+
+
 def load_array(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """The array in a .npy file, or the only one in a .npz file."""
-    arrays = load_arrays(path)
+    """The array in a .npy file, or the only array in a .npz file."""
+    return only_array(load_arrays(path), path)
+
+
+def only_array(arrays: dict[str, NDArray[Any]], path: object) -> NDArray[Any]:
     if len(arrays) != 1:
-        raise FileError(f"{path} holds {len(arrays)} arrays, not one. Save one with numpy.save.")
+        raise _not_one_array(path, len(arrays))
     return next(iter(arrays.values()))
 
 
 def load_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
-    """The arrays in a .npz file by name, or the one in a .npy file under the file's stem."""
+    """The arrays in a .npz file by name, or the array in a .npy file under the file's stem."""
     with open(path, "rb") as file:
-        if not file.peek(2).startswith(b"PK"):
-            return {Path(path).stem: _read_array(file, path)}
-        arrays = {}
-        with _blaming(path, ".npz"), zipfile.ZipFile(file) as archive:
-            for name in archive.namelist():
-                with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = _read_array(member, f"{name} in {path}")
-                    # zipfile checks the checksum only on reaching the end.
-                    if member.read(1):
-                        raise ValueError(f"{name} is longer than its shape")
-        return arrays
+        return read_arrays(file, path)
 
 
-def read_header(file: IO[bytes], label: object) -> Header:
-    """Leaves `file` at the first element. It need not be seekable."""
-    magic = file.read(npy.MAGIC_LEN)
-    if magic[:-2] != npy.MAGIC_PREFIX or magic[-2] not in (1, 2, 3):
-        raise FileError(f"{label} is not a .npy file. Save one array with numpy.save.")
-    # Version 3 differs from 2 only in the field names of records, which are refused below.
-    read = npy.read_array_header_1_0 if magic[-2] == 1 else npy.read_array_header_2_0
-    with _blaming(label, ".npy"), warnings.catch_warnings(action="ignore"):
-        header = Header(*read(file))
-    if header.dtype.kind not in "fiub":
-        raise FileError(f"{label} holds {header.dtype}, not real numbers. Save it as float32.")
-    sizes = [size for size in header.shape if size]
-    if len(header.shape) > _MOST_AXES or min(sizes, default=0) < 0 or math.prod(sizes) >= 2**59:
-        raise FileError(f"{label} is damaged: no array has shape {header.shape}. Save it again.")
-    return header._replace(shape=tuple(map(int, header.shape)))
+def read_arrays(file: io.BufferedReader, path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    """As `load_arrays`, from a file that is already open."""
+    if not file.peek(2).startswith(_ZIP_MAGIC):
+        return {Path(path).stem: _read_array(file, path)}
+    arrays = {}
+    with _archive(file, path) as archive:
+        for name in archive.namelist():
+            with _member(archive, name, path) as member:
+                arrays[name.removesuffix(".npy")] = _read_array(member, f"{name} in {path}")
+    return arrays
 
 
-def read_pieces(
-    file: IO[bytes], header: Header, label: object, step: int = _PIECE_SIZE
-) -> Iterator[NDArray[Any]]:
-    """The elements after the header, in the file's order, `step` at a time."""
-    for start in range(0, header.size, step):
-        wanted = min(step, header.size - start) * header.dtype.itemsize
-        data = file.read(wanted)
-        if len(data) < wanted:
-            raise FileError(
-                f"{label} is cut short: it ends before the {header.size:,} values of its shape "
-                f"{header.shape}. Save or copy it again."
-            )
-        yield np.frombuffer(data, header.dtype)
-
-
-def write_header(file: IO[bytes], header: Header) -> None:
-    fields = {"descr": header.dtype.str, "fortran_order": header.fortran_order}
-    npy.write_array_header_1_0(file, {**fields, "shape": header.shape})
+@contextmanager
+def reading_array(path: str) -> Iterator[ArrayFile]:
+    """Opens a .npy file, or a .npz file with one array, to be read in pieces."""
+    with open(path, "rb") as file:
+        if not file.peek(2).startswith(_ZIP_MAGIC):
+            header, status = _read_header(file, path), os.fstat(file.fileno())
+            needed = header.size * header.dtype.itemsize
+            if stat.S_ISREG(status.st_mode) and status.st_size - file.tell() < needed:
+                raise _cut_short(path, header)
+            yield ArrayFile(file, header, path)
+            return
+        with _archive(file, path) as archive:
+            names = archive.namelist()
+            if len(names) != 1:
+                raise _not_one_array(path, len(names))
+            with _member(archive, names[0], path) as member:
+                yield ArrayFile(member, _read_header(member, f"{names[0]} in {path}"), path)
 
 
 @contextmanager
@@ -106,7 +136,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _unwinding_if_terminated() -> Iterator[None]:
-    """By default SIGTERM skips `finally` blocks, and would leave a partial file of any size."""
+    """Turns SIGTERM into SystemExit, so that `finally` blocks run and remove a partial file."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -117,23 +147,74 @@ def _unwinding_if_terminated() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def _archive(file: IO[bytes], path: object) -> zipfile.ZipFile:
+    if not file.seekable():
+        raise FileError(f"{path} is a pipe, and a .npz file cannot be read from one. Pipe a .npy.")
+    with _reported_as_damage(path, ".npz"):
+        return zipfile.ZipFile(file)
+
+
+@contextmanager
+def _member(archive: zipfile.ZipFile, name: str, path: object) -> Iterator[IO[bytes]]:
+    """Opens a member of `archive`. The block must read the whole array."""
+    with _reported_as_damage(path, ".npz"):
+        member = archive.open(name)
+    with member:
+        yield member
+        # zipfile verifies the checksum only when a read reaches the end of the member.
+        with _reported_as_damage(path, ".npz"):
+            if member.read(1):
+                raise ValueError(f"{name} is longer than its shape")
+
+
+def _read_header(file: IO[bytes], label: object) -> Header:
+    """Leaves `file`, which need not be seekable, at the first value."""
+    with _reported_as_damage(label, ".npy"), warnings.catch_warnings(action="ignore"):
+        magic = file.read(npy.MAGIC_LEN)
+        if magic[:-2] != npy.MAGIC_PREFIX or magic[-2] not in (1, 2, 3):
+            raise FileError(f"{label} is not a .npy file. Save the array in NumPy's .npy format.")
+        # Version 3 differs from 2 only in the field names of records, which are refused below.
+        read = npy.read_array_header_1_0 if magic[-2] == 1 else npy.read_array_header_2_0
+        header = Header(*read(file))
+    if header.dtype.kind not in "fiub":
+        raise FileError(f"{label} holds {header.dtype}, not real numbers. Save it as float32.")
+    sizes = [size for size in header.shape if size]
+    if len(header.shape) > _MOST_AXES or min(sizes, default=0) < 0 or math.prod(sizes) >= 2**59:
+        raise FileError(f"{label} is damaged: no array has shape {header.shape}. Save it again.")
+    return header._replace(shape=tuple(map(int, header.shape)))
+
+
 def _read_array(file: IO[bytes], label: object) -> NDArray[Any]:
-    header = read_header(file, label)
-    # Piece by piece, so that memory follows the file's real size and not its header's claim.
+    header = _read_header(file, label)
+    values = ArrayFile(file, header, label)
+    # Read in pieces, so that a header that claims a huge shape cannot make us allocate it.
     data = bytearray()
-    for piece in read_pieces(file, header, label):
-        data += piece.tobytes()
+    for offset in range(0, header.size, _PIECE_SIZE):
+        data += values.read(offset, min(_PIECE_SIZE, header.size - offset)).tobytes()
     array = np.frombuffer(data, header.dtype)
     shaped = array.reshape(header.shape, order="F" if header.fortran_order else "C")
     return shaped.astype(header.dtype.newbyteorder("="), copy=False)
 
 
+def _cut_short(label: object, header: Header) -> FileError:
+    return FileError(
+        f"{label} is cut short: it ends before the {header.size:,} values of its shape "
+        f"{header.shape}. Save or copy it again."
+    )
+
+
+def _not_one_array(path: object, count: int) -> FileError:
+    return FileError(f"{path} holds {count} arrays, not one. Save the array in a file of its own.")
+
+
 @contextmanager
-def _blaming(label: object, kind: str) -> Iterator[None]:
+def _reported_as_damage(label: object, kind: str) -> Iterator[None]:
+    """NumPy and zipfile pass on any error of their parser or decompressor, so catch them all."""
     try:
         yield
-    except GpuactError:
+    except (GpuactError, MemoryError):
         raise
     except Exception as error:
-        # NumPy and zipfile pass on whatever their tokenizer or decompressor raised.
+        if isinstance(error, OSError) and error.errno:
+            raise FileError(f"Cannot read {label}: {error.strerror}.") from error
         raise FileError(f"{label} is a damaged {kind} file ({error}). Save it again.") from error

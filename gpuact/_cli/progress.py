@@ -13,7 +13,10 @@ _WIDTH = 20
 def with_progress_bar(
     items: Iterable[T], total: int, *, in_logs: bool = False
 ) -> Generator[T, None, None]:
-    """Redraws in place on a terminal. Elsewhere it is silent, or `in_logs`, a line a twentieth."""
+    """Yields `items`, and redraws a bar after each one if stderr is a terminal.
+
+    Otherwise it prints nothing, unless `in_logs` is set: then it prints a line for every 5%.
+    """
     start, on_terminal = time.monotonic(), total > 1 and sys.stderr.isatty()
     try:
         for done, item in enumerate(items, 1):

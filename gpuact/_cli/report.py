@@ -1,4 +1,4 @@
-"""`gpuact report`: all that a bug report should say of an adapter, and nothing of its owner."""
+"""`gpuact report`: checks and times an adapter for a bug report, without personal details."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from gpuact._check.cases import Case, cases_for
 from gpuact._check.inputs import float32_samples
 from gpuact._check.sweep import sweep
 from gpuact._cli import bench, check
-from gpuact._cli.chat import printable
 from gpuact._cli.files import replacing
+from gpuact._cli.outputs import check_output
 from gpuact._cli.progress import with_progress_bar
+from gpuact._cli.terminal import say
 from gpuact._core.dtypes import Array
 from gpuact._core.interrupts import raise_if_interrupted, remembering_interrupts
 from gpuact._engine.race import Entrant, Schedule
@@ -30,14 +31,18 @@ from gpuact._runtime.stopwatch import Stopwatch
 _EXAMPLES = """example:
   gpuact report -o report.json
 
-The exit status is 1 if any part fails. The file is written all the same.
+The exit status is 1 if any part fails. The file is still written.
 GPUACT_ADAPTER picks the adapter."""
 
+# The version of the JSON file's structure.
 _FORMAT = 1
+# JSON is plain text and valid YAML, so these extensions are all truthful.
+_EXTENSIONS = (".json", ".txt", ".yaml", ".yml")
 _ACTIVATIONS = ("relu", "gelu", "chain")
 _WIDTH = 30
 
-# One part's results. With an "error" it did not finish, and with "passed" it was also a check.
+# The results of one part of the report. A part that did not finish has an "error" key, and a part
+# that checks something has a "passed" key.
 Record: TypeAlias = dict[str, Any]
 
 
@@ -56,6 +61,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def run(args: argparse.Namespace) -> int:
+    check_output("-o", args.output, _EXTENSIONS)
     with replacing(args.output) as file, remembering_interrupts():
         start, found = time.monotonic(), _gather()
         failures = list(_failures(found))
@@ -63,44 +69,47 @@ def run(args: argparse.Namespace) -> int:
         head["seconds"] = round(time.monotonic() - start)
         file.write(json.dumps(head | found, indent=1, allow_nan=False).encode() + b"\n")
     verdict = f"FAILED: {'; '.join(failures)}" if failures else "Every check passed"
-    _say(f"\n{verdict}. Wrote {args.output}.")
+    say(f"\n{verdict}. Wrote {args.output}.")
     return 1 if failures else 0
 
 
 def _gather() -> Record:
-    """Prints each section as it is done, so that a driver's crash leaves some trace."""
+    """Prints each section as it is done, so that something is left if the driver crashes."""
     found: Record = {"versions": _versions(), "adapter": _attempt(_adapter)}
-    _say(", ".join(f"{name} {version}" for name, version in found["versions"].items()))
+    say(", ".join(f"{name} {version}" for name, version in found["versions"].items()))
     if "error" in found["adapter"]:
-        _say(found["adapter"]["error"])
+        say(found["adapter"]["error"])
         return found
-    _say(_adapter_summary(found["adapter"]))
+    say(_adapter_summary(found["adapter"]))
 
     x = float32_samples(check.SAMPLES)
     cases = {str(case): partial(_accuracy, case, x) for case in cases_for()}
     found["accuracy"] = _section("Accuracy of the activations, against float64", cases)
-    _say(_accuracy_summary(found["accuracy"]))
+    say(_accuracy_summary(found["accuracy"]))
 
     scale = 1 if found["adapter"]["software"] else samples.GPU_SCALE
     work = {name: partial(_variants, sample) for name, sample in samples.samples(scale).items()}
     found["variants"] = _section("Every variant of each kernel, against the default", work)
-    _say(_variants_summary(found["variants"]))
+    say(_variants_summary(found["variants"]))
 
     speeds = {name: partial(_rate, name) for name in rates.RATES}
     speeds |= {name: partial(_activation_rate, name) for name in _ACTIVATIONS}
     found["rates"] = _section("Speed", {**speeds, "dispatch": _dispatch})
-    _say(_rates_summary(found["rates"]))
+    say(_rates_summary(found["rates"]))
     return found
 
 
 def _section(title: str, parts: Mapping[str, Callable[[], Record]]) -> dict[str, Record]:
-    _say(f"\n{title}")
+    say(f"\n{title}")
     with closing(with_progress_bar(parts.items(), len(parts))) as progress:
         return {name: _attempt(part) for name, part in progress}
 
 
 def _attempt(part: Callable[[], Record]) -> Record:
-    """Each part asks for the default device anew, and so gets another if the last was lost."""
+    """Runs one part, and records its error if it fails.
+
+    Each part looks up the default device itself, so it gets a new device if the last one was lost.
+    """
     raise_if_interrupted()
     try:
         return part()
@@ -244,7 +253,3 @@ def _rates_summary(records: Mapping[str, Record]) -> str:
 
 def _failed(name: str, why: str) -> str:
     return f"  FAILED: {name}: {' '.join(why.split())[:200]}"
-
-
-def _say(text: str) -> None:
-    print(printable(text), flush=True)

@@ -1,20 +1,26 @@
-"""`gpuact tune`: finds the fastest variant of each of a model's kernels, on this adapter."""
+"""`gpuact tune`: finds the fastest variant of each of a model's kernels, on this adapter.
+
+A *variant* is one way to generate a kernel, such as a tile size. A *winner* is a variant that has
+clearly beaten the default, and is stored for later processes to use.
+"""
 
 from __future__ import annotations
 
 import argparse
 import math
 import statistics
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
 import gpuact as ga
-from gpuact._cli.chat import printable
-from gpuact._cli.feeds import add_model_arguments, add_size_argument
+from gpuact._cli.arguments import whole_number
+from gpuact._cli.feeds import add_model_arguments
+from gpuact._cli.image_options import ImageOptions, add_image_arguments
 from gpuact._cli.progress import with_progress_bar
+from gpuact._cli.sizes import add_size_argument
+from gpuact._cli.terminal import say, tell
 from gpuact._cli.workloads import DEFAULT_MAX_LENGTH, Task, Workload, load_workload
 from gpuact._core.errors import GpuactError, ParameterError
 from gpuact._core.interrupts import remembering_interrupts
@@ -32,16 +38,16 @@ _EXAMPLES = """examples:
   gpuact tune export/ --max-length 512
   gpuact tune --reset
 
-The winners are kept in GPUACT_CACHE_DIR, or else in the platform's cache folder."""
+The results are kept in GPUACT_CACHE_DIR, or in the platform's cache folder if that is not set."""
 
-# A whole model is run again and again for this long, to make one measurement.
+# One measurement of the whole model repeats it for at least this long.
 _LEAST_SECONDS = 0.1
 _LABEL_WIDTH = 26
 _ROW = f"{{:{_LABEL_WIDTH}}} {{:16}} {{:>10}} {{:>10}}  {{}}"
 
 
 class _Reset(argparse.Action):
-    """Like --version, it acts at once and needs no model."""
+    """Handles --reset while parsing, as --version is handled, so that it needs no model."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         try:
@@ -55,8 +61,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = commands.add_parser(
         "tune",
         help="find the fastest kernels for a model on this adapter",
-        description="Time each variant of a model's kernels, and keep those that clearly beat the\n"
-        "default. Later processes use them. An input with no file is made up.",
+        description="Time each variant of a model's kernels, such as each tile size, and keep the\n"
+        "variants that clearly beat the default. Later processes use them automatically.\n"
+        "An input with no file gets made-up values.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -64,11 +71,12 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     add_size_argument(parser, "1 for the batch")
     parser.add_argument(
         "--max-length",
-        type=int,
+        type=whole_number,
         metavar="N",
         help=f"a language model's longest context (default: {DEFAULT_MAX_LENGTH})",
     )
-    parser.add_argument("--reset", action=_Reset, nargs=0, help="undo all tuning, and leave")
+    parser.add_argument("--reset", action=_Reset, nargs=0, help="undo all tuning, and exit")
+    add_image_arguments(parser)
     parser.set_defaults(run=run)
 
 
@@ -81,8 +89,10 @@ def run(args: argparse.Namespace) -> int:
         store.check_writable()
     except OSError as error:
         raise _cannot_store(error) from None
-    workload = load_workload(args.model, args.inputs, args.size, args.max_length, _tell)
-    _say(f"Tuning for {device}\n{workload.description}")
+    workload = load_workload(
+        args.model, args.inputs, args.size, args.max_length, tell, ImageOptions.of(args)
+    )
+    say(f"Tuning for {device}\n{workload.description}")
     with remembering_interrupts():
         _tune(device, workload, store)
     return 0
@@ -100,21 +110,21 @@ def _tune(device: ga.Device, workload: Workload, store: winners.Winners) -> None
                 _store(store, outcome.key, outcome)
                 outcomes.append(outcome)
         won = [outcome for outcome in outcomes if outcome.winner]
-        _say(_table(outcomes))
+        say(_table(outcomes))
         if not won:
-            _say("The defaults stay, so there is no gain.")
+            say("The defaults stay, so there is no gain.")
             return
         slower = [_compare(device, task, store.choose) for task in workload.tasks]
     except KeyboardInterrupt:
         kept = sum(outcome.winner is not None for outcome in outcomes)
-        _tell(f"Stopped after {len(outcomes)} of {len(schedule)} kernels. Winners kept: {kept}.")
+        tell(f"Stopped after {len(outcomes)} of {len(schedule)} kernels. Winners kept: {kept}.")
         raise
     if all(slower):
         for outcome in won:
             _store(store, outcome.key, None)
-        _say("The whole model is slower with these winners, so they are not kept.")
+        say("The whole model is slower with these winners, so they are not kept.")
     else:
-        _say(f"The winners are in {store.folder}.\n`gpuact tune --reset` undoes all tuning.")
+        say(f"The winners are in {store.folder}.\n`gpuact tune --reset` undoes all tuning.")
 
 
 def _store(store: winners.Winners, key: str, outcome: Outcome | None) -> None:
@@ -149,13 +159,13 @@ def _table(outcomes: Sequence[Outcome]) -> str:
         if entrant.fault
     ]
     if faults:
-        faults.append("That is a fault in gpuact or the driver. `gpuact report` describes both.")
+        faults.append("A variant that fails is a bug in gpuact or the driver. See `gpuact report`.")
     count = f"\nA variant clearly beats the default in {len(rows)} of {len(outcomes)} kernels."
     return "\n".join([*([header, *rows] if rows else []), *faults, count])
 
 
 def _compare(device: ga.Device, task: Task, tuned: Choose) -> bool:
-    """Times the task with the defaults and with the winners. True if those are clearly slower."""
+    """Times the task untuned and tuned, and returns whether the tuned one is clearly slower."""
     task.run()
     with recording(device) as calls:
         task.run()
@@ -168,7 +178,7 @@ def _compare(device: ga.Device, task: Task, tuned: Choose) -> bool:
     old, new = statistics.median(before), statistics.median(after)
     is_slower = is_clearly_less(before, after)
     doubt = "" if is_slower or is_clearly_less(after, before) else ", which may be noise"
-    _say(
+    say(
         f"{task.name}: {_milliseconds(old)} untuned, {_milliseconds(new)} tuned, "
         f"{old / new:.2f} times as fast{doubt}."
     )
@@ -188,11 +198,3 @@ def _seconds(device: ga.Device, programs: Sequence[Program], task: Task, choose:
 def _milliseconds(seconds: float) -> str:
     digits = max(2 - math.floor(math.log10(seconds * 1e3)), 0)
     return f"{seconds * 1e3:,.{digits}f} ms"
-
-
-def _say(text: str) -> None:
-    print(printable(text), flush=True)
-
-
-def _tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""`gpuact wgsl`: activations as source for other people's shaders."""
+"""`gpuact wgsl`: prints activations as WGSL functions, for use in other shaders."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "--name",
         action="append",
         default=[],
-        help="the function's name, once for each step (default: ga_ and the activation's)",
+        help="the function's name, once for each step (default: as in ga_gelu)",
     )
     parser.set_defaults(run=run)
 
@@ -40,5 +40,8 @@ def run(args: argparse.Namespace) -> int:
         raise ParameterError(
             f"Each of the {len(acts)} function(s) needs a name of its own. Give --name for each."
         )
-    print("\n\n".join(act.wgsl(name).strip() for act, name in zip(acts, names)))
+    try:
+        print("\n\n".join(act.wgsl(name).strip() for act, name in zip(acts, names)))
+    except ParameterError as error:
+        raise ParameterError(f"--name: {str(error).removeprefix('wgsl: ')}") from None
     return 0

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import gpuact as ga
-from gpuact._cli.feeds import checked_sizes, describe_feeds, load_feeds, shape_for
+from gpuact._cli.feeds import describe_feeds, load_inputs
+from gpuact._cli.image_options import ImageOptions
+from gpuact._cli.sizes import checked_sizes, shape_for, sizes_of_axes
 from gpuact._core.dtypes import UINT8, Array, is_float
 from gpuact._core.errors import DeviceError, GpuactError, ParameterError
 
@@ -23,10 +25,11 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_LENGTH = 2048
 _TIMED_PROMPT, _TIMED_TOKENS = 128, 8
+_NO_IMAGE_FLAGS = ImageOptions()
 
 
 class Task(NamedTuple):
-    """Something to time, which does what `name` says that many `times`."""
+    """Something to time. One call of `run` does the thing that `name` names `times` times."""
 
     name: str
     run: Callable[[], object]
@@ -35,8 +38,9 @@ class Task(NamedTuple):
 
 class Workload(NamedTuple):
     description: str
-    # Runs every plan that is to be tuned.
+    # Runs every kernel that is to be tuned, at least once.
     exercise: Callable[[], object]
+    # These are timed before and after, to see what the whole model has gained.
     tasks: list[Task]
 
 
@@ -46,11 +50,13 @@ def load_workload(
     sizes: Sequence[tuple[str, Shape]],
     max_length: int | None,
     tell: Callable[[str], None],
+    options: ImageOptions = _NO_IMAGE_FLAGS,
 ) -> Workload:
-    """A decoder's file is run as `LanguageModel` runs it, unless it is given inputs or sizes."""
+    """A decoder's .onnx file is run as a language model, unless it is given inputs or sizes."""
+    has_inputs = bool(files or sizes or options.given_flags())
     is_repository = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?<!\.onnx)", name, re.ASCII)
     if os.path.isdir(name) or (is_repository and not os.path.exists(name)):
-        if files or sizes:
+        if has_inputs:
             raise ParameterError(
                 f"{name} is taken for a language model, which needs no inputs and no --size. "
                 "Leave them out, or name an .onnx file."
@@ -58,12 +64,18 @@ def load_workload(
         return _of_language_model(_language_model(name, max_length or DEFAULT_MAX_LENGTH, tell))
     session = ga.onnx.InferenceSession(name)
     names = [port.name for port in session._model.inputs]
-    if "input_ids" in names and any(x.startswith("past") for x in names) and not (files or sizes):
+    if "input_ids" in names and any(x.startswith("past") for x in names) and not has_inputs:
         del session
         return _of_language_model(ga.onnx.LanguageModel(name, max_length or DEFAULT_MAX_LENGTH))
     if max_length:
-        raise ParameterError("--max-length is for a language model with no inputs. Use --size.")
-    return _of_session(session, load_feeds(session, files), checked_sizes(session, sizes))
+        raise ParameterError(
+            "--max-length is for a language model that is given no input files. "
+            "Set this model's sizes with --size."
+        )
+    checked = checked_sizes(session._model.inputs, sizes)
+    inputs = load_inputs(session, files, checked, options)
+    workload = _of_session(session, inputs.feeds, checked)
+    return workload._replace(description="\n".join([*inputs.notes, workload.description]))
 
 
 def _of_session(
@@ -71,14 +83,14 @@ def _of_session(
 ) -> Workload:
     ports = session._model.inputs
     missing = [port for port in ports if port.name not in given and not port.is_optional]
-    sizes = {**_sizes_of_axes(ports, given), **sizes}
+    sizes = {**sizes_of_axes(ports, given), **sizes}
     # A free first axis is nearly always the batch. No other size can be guessed.
     batches = {port.shape[0] for port in ports if port.shape and len(port.shape) > 1} - {None}
     for port in missing:
         _require_sizes(port, {*sizes, *batches})
     random = np.random.default_rng(0)
     feeds = {**given, **{x.name: _made_up(x, shape_for(x, sizes), random) for x in missing}}
-    _require_telling(feeds)
+    _require_real_values(feeds)
     shown = describe_feeds(feeds)
 
     def exercise() -> None:
@@ -97,26 +109,18 @@ def _of_session(
     return Workload(f"Inputs: {shown or 'none'}{note}", exercise, [task])
 
 
-def _require_telling(feeds: Mapping[str, Any]) -> None:
-    """Variants are checked on these inputs, and any variant passes on NaN or on nothing."""
+def _require_real_values(feeds: Mapping[str, Any]) -> None:
+    """Kernel variants are checked on these inputs. A wrong one would pass on NaN or on no data."""
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
     if arrays and not any(x.size for x in arrays.values()):
         raise ParameterError("the inputs have no elements. Give the sizes that you will run.")
     for name, x in arrays.items():
         if x.size and x.dtype.kind == "f" and np.isnan(x).all():
-            raise ParameterError(f"input {name!r} is all NaN. Give data such as you will run.")
-
-
-def _sizes_of_axes(ports: Sequence[Port], feeds: Mapping[str, Any]) -> dict[str, Shape]:
-    return {
-        axis: (size,)
-        for port in ports
-        for axis, size in zip(port.shape or (), getattr(feeds.get(port.name), "shape", ()))
-        if isinstance(axis, str)
-    }
+            raise ParameterError(f"input {name!r} is all NaN. Give data like your real inputs.")
 
 
 def _require_sizes(port: Port, known: set[Any]) -> None:
+    """Raises unless the shape of `port` follows from the `known` names of inputs and axes."""
     if port.name in known:
         return
     shape = port.shape or []
@@ -132,13 +136,14 @@ def _require_sizes(port: Port, known: set[Any]) -> None:
             each = [str(x) if isinstance(x, int) else "N" for x in shape] or ["N", "N", "..."]
             options = [f"--size {port.name}={','.join(each)}"]
         raise ParameterError(
-            f"The fastest kernels depend on sizes, and the model leaves those of {port.name!r} "
-            f"open. Give the ones that you use, as {' '.join(options)}, or give input files."
+            f"The fastest kernels depend on the sizes, and the model leaves the shape of "
+            f"{port.name!r} open. Give the sizes that you use, as {' '.join(options)}, "
+            "or give input files."
         )
 
 
 def _made_up(port: Port, shape: Shape, random: np.random.Generator) -> Array | list[Array]:
-    """Integers are 1, which is a token, a valid length, and a mask that hides nothing."""
+    """Random floats or bytes. Other integers are 1, which is valid as a token, length or mask."""
     dtype = np.dtype("float32") if port.dtype is None else port.dtype
     array: Array
     if is_float(dtype):
@@ -153,7 +158,7 @@ def _made_up(port: Port, shape: Shape, random: np.random.Generator) -> Array | l
 def _language_model(
     name: str, max_length: int, tell: Callable[[str], None]
 ) -> ga.onnx.LanguageModel:
-    """The one that `gpuact chat` would pick or, where that cannot run, `LanguageModel`."""
+    """Loads the model as `gpuact chat` does, or directly if the extra or a tokenizer is missing."""
     is_folder = os.path.isdir(name)
     patterns = ("tokenizer.json", "*/tokenizer.json", "*/*/tokenizer.json")
     if not is_folder or any(any(Path(name).glob(pattern)) for pattern in patterns):
@@ -176,14 +181,16 @@ def _of_language_model(model: ga.onnx.LanguageModel) -> Workload:
     # One position is left for the token that is generated.
     longest = model.max_length - 1
     if longest < 2:
-        raise ParameterError(f"A length of {model.max_length} leaves nothing to tune. Raise it.")
+        raise ParameterError(
+            f"A context of {model.max_length} tokens is too short to tune. Raise --max-length."
+        )
     ids = np.random.default_rng(0).integers(0, model._vocabulary, longest).tolist()
 
     def step_to(length: int) -> None:
         list(model.generate(ids[:length], 1))
 
     def exercise() -> None:
-        """Each capacity of the cache has its own plans, one for each size of bucket."""
+        """Runs each size of the key-value cache with each prompt size that has its own kernels."""
         capacity = FIRST_CAPACITY
         while capacity // 2 < longest or capacity == FIRST_CAPACITY:
             end = min(capacity, model.max_length) - 1
@@ -196,7 +203,7 @@ def _of_language_model(model: ga.onnx.LanguageModel) -> Workload:
     first_ids = itertools.cycle((0, 1))
 
     def read_prompt() -> None:
-        # With another first token, nothing in the cache can be reused.
+        # Changing the first token stops the model from reusing its cache of the last prompt.
         ids[0] = next(first_ids)
         step_to(prompt)
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 
 import gpuact as ga
 from gpuact._cli import tune, workloads
@@ -68,6 +69,14 @@ def test_the_fastest_right_variant_is_used_later_until_a_reset(gpuact, offer):
     (winners.root() / "notes").touch()
     assert "Removed 1 " in gpuact("tune", "--reset").out
     assert "Made to take 2" in later_plan(x=x)[1] and (winners.root() / "notes").exists()
+
+
+def test_it_tunes_at_the_size_of_an_image(gpuact, offer):
+    offer(Made(2), Made(1))
+    save("(float[batch, 3, height, width] x) => (float[] y) { y = Tanh(x) }")
+    Image.new("RGB", (20, 10), "teal").save("cat.png")
+    done = gpuact("tune", "m.onnx", "cat.png", "--normalize", "imagenet")
+    assert done.status == 0 and "Inputs: 'x' float32 (1, 3, 10, 20)\n" in done.out
 
 
 def test_every_segment_is_tuned(gpuact, offer):

@@ -1,0 +1,53 @@
+"""Prints the library's errors and warnings for someone at a terminal, who has written no Python."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuact._cli.terminal import tell
+from gpuact._core.errors import UnsupportedError
+
+# The commands check their own arguments and files, in their own words. These patterns cover the
+# errors that only the library can detect, and whose wording is meant for a Python caller.
+_REWORDINGS = (
+    # The name of the function that raised, at the start or after the name of a model's node.
+    (r"(^|(?<=: ))(tensor|generate|copy): ", ""),
+    (r"^gpuact cannot ", "cannot "),
+    (r"( node '[^']*': )[a-z][a-z0-9_]*: ", r"\1"),
+    (r" Convert [^.]* with \.astype\([^)]*\)[^.]*\.", " The model needs a Cast node there."),
+    (r" Pool twice, or use \.max\(\) or \.mean\(\)\.", " Export the model with two smaller pools."),
+    (r" Work on it in pieces\.", " Use a smaller batch or smaller inputs."),
+    (r"onnx\.version_converter", "ONNX's version converter"),
+    (r"transformers' `tokenizer\.save_pretrained`", "the transformers library"),
+    (r"(?<=\s)max_length\b(?= is |\.)", "--max-length"),
+    (r"To run any other kind of model, see docs/onnx\.md\.", "`gpuact run` runs other models."),
+    (
+        r"The device was lost or destroyed.*",
+        "The device was lost, which usually means that its driver was reset. Try again.",
+    ),
+)
+
+
+def complain(problem: object) -> None:
+    """Prints an error as one line. Only a list of a model's unsupported operators keeps its own."""
+    text = str(problem)
+    lines = text.split("\n") if isinstance(problem, UnsupportedError) else [" ".join(text.split())]
+    for pattern, replacement in _REWORDINGS:
+        lines = [re.sub(pattern, replacement, line) for line in lines]
+    tell("gpuact: " + "\n".join(lines))
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Prints each distinct warning once, as one line with no source file."""
+    shown = set()
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            complain(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
