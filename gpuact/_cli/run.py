@@ -160,7 +160,8 @@ def _run(session: ga.onnx.InferenceSession, inputs: Inputs) -> list[Any]:
 def _print_classes(
     arrays: Mapping[str, Array], inputs: Inputs, top: int | None, labels: Sequence[str] | None
 ) -> None:
-    photos, batch = [], None
+    photos: list[str] = []
+    batch = None
     if inputs.photos:
         name, photos = next(iter(inputs.photos.items()))
         batch = inputs.batches[name]

@@ -66,7 +66,7 @@ def test_an_outputs_name_never_becomes_a_path_in_the_archive(command):
     ("line", "cause"),
     [
         ("run absent.onnx", "absent.onnx"),
-        ("run one.npy", "no ONNX model"),
+        ("run one.npy", "not an ONNX model"),
         ("run m.onnx one.npy", "no feed for ['b']"),
         ("run m.onnx one.npy two.npy two.npy", "more files"),
         ("run m.onnx both.npz b.npy", "twice"),
