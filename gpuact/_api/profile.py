@@ -11,8 +11,7 @@ from gpuact._core.errors import DTypeError, ParameterError
 from gpuact._core.files import replacing
 from gpuact._core.sources import Sources, wrapped
 from gpuact._runtime.device import Device, default_device
-from gpuact._runtime.profiler import DISPATCH, TRANSFER, Event, profiling
-from gpuact._runtime.profiler import Profile as Timings
+from gpuact._runtime.profiler import DISPATCH, TRANSFER, Event, Timings, profiling
 
 _TRACKS = {DISPATCH: 1, TRANSFER: 2}
 _COLUMNS = f"{'total ms':>10} {'share':>6} {'count':>6} {'mean ms':>10}  "

@@ -88,7 +88,7 @@ def _tokenizer(source: Source, export: str) -> Tokenizer:
     if not found:
         raise source.lacks(
             "tokenizer.json. Copy it and tokenizer_config.json from the "
-            "original model, or write them with transformers' `tokenizer.save_pretrained`."
+            "original model, or save the tokenizer with the transformers library."
         )
     for name in _beside(source, found[0], _TOKENIZER):
         source.fetch(name)

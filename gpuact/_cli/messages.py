@@ -16,12 +16,8 @@ _REWORDINGS = (
     (r"^gpuact cannot ", "cannot "),
     (r"( node '[^']*': )[a-z][a-z0-9_]*: ", r"\1"),
     (r" Convert [^.]* with \.astype\([^)]*\)[^.]*\.", " The model needs a Cast node there."),
-    (r" Pool twice, or use \.max\(\) or \.mean\(\)\.", " Export the model with two smaller pools."),
     (r" Work on it in pieces\.", " Use a smaller batch or smaller inputs."),
-    (r"onnx\.version_converter", "ONNX's version converter"),
-    (r"transformers' `tokenizer\.save_pretrained`", "the transformers library"),
     (r"(?<=\s)max_length\b(?= is |\.)", "--max-length"),
-    (r"To run any other kind of model, see docs/onnx\.md\.", "`gpuact run` runs other models."),
     (
         r"The device was lost or destroyed.*",
         "The device was lost, which usually means that its driver was reset. Try again.",

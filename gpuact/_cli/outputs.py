@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
@@ -13,15 +13,12 @@ from numpy.lib import format as npy
 from gpuact._cli.extensions import KNOWN, extension_of
 from gpuact._cli.files import ArrayFile, FileError, Header, replacing
 from gpuact._core.dtypes import Array
+from gpuact._core.files import check_writable
 
 ARRAY_FORMATS = (".npy", ".npz")
 
 # Whoever unpacks an archive uses its members' names as paths, so only plain names are kept.
 _PLAIN_NAME = re.compile(r"\w[\w.:-]{0,200}", re.ASCII)
-
-
-class _Abandoned(Exception):
-    """Leaves a `replacing` block without replacing anything."""
 
 
 def check_output(flag: str, path: str, formats: Collection[str]) -> None:
@@ -37,20 +34,7 @@ def check_output(flag: str, path: str, formats: Collection[str]) -> None:
             f"{flag} '{path}': this command does not write {extension} files. "
             f"End the name with {' or '.join(formats)}."
         )
-    try:
-        os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError as error:
-        raise FileError(f"Cannot write '{path}': {error.strerror}. Choose another path.") from None
-    else:
-        if not os.access(path, os.W_OK):
-            raise FileError(f"Cannot write '{path}': it is read-only. Choose another path.")
-        if not os.path.isfile(path):
-            # Opening and closing a pipe would tell its reader that the output has ended.
-            return
-    with suppress(_Abandoned), replacing(path):
-        raise _Abandoned
+    check_writable(path)
 
 
 def is_archive(path: str) -> bool:

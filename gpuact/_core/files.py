@@ -3,11 +3,25 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from gpuact._core.errors import FileError
+
+
+class _Abandoned(Exception):
+    """Leaves a `replacing` block without replacing anything."""
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raises a FileError if `path` cannot be written. It leaves the path as it is."""
+    if _is_stream(path):
+        # Opening and closing a pipe would tell its reader that the output has ended.
+        _require_access(path)
+        return
+    with suppress(_Abandoned), replacing(path):
+        raise _Abandoned
 
 
 @contextmanager
@@ -16,8 +30,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
     A path that cannot be written raises on entry, before the block has done any work.
     """
-    if os.path.exists(path) and not os.path.isfile(path):
-        # A pipe or a device, such as /dev/null, is written to and never replaced.
+    _require_access(path)
+    if _is_stream(path):
         with _opened(path, "wb", path) as stream:
             yield stream
         return
@@ -37,9 +51,31 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is a pipe or a device, such as /dev/null. Those are written to directly."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _require_access(path: str | os.PathLike[str]) -> None:
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+    if os.path.isdir(path):
+        raise _unwritable(path, "it is a folder")
+    if not os.access(path, os.W_OK):
+        raise _unwritable(path, "it is read-only")
+
+
+def _unwritable(path: object, reason: str | None) -> FileError:
+    return FileError(f"Cannot write '{path}': {reason}. Choose another path.")
+
+
 def _opened(path: str | os.PathLike[str], mode: str, shown: object) -> IO[bytes]:
     """An error names `shown`, the path that the user gave, and not our temporary file."""
     try:
         return open(path, mode)
     except OSError as error:
-        raise FileError(f"Cannot write '{shown}': {error.strerror}. Choose another path.") from None
+        raise _unwritable(shown, error.strerror) from None

@@ -179,7 +179,7 @@ def _pool_by_axes(op: Pool, x: Value) -> Value:
     if longest > MAX_DEPTH:
         raise LimitError(
             f"{op.label}: a window may have {MAX_DEPTH:,} taps along an axis, not {longest:,}. "
-            "Pool twice, or use .max() or .mean()."
+            "Pool twice, with smaller windows."
         )
     across = pool(x, Pool(op.name, Window(1), op.columns, op.padding_counts))
     return pool(across, Pool(op.name, op.rows, Window(1), op.padding_counts))

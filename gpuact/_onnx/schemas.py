@@ -192,7 +192,7 @@ def check_types(inputs: Sequence[Value | None], known: Signature) -> None:
             continue
         if value.dtype not in parameter.dtypes:
             raise ModelError(
-                f"its input {parameter.name} is {value.dtype}, which this operator does not "
+                f"its input {parameter.name!r} is {value.dtype}, which this operator does not "
                 "accept in the model's opset."
             )
         if parameter.variable and bound.setdefault(parameter.variable, value.dtype) != value.dtype:

@@ -1,12 +1,13 @@
 """Times each dispatch and each transfer on the device's own clock, with timestamp queries.
 
-The host's copies to and from mapped buffers are transfers too, and its own clock times those.
+The host's copies to and from mapped buffers count as transfers too, and are timed on the host's
+clock. `_api/profile.py` presents the results.
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -23,75 +24,33 @@ from gpuact._runtime.pool import DOWNLOAD, Block
 from gpuact._runtime.stream import Stream
 
 DISPATCH, TRANSFER = "dispatch", "transfer"
-# WebGPU's largest query set holds 4,096 timestamps, and a step takes two.
+# A step is a dispatch or a transfer, and takes two timestamps. A query set holds at most 4,096.
 _STEPS_IN_A_SET = 2048
-# Each dispatch is a pass here, and this many may come on top of a submit's bound on passes.
+# The most dispatches in a stretch while profiling. Each dispatch is then a compute pass, and the
+# stream checks its limit on passes only between stretches, so it may overshoot by this many.
 _MAX_STRETCH = 100
 _RESOLVED: int = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
 
 
 class Event(NamedTuple):
-    """`kind` is "dispatch" or "transfer". `start` is in seconds since the first event began."""
+    """One dispatch or transfer. `start` is in seconds since the first event began."""
 
     label: str
+    # DISPATCH or TRANSFER.
     kind: str
     start: float
     seconds: float
     sources: Sources = ()
 
 
-class Profile:
-    """`events` is filled, in the order in which they ran, when the `with` block ends.
+@dataclass
+class Timings:
+    """What `profiling` measured. It is filled in when the `with` block ends."""
 
-    `untimed` counts those whose timestamps were zero or ran backwards. They are given no time.
-    """
-
-    def __init__(self, device: Device) -> None:
-        self.events: list[Event] = []
-        self.untimed = 0
-        self._device = str(device)
-
-    def table(self) -> str:
-        """The time under each label, longest first, with the transfers apart."""
-        rows = []
-        for kind in (DISPATCH, TRANSFER):
-            times = defaultdict(list)
-            for event in self.events:
-                if event.kind == kind:
-                    times[event.label].append(event.seconds)
-            every = [seconds for each in times.values() for seconds in each]
-            ranked = sorted(times.items(), key=lambda item: -sum(item[1]))
-            rows += ["", f"{'total ms':>10} {'share':>6} {'count':>6} {'mean ms':>10}  {kind}"]
-            rows += [
-                f"{sum(each) * 1e3:10.3f} {sum(each) / (sum(every) or 1):6.1%} {len(each):6} "
-                f"{sum(each) * 1e3 / max(len(each), 1):10.3f}  {label}"
-                for label, each in [*ranked, ("all", every)]
-            ]
-        if self.untimed:
-            rows += ["", self._warning]
-        return "\n".join([f"Time on {self._device}", *rows])
-
-    @property
-    def _warning(self) -> str:
-        return (
-            f"{self.untimed} steps count as 0 ms, because the driver's timestamps for them were "
-            "zero or ran backwards."
-        )
-
-    def chrome_trace(self) -> dict[str, Any]:
-        """Save it as JSON for Perfetto or chrome://tracing. Each kind of event has a track."""
-        tracks = {DISPATCH: 1, TRANSFER: 2}
-        names = [
-            {"name": "thread_name", "ph": "M", "pid": 1, "tid": track, "args": {"name": kind}}
-            for kind, track in tracks.items()
-        ]
-        spans = [
-            {"name": label, "cat": kind, "ph": "X", "pid": 1, "tid": tracks[kind]}
-            | {"ts": start * 1e6, "dur": seconds * 1e6}
-            for label, kind, start, seconds, _ in self.events
-        ]
-        about = {"device": self._device} | ({"warning": self._warning} if self.untimed else {})
-        return {"traceEvents": names + spans, "otherData": about}
+    # In the order in which they ran.
+    events: list[Event] = field(default_factory=list)
+    # How many events had timestamps that were zero or ran backwards. They count as 0 seconds.
+    untimed: int = 0
 
 
 class _TimingEncoder(Encoder):
@@ -147,7 +106,7 @@ class _TimingEncoder(Encoder):
 
 
 class _StretchTimingEncoder(_TimingEncoder):
-    """Times whole stretches, whose dispatches follow each other as they do when not timed."""
+    """Times each stretch as a whole, so its dispatches run just as they do when not timed."""
 
     def passes_in(self, work: Work) -> int:
         return 2 * len(work.commands)
@@ -164,7 +123,7 @@ def _is_readback(command: Run | Transfer) -> bool:
 
 
 def _steps(commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
-    """What is timed as one: a dispatch, an upload, or all the copies of a readback."""
+    """Splits commands into steps: a dispatch, an upload, or all the copies of a readback."""
     steps: list[list[Run | Transfer]] = []
     for command in commands:
         if isinstance(command, Run):
@@ -177,6 +136,7 @@ def _steps(commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
 
 
 def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wraps the host's `use` of a mapped buffer, so that its time is added to `events`."""
     way = "upload" if block.usage & wgpu.BufferUsage.MAP_WRITE else "readback"
 
     def use_and_time(mapped: Any) -> Any:
@@ -191,27 +151,28 @@ def _timestamps(stream: Stream, times: Block) -> list[int]:
     return stream.read([(times, 0, times.size)], lambda m: list(np.frombuffer(m, "u8").tolist()))
 
 
-def _device_events(stream: Stream, timing: _TimingEncoder, profile: Profile) -> Iterator[Event]:
-    """With their starts on the host's clock."""
+def _device_events(stream: Stream, encoder: _TimingEncoder, timings: Timings) -> Iterator[Event]:
+    """Reads the timestamps back, and yields the events with their starts on the host's clock."""
     tick, origin, latest = native.seconds_per_tick(stream.wgpu), 0, 0
-    for events, times in timing.sets:
+    for events, times in encoder.sets:
         ticks = _timestamps(stream, times)
-        # The device has worked for no longer than the host has waited, and no clock beats 10 GHz.
-        longest = (time.perf_counter() - (timing.began or 0)) * 1e10
+        # The most ticks that can have passed. The device cannot have worked for longer than the
+        # host has waited, and no device's clock runs at more than 10 GHz.
+        longest = (time.perf_counter() - (encoder.began or 0)) * 1e10
         for event, begin, end in zip(events, ticks[::2], ticks[1::2]):
             # Metal gives zeros for an empty pass, and some versions of macOS for any pass.
             if begin and latest <= begin <= end <= (origin or begin) + longest:
                 origin, latest = origin or begin, begin
             else:
-                profile.untimed += 1
+                timings.untimed += 1
                 begin = end = latest
-            start = (timing.began or 0) + (begin - origin) * tick
+            start = (encoder.began or 0) + (begin - origin) * tick
             yield event._replace(start=start, seconds=(end - begin) * tick)
 
 
 @contextmanager
-def profiling(device: Device, each_dispatch: bool = True) -> Iterator[Profile]:
-    """Time all that any thread records on `device` inside the block."""
+def profiling(device: Device, each_dispatch: bool = True) -> Iterator[Timings]:
+    """Times all the work that any thread records on `device` inside the `with` block."""
     stream = device._stream
     if "timestamp-query" not in stream.wgpu.features:
         raise DeviceError(
@@ -220,14 +181,14 @@ def profiling(device: Device, each_dispatch: bool = True) -> Iterator[Profile]:
         )
     if isinstance(stream.queue.encoder, _TimingEncoder):
         raise DeviceError(f"{device} is already being profiled. End that profile first.")
-    profile = Profile(device)
-    timing = (_TimingEncoder if each_dispatch else _StretchTimingEncoder)(stream)
+    timings = Timings()
+    encoder = (_TimingEncoder if each_dispatch else _StretchTimingEncoder)(stream)
     events: list[Event] = []
     stream.queue.watch = partial(_timed, events)
     try:
-        with stream.encoding_with(timing):
-            yield profile
+        with stream.encoding_with(encoder):
+            yield timings
     finally:
         stream.queue.watch = None
-    events = sorted([*events, *_device_events(stream, timing, profile)], key=attrgetter("start"))
-    profile.events += [event._replace(start=event.start - events[0].start) for event in events]
+    events = sorted([*events, *_device_events(stream, encoder, timings)], key=attrgetter("start"))
+    timings.events += [event._replace(start=event.start - events[0].start) for event in events]

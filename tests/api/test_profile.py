@@ -41,6 +41,6 @@ def test_bad_arguments_are_named(device, tmp_path):
         ga.profile("trace.json")
     with ga.profile(device) as profile:
         pass
-    for path in (tmp_path / "missing" / "trace.json", tmp_path, None):
+    for path in (tmp_path / "missing" / "trace.json", tmp_path, tmp_path / ("x" * 300), None):
         with pytest.raises(ga.GpuactError, match=r"Cannot write|give a path"):
             profile.save(path)

@@ -155,14 +155,16 @@ def test_the_profiler_does_not_fill_an_encoder(device, passes, in_a_batch):
     ],
 )
 def test_the_profiler_says_when_timestamps_are_zero_or_run_backwards(
-    device, monkeypatch, ticks, untimed
+    device, monkeypatch, tmp_path, ticks, untimed
 ):
     x = ga.tensor(VALUES)
     monkeypatch.setattr(profiler, "_timestamps", lambda *_: ticks)
-    with profiler.profiling(device) as profile:
+    with ga.profile(device) as profile:
         ga.abs(ga.tanh(ga.relu(x)))
-    assert [event.label for event in profile.events] == ["relu", "tanh", "abs"]
-    assert sum(event.seconds > 0 for event in profile.events) == 3 - untimed
-    assert all(0 <= event.start < 1 and 0 <= event.seconds < 1 for event in profile.events)
-    warning = f"{untimed} steps count as 0 ms"
-    assert warning in profile.table() and warning in profile.chrome_trace()["otherData"]["warning"]
+    events = profile._timings.events
+    assert [event.label for event in events] == ["relu", "tanh", "abs"]
+    assert sum(event.seconds > 0 for event in events) == 3 - untimed
+    assert all(0 <= event.start < 1 and 0 <= event.seconds < 1 for event in events)
+    warning = f"{untimed} kernels or transfers count as 0 ms"
+    profile.save(tmp_path / "trace.json")
+    assert warning in str(profile) and warning in (tmp_path / "trace.json").read_text()

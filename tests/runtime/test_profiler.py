@@ -1,4 +1,3 @@
-import json
 import time
 
 import numpy as np
@@ -32,11 +31,6 @@ def test_each_step_is_timed_in_order(device):
     assert written.start == 0
     assert [event.start for event in events] == sorted(event.start for event in events)
     assert 0 < events[2].seconds < last.start + last.seconds < elapsed
-    dispatches, transfers = profile.table().split("transfer")
-    assert "relu" in dispatches and "upload" in transfers and "relu" not in transfers
-    spans = [x for x in json.loads(json.dumps(profile.chrome_trace()))["traceEvents"] if "dur" in x]
-    expected = [(event.label, event.seconds * 1e6) for event in profile.events]
-    assert [(x["name"], x["dur"]) for x in spans] == expected
 
 
 def test_a_sessions_transfers_are_timed_whoever_makes_them(make_default):

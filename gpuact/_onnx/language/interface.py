@@ -25,7 +25,7 @@ from gpuact._ops.pointwise import add, apply, cast, subtract
 
 _ADVICE = (
     "Export a language model with its KV cache: use Optimum's task text-generation-with-past, or "
-    "onnxruntime-genai's model builder. To run any other kind of model, see docs/onnx.md."
+    "onnxruntime-genai's model builder. docs/onnx.md covers other kinds of model."
 )
 
 
