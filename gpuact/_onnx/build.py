@@ -1,4 +1,8 @@
-"""Builds a model's graph of ops for one set of input shapes, by running its steps symbolically."""
+"""Builds a model's graph of ops for one set of input shapes, by running its steps symbolically.
+
+A step is a parsed ONNX node. A step that needs a value from a real run raises `Paused`, and
+`resume` continues the build once that value is known (see pauses.py).
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +32,11 @@ def build_graph(graph: Graph, given: Mapping[str, AnyValue], knowledge: Knowledg
 
 
 def resume(frames: Sequence[Frame], knowledge: Knowledge) -> list[AnyValue]:
-    """Builds the remaining steps of each frame, from the innermost to the outermost."""
+    """Builds the remaining steps of each frame, and returns the outermost frame's outputs.
+
+    `frames` go from the innermost graph to the outermost. The first step of an outer frame is the
+    If or the function call that holds the frame before it, so it takes that frame's outputs.
+    """
     outputs: list[AnyValue] = []
     for depth, (steps, names, scope) in enumerate(frames):
         if depth:
@@ -92,7 +100,10 @@ def build_step(
 
 
 def _attribute(step: Step, made: Iterable[AnyValue], flags: Sequence[tuple[Value, Any]]) -> None:
-    """Marks the graph nodes that a step has made, its index checks too, as that step's work."""
+    """Records `step` as the source of the ops behind its results and its bounds checks.
+
+    This is how `explain` and profiles can name the ONNX nodes in each kernel.
+    """
     tensors = [flag for flag, _ in flags]
     for x in made:
         if isinstance(x, SequenceValue):
@@ -103,7 +114,7 @@ def _attribute(step: Step, made: Iterable[AnyValue], flags: Sequence[tuple[Value
 
 
 def at_step(step: Step, error: GpuactError) -> GpuactError:
-    """The same error, with the node's name added at the start of its message."""
+    """Returns `error` with the node's name at the start of its message."""
     return error if str(error).startswith(str(step)) else type(error)(f"{step}: {error}")
 
 
@@ -140,7 +151,8 @@ def _results(site: Site, inputs: list[Any]) -> Sequence[AnyValue]:
         return build_graph(body, {name: x for name, x in zip(body.inputs, inputs) if x}, knowledge)
     if isinstance(results, Later):
         # The operator continues once a size is known. Its second half becomes a step of its own,
-        # so that resuming after the pause does not build the first half again.
+        # so that resuming after the pause does not build the first half again. The "\0" keeps the
+        # names of its inputs apart from the model's own names.
         given = {f"\0{position}": x for position, x in enumerate(results.operands)}
         attributes = step.attributes | {SECOND_HALF: results.function}
         later = replace(step, inputs=tuple(given), attributes=attributes)
@@ -161,8 +173,8 @@ def _check_inputs(step: Step, inputs: list[Any]) -> None:
 
 
 def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
-    """The function by which ONNX defines the operator. It may depend on the inputs' types."""
-    # The stubs of onnx lack the methods for function bodies.
+    """Parses the function by which ONNX defines the step's operator, for these input types."""
+    # Typed as Any, because the onnx package's type stubs lack the methods for function bodies.
     schema: Any = schemas.signature(step.op, step.opset).schema
     node = NodeProto.FromString(step.proto)
     if schema.has_context_dependent_function:
@@ -184,8 +196,8 @@ def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
     given = {name: a for name, a in defaults.items() if a.type} | {
         a.name: a for a in node.attribute
     }
-    # The function's body may not compute an output that the node leaves out. Put the first output
-    # in that position, where nothing reads it.
+    # If the node leaves out an optional output, the function's body might not compute it either.
+    # Repeat the first output in that position as a filler, which nothing reads.
     function.output[:] = [
         formal if name else function.output[0] for formal, name in zip(function.output, node.output)
     ]
@@ -197,7 +209,10 @@ def _standard_body(step: Step, inputs: Sequence[Value | None]) -> Graph:
 
 
 def _name_after(body: Graph, step: Step) -> None:
-    """The nodes of ONNX's definition are not in the user's model, so plans name `step` instead."""
+    """Makes plans and profiles name `step` for every step of `body`, its ONNX definition.
+
+    The steps of that definition are not in the user's model, so their own names would not help.
+    """
     for inner in body.steps:
         inner.sources = step.sources
         for branch in inner.bodies:

@@ -26,7 +26,7 @@ _RANDOM_OPERATORS = frozenset(
         "RandomUniformLike",
     }
 )
-# The seed attribute is a float32, which holds this many bits.
+# A node's `seed` attribute is a float32, which holds integers of up to this many bits exactly.
 _SEED_BITS = 24
 
 _default_seed: int | None = None
@@ -51,7 +51,7 @@ class Edits:
     sizes_by_name: dict[str, int] = field(default_factory=dict)
     sizes_by_denotation: dict[str, int] = field(default_factory=dict)
     initializers: dict[str, Replacement] = field(default_factory=dict)
-    # The contents of files of external data, by their paths in the model.
+    # The contents of external data files, keyed by the path that the model gives for each.
     files: dict[str, bytes] = field(default_factory=dict)
     # The seed for random nodes that have no `seed` attribute.
     seed: int | None = None
@@ -60,7 +60,7 @@ class Edits:
         return self.seed is not None or any(vars(self).values())
 
     def settled(self) -> "Edits":
-        """A copy that later calls, to the options or to `set_seed`, will not change."""
+        """Returns a snapshot that later changes to the options or to `set_seed` do not affect."""
         copied = Edits(**{name: copy(x) for name, x in vars(self).items()})
         return copied if self.seed is not None else replace(copied, seed=_default_seed)
 
@@ -90,7 +90,11 @@ class Edits:
         tensors = {tensor.name: tensor for tensor in model.graph.initializer}
         for name, (array, is_required) in self.initializers.items():
             if name not in tensors:
-                require(not is_required, f"the options give {name!r}, which is no initializer.")
+                require(
+                    not is_required,
+                    f"the session options replace {name!r}, which is no initializer of this "
+                    "model. Check the name.",
+                )
                 continue
             old, new = tensors[name], numpy_helper.from_array(array, name)
             require(
@@ -144,7 +148,8 @@ def save_edited(source: Path | bytes, edits: Edits, target: Path) -> None:
 def _seed_random_nodes(model: ModelProto, seed: int) -> None:
     seeds = random.Random(seed)
     for node in _nodes(model):
-        # Dropout draws only if it has the third input, training_mode. Its seed is an integer.
+        # Dropout can be random only if it has its third input, training_mode. Its `seed` attribute
+        # is an integer, where the other operators' is a float.
         is_dropout = node.op_type == "Dropout" and len(node.input) > 2
         is_random = node.domain in ("", "ai.onnx") and (
             is_dropout or node.op_type in _RANDOM_OPERATORS

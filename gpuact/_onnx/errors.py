@@ -27,7 +27,11 @@ class StoppedError(GpuactError, RuntimeError):
 
 
 def require(condition: object, complaint: str) -> None:
-    """Raises `ModelError(complaint)` unless `condition` is true."""
+    """Raises `ModelError(complaint)` unless `condition` is true.
+
+    A complaint about a node calls the node "it". The parser or the builder that catches the error
+    puts the node's name in front.
+    """
     if not condition:
         raise ModelError(complaint)
 

@@ -1,4 +1,8 @@
-"""A model on a device: its weights, and the segments that have been planned for it."""
+"""A model on a device: its weights, and the segments that have been planned for it.
+
+A segment is a compiled part of the model, for one set of input shapes. Most models have only one
+part. A stage is such a part before it is compiled. segment.py describes both.
+"""
 
 import itertools
 from collections.abc import Hashable, Sequence
@@ -26,7 +30,8 @@ from gpuact._onnx.segment import Segment, Stage
 from gpuact._onnx.values import AnyValue
 from gpuact._runtime.device import Device, default_device
 
-# How many segments a session caches: first segments (a static model has no others), and later ones.
+# How many segments a session caches. The first limit is for segments that begin the model. The
+# second is for all others: loop bodies, and the segments that follow a readback or a loop.
 MAX_PLANS, MAX_LATER_SEGMENTS = 64, 256
 
 
@@ -39,13 +44,16 @@ class Executables:
 
     def __init__(self, model: Model, device: Device | None, weights: Weights | None = None) -> None:
         self.model = model
+        # Advances each time a segment with random operators runs, so that it draws new numbers.
         self.draws = itertools.count()
+        # An identity graph, with which `Run.write` copies a tensor into a buffer on the device.
         self.copying = _stage(Graph(("x",), ("x",), [], {}), ["x"], [Port("x", None, None)])
         self._device = weights.device if weights else device
         self._weights = weights
         self._first: BoundedCache[Segment] = BoundedCache(MAX_PLANS)
         self._later: BoundedCache[Segment] = BoundedCache(MAX_LATER_SEGMENTS)
-        # The model's stages, by which outputs are wanted; and loop bodies' stages, by `id(body)`.
+        # `_entries` holds the model's first stage for each tuple of wanted outputs. `_bodies` holds
+        # the stage of each loop body, keyed by `id(body)`.
         self._entries: BoundedCache[_Entry] = BoundedCache(MAX_PLANS)
         self._bodies: BoundedCache[Stage] = BoundedCache(MAX_LATER_SEGMENTS)
         ports = (*model.inputs, *model.outputs)
@@ -69,7 +77,7 @@ class Executables:
     def run_on_device(self, request: Request) -> list[Handle]:
         """Runs the model, and leaves its outputs on the device.
 
-        A static model then needs no readback, unless the device had to check some indices.
+        A model with one segment then needs no readback, except for bounds checks on the device.
         """
         assert request.targets is not None
         run, _, results = self._finish(request)
@@ -78,14 +86,20 @@ class Executables:
         return [target or next(fresh) for target in request.targets]
 
     def explain(self, request: Request) -> Explanation:
-        """Plans the model. One with several segments is also run, as data decides those."""
+        """Returns the model's plans for this request.
+
+        A model with several segments is really run, because its later segments depend on the data.
+        """
         segment = self.segment(*self._entry(request))
         if segment.pause is None:
             return Explanation(segment.program.plan)
         return Explanation(*self._finish(request)[0].plans.values())
 
     def body(self, graph: Graph) -> Stage:
-        """The stage of a loop's body. It keeps the graph alive, so `id(graph)` is a safe key."""
+        """Returns the stage of a loop's body.
+
+        The cached stage keeps `graph` alive, so no other graph can take over its `id`.
+        """
         return self._bodies.get_or_make(
             id(graph), lambda: _stage(graph, [*graph.inputs, *captured_by(graph)], None)
         )
@@ -99,7 +113,10 @@ class Executables:
         return run, stage.ports or (), run.finish(stage, request)
 
     def _entry(self, request: Request) -> tuple[Stage, Request]:
-        """The model's first stage, and the request with feeds from other devices downloaded."""
+        """Returns the model's first stage, and `request` made ready for this device.
+
+        Any feed that is on another device is replaced by a copy on the host.
+        """
         if request.starts:
             request = self._on_own_device(request)
         if self._has_float64:
@@ -166,7 +183,10 @@ def _stage(graph: Graph, names: Sequence[str], ports: Sequence[Port] | None) -> 
 
 
 def _key_with_values(stage: Stage, request: Request) -> Hashable:
-    # A deciding feed may be on the device in this request. Its values are then not in the key.
+    """Returns a cache key that also holds the values of the feeds that decide a shape or branch.
+
+    If such a feed is on the device in this request, its values are left out.
+    """
     feeds = [
         request.feeds[position] for position in stage.deciding if position < len(request.feeds)
     ]

@@ -94,7 +94,7 @@ class Knowledge:
         self._feeds = feeds or {}
         self._foldable = Origin.WEIGHTS if feeds is None else Origin.SHAPES
         self._origins = {node: _origin_of_feed(array) for node, array in self._feeds.items()}
-        # The counter for random operators. It is 0 in the first run that uses it, then counts up.
+        # The counter that random operators combine with their seed. Each run feeds it a new value.
         self.draw = placeholder((), INT64)
         self._origins[self.draw.node] = Origin.DEVICE
         self._first_answers = answers or {}
@@ -102,8 +102,8 @@ class Knowledge:
         # How many questions (`read` or `ask_host`) the current step has asked so far.
         self._turn = 0
         self._checked: set[tuple[Hashable, int, int]] = set()
-        # Nodes that compute the same thing share a number. So indices that every layer derives from
-        # the same input are checked only once.
+        # Value numbering: nodes that compute the same thing get the same number. Indices that every
+        # layer derives from the same input are therefore checked only once.
         self._numbers: dict[Node, int] = {}
         self._structures: dict[Hashable, int] = {}
         # The feeds whose values, and not only their shapes, this plan depends on.
@@ -153,12 +153,13 @@ class Knowledge:
         return self._evaluate(value)
 
     def read_at_least(self, number: Value, floor: int) -> int:
-        """Returns max(number, floor). One plan serves every `number` up to `floor`."""
+        """Reads max(number, floor), so that one plan can serve every `number` up to `floor`."""
         if self.origin(number) != Origin.FEEDS or self._turn in self._answers:
             return int(self.read(apply("maximum", number, floor)))
         deciding = self.deciding.copy()
         found = int(self.read(number))
         if found <= floor and self.deciding != deciding:
+            # Keep the feeds' values out of the cache key. Each run checks the bound instead.
             self.deciding = deciding
             self.ceilings[number] = min(floor, self.ceilings.get(number, floor))
         return max(found, floor)
@@ -179,6 +180,7 @@ class Knowledge:
             return None
         is_outside = apply("maximum", apply("less", start, 0), apply("less", size, end))
         has_changed = apply("not_equal", subtract(end, start), last - first)
+        # A ceiling of 0 makes the plan valid only while both conditions are false.
         self.ceilings[apply("maximum", is_outside, has_changed)] = 0
         return int(last - first)
 
@@ -243,7 +245,7 @@ class Knowledge:
         return numbers[wanted]
 
     def _feed_behind(self, indices: Value) -> Value | None:
-        """Returns the view of a host feed that `indices` is, or is widened from. Otherwise None."""
+        """If `indices` is a view of a host feed, or a lossless cast of one, returns that view."""
         node = indices.node
         if isinstance(node.op, Copy) and indices.view.covers(node.size):
             source = node.inputs[0]
@@ -272,6 +274,7 @@ def _origin_from(node: Node, inputs: set[Origin]) -> Origin:
     if not inputs:
         return Origin(isinstance(node.op, Constant) and node.op.is_weight)
     latest = max(inputs)
+    # An op's twin is its NumPy version, with which the host can compute it.
     has_twin = node.op.has_twin
     if latest == Origin.FEEDS:
         is_small = max(node.size, *(x.size for x in node.inputs)) <= _MAX_DECIDING_INTEGERS

@@ -81,7 +81,7 @@ def read_proto(source: Path | bytes) -> ModelProto:
 def load(
     source: Path | bytes, overridden: Collection[str] = (), edits: Edits | None = None
 ) -> Model:
-    """Loads a model with all its weights in memory, so its files may then change or go.
+    """Loads a model with all its weights in memory, so that it no longer depends on its files.
 
     `overridden` names the initializers that the caller will feed.
     """
@@ -97,7 +97,7 @@ def open_model(
     packs_floats: bool = False,
     edits: Edits | None = None,
 ) -> Model:
-    """Like `load`, but large weights stay in their files. See also `pack_weights`."""
+    """Like `load`, but large weights stay on disk. `pack_weights` explains `packs_floats`."""
     model = _parse(source, overridden, edits)
     prepare(model.graph)
     pack_weights(model.graph, packs_floats)
@@ -120,6 +120,8 @@ def _parse(source: Path | bytes, overridden: Collection[str], edits: Edits | Non
     inputs, outputs, overridable = [], [], []
     for info in proto.graph.input:
         if info.name in initialized:
+            # Use a throwaway parser. This input needs no feed, so an unsupported type here is no
+            # reason to refuse the model.
             with Parser().reading("input", info.name):
                 overridable.append(port_of(info))
             continue

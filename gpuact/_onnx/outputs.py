@@ -32,7 +32,8 @@ def outputs_and_updates(
 ) -> tuple[list[AnyValue], list[Node]]:
     """Separates the results that need new buffers from the results that are bound to a target.
 
-    Returns the unbound results, and a node for each target's buffer with its results written in.
+    A target is the tensor that the caller bound to an output, or None. Returns the results that
+    have no target, and one node for each bound buffer: that buffer after its results are written.
     """
     outputs = []
     updates: dict[Node, Node] = {}
@@ -49,6 +50,7 @@ def outputs_and_updates(
             )
         require_writable(target.view)
         before = updates.get(target.node, target.node)
+        # A result that is already a write into its own target, such as a KV cache, needs no copy.
         is_update = isinstance(result.node.op, Write) and result.node.inputs[0].node is before
         is_in_place = is_update and result.view == target.view
         updates[target.node] = result.node if is_in_place else store(before, target.view, result)

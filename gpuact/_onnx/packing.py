@@ -1,4 +1,7 @@
-"""Repacks a model's weight matrices at load, and rewrites the steps that read them to match."""
+"""Packs a model's weight matrices at load time, and rewrites the steps that read them to match.
+
+A packed weight is stored in the order in which its kernels read it (see `_ops/packed.py`).
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -25,18 +28,20 @@ _ADD_OPSET = 14
 
 
 class _Reader(NamedTuple):
-    """A step that multiplies by a matrix, or looks its rows up."""
+    """Describes a step that multiplies by a weight matrix, or that gathers rows from one."""
 
     matrix: Matrix
     is_product: bool
-    # The name of the other factor or, for a look-up, of the indices.
+    # The name of the product's other input or, for a gather, of the indices.
     operand: str
     # The name of the bias that is added to the product, if any.
     bias: str = ""
 
 
 def pack_weights(graph: Graph, packs_floats: bool) -> None:
-    """Packs every quantised weight, and every float weight that is too large for one binding.
+    """Packs block-quantised weights, and float weights that are too large for one buffer binding.
+
+    A weight in a form that the packed kernels cannot read, such as 2-bit codes, is left as it is.
 
     `packs_floats` packs the other float weights too. That helps products with a single row, as in
     a language model that is generating text.
@@ -130,6 +135,7 @@ def _groups(readers: dict[int, _Reader]) -> list[list[int]]:
 
 
 def _as_reader(step: Step, lookup: Lookup) -> _Reader | None:
+    """Describes how `step` uses a constant weight. None if it has none that can be packed."""
     names, get = (*step.inputs, "", "", "", ""), step.attributes.get
     first, second, third, fourth, *_ = map(lookup.constants.get, names)
     knows_zero_points = fourth or not names[3]
@@ -156,7 +162,12 @@ def _as_reader(step: Step, lookup: Lookup) -> _Reader | None:
 
 
 def _matrix(name: str, lookup: Lookup, is_transposed: bool) -> Matrix | None:
-    """The weight `name`, if it is a float matrix, or is dequantised in blocks along its rows."""
+    """Returns the weight `name` with one row for each output, or None if it cannot be packed.
+
+    The weight must be a float constant, or a DequantizeLinear of constants that cuts each row into
+    blocks. A Transpose of either is also accepted. `is_transposed` says that `name` has one column
+    for each output.
+    """
     step = lookup.made_by(name, "Transpose")
     if step and step.attributes.get("perm", [1, 0]) == [1, 0]:
         name, is_transposed = step.inputs[0], not is_transposed

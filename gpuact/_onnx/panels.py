@@ -88,7 +88,7 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of_blocks(blocks: Blocks) -> Matrix | None:
-        """Wraps a MatMulNBits or GatherBlockQuantized weight. None if no kernel reads its form."""
+        """Wraps a MatMulNBits or GatherBlockQuantized weight, or returns None if unsupported."""
         codes, bits, depth, block_size, axis, scales, zero = blocks
         if codes.ndim != 2 or axis != 1 or bits not in (4, 8) or not is_float(scales.dtype):
             return None
@@ -110,7 +110,7 @@ class Matrix(NamedTuple):
     def of_codes(weight: Quantized, block_size: int, dtype: DType) -> Matrix | None:
         """Wraps a DequantizeLinear weight whose rows are cut into blocks.
 
-        Returns None if no kernel reads its form.
+        Returns None if the packed kernels do not support its type, block size or shapes.
         """
         codes, scales, zero = weight
         (rows, depth), form = codes.shape, FORMATS[codes.dtype]

@@ -1,4 +1,7 @@
-"""Parses ONNX's protobuf into steps. It collects all that is unsupported for a single error."""
+"""Parses ONNX's protobuf into steps, gpuact's own records of the model's nodes.
+
+Parsing goes on past an unsupported operator or type, so that one error can list them all.
+"""
 
 import graphlib
 import itertools
@@ -31,7 +34,7 @@ from gpuact._onnx.tensors import four_bit_codes, is_four_bit, to_array, to_const
 from gpuact._ops.constant import constant
 from gpuact._ops.node import Value
 
-# Both limits count a local function's body again for each call.
+# Both limits apply as if every call of a function that the model defines were inlined.
 MAX_NODES = 200_000
 MAX_NESTING = 32
 _GATHER_CODES = "com.microsoft.GatherBlockQuantized"
@@ -65,12 +68,17 @@ class Parser:
         self._positions = itertools.count()
         self.has_float64 = False
         # A function's body is parsed once for each call, and all the calls share its constants.
-        # The key is the `id` of a protobuf message. The entry keeps that alive, so it stays unique.
+        # The key is the `id` of a protobuf message or, for external data, its place in a file. Each
+        # entry also holds the message, so that no other object can take over its `id`.
         self._constants: dict[Hashable, tuple[Any, Value]] = {}
 
     @contextmanager
     def reading(self, kind: str, name: str) -> Iterator[None]:
-        """Records an `UnsupportedError` and carries on. Any other error gains the item's name."""
+        """Wraps the parsing of one node, input, output or initializer.
+
+        An `UnsupportedError` is recorded for `refuse_if_unsupported`, and parsing carries on. Any
+        other `GpuactError` is raised again with `kind` and `name` in front.
+        """
         try:
             yield
         except UnsupportedError as error:
@@ -212,7 +220,7 @@ class Parser:
     def _constant(self, message: TensorProto | SparseTensorProto | AttributeProto) -> Value:
         key: Hashable = id(message)
         if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL:
-            # Tied weights name the same bytes of a file.
+            # Tied weights point to the same bytes of a file, so they get the same key.
             key = (message.data_type, *message.dims, *map(str, message.external_data))
         if key not in self._constants:
             if isinstance(message, TensorProto):
@@ -245,7 +253,10 @@ def _four_bit_tables(graph: GraphProto) -> dict[str, TensorProto]:
 
 
 def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
-    """The names that the graph and its subgraphs read, other than by the operator `except_by`."""
+    """Returns the names that the graph and its subgraphs read.
+
+    Nodes of the operator `except_by` are ignored in `graph` itself, but not in its subgraphs.
+    """
     names = {output.name for output in graph.output}
     for node in graph.node:
         if not except_by or f"{node.domain}.{node.op_type}" != except_by:
@@ -257,7 +268,10 @@ def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
 
 
 def in_running_order(nodes: Sequence[tuple[str, Iterable[str], Iterable[str]]]) -> Iterable[int]:
-    """Sorts nodes, given as (name, inputs, outputs), topologically. A valid order is kept."""
+    """Returns the indices of `nodes`, each a (name, inputs, outputs), in topological order.
+
+    Nodes that are already in such an order keep it.
+    """
     maker = {x: index for index, (_, _, outputs) in enumerate(nodes) for x in outputs if x}
     needs = {n: [maker[x] for x in inputs if x in maker] for n, (_, inputs, _) in enumerate(nodes)}
     if all(earlier < index for index, makers in needs.items() for earlier in makers):

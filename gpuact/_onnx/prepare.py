@@ -19,7 +19,8 @@ from gpuact._onnx.pauses import Paused
 from gpuact._onnx.values import AnyValue
 from gpuact._ops.node import Value
 
-# Caches the results of steps folded inside local functions, so that all calls share the constants.
+# The results of the steps that were folded inside the model's own functions. Each call has its own
+# copy of a function's body, and this cache lets the copies share their constants.
 _Folded: TypeAlias = dict[Hashable, dict[str, Any]]
 
 
@@ -30,7 +31,7 @@ def prepare(graph: Graph) -> None:
 def _prepare(
     graph: Graph, outer: Mapping[str, Value] | None, folded: _Folded, in_function: bool
 ) -> None:
-    """Prepares one graph. For a branch or a function, `outer` holds the enclosing constants."""
+    """Prepares one graph. `outer` holds the enclosing graph's constants, or is None at the top."""
     if outer:
         graph.constants |= {name: outer[name] for name in graph.captured if name in outer}
     # Recognise patterns before folding too. A GELU of constants, for example, is more accurate as
@@ -51,7 +52,8 @@ def _prepare(
 def _fold_constants(graph: Graph, folded: _Folded | None, may_never_run: bool) -> None:
     """Evaluates the steps whose inputs are all constant.
 
-    In a branch that `may_never_run`, a step that fails is kept, and raises only if it does run.
+    `may_never_run` is true for a branch, a loop's body or a function. There, a step that fails is
+    kept, so that it raises only if a run reaches it.
     """
     left = []
     unread = Counter([*graph.outputs, *(name for step in graph.steps for name in step.reads)])

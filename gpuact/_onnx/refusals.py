@@ -1,11 +1,11 @@
-"""Collects all that a model needs and gpuact lacks, and words it as one short message."""
+"""Collects a model's unsupported operators and types, and lists them in one short message."""
 
 import reprlib
 from collections import Counter
 
 # A model with more kinds of problem than this is far from running. A longer list would not help.
 _MAX_LINES = 20
-# What a refusal may be about, other than a node. For a node, the subject is its operator.
+# The subject of a refusal is one of these words or, for a node, the name of its operator.
 _TENSORS = ("input", "output", "initializer")
 
 _SHORT = reprlib.Repr()
@@ -18,7 +18,7 @@ def shortened(name: str) -> str:
 
 
 class Refusals:
-    """Keeps a count and the first example for each operator and reason. It is false while empty."""
+    """Keeps a count and the first example for each subject and reason. An empty one is falsy."""
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
@@ -42,5 +42,5 @@ class Refusals:
         count, example = self._counts[subject, reason], shortened(self._examples[subject, reason])
         noun = subject if subject in _TENSORS else "node"
         where = f"1 {noun}, {example}" if count == 1 else f"{count:,} {noun}s, such as {example}"
-        # An unknown operator's name is the model's own text too. It is shown without the quotes.
+        # An unknown operator's name comes from the model, so escape it too. The slice drops quotes.
         return f"{shortened(subject)[1:-1]}: {reason.removesuffix('.')} ({where})"

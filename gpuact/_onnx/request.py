@@ -29,8 +29,8 @@ class Request:
         stop: Callable[[], bool] | None = None,
     ) -> None:
         self.wanted, self.feeds, self.targets, self.stop = wanted, feeds, targets, stop
-        # The first element that this run uses in each buffer. Plans count offsets from there, so a
-        # slice can move within its buffer and still use the same plan.
+        # A base offset for each buffer on the device, usually the first element that this run uses.
+        # Plans count offsets from there, so a slice can move within its buffer and keep its plan.
         self.starts: dict[Storage, int] = {}
         for x in (*feeds, *(targets or ())):
             if type(x) is OnDevice:

@@ -1,4 +1,8 @@
-"""One run of a model: its segments in turn, and the host's work at each pause."""
+"""Executes one run of a model: launches its segments in order, and does the host's work between.
+
+A segment is a compiled part of the model. It ends at a pause, where the host must read a value back
+or drive a loop (see pauses.py). Most models are a single segment.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ from gpuact._runtime.storage import upload
 if TYPE_CHECKING:
     from gpuact._onnx.executable import Executables
 
-# The device reports a bad index by setting a flag. A loop reads its flags back in batches of this
-# many, and not at every iteration.
+# A bounds check on the device reports a bad index by setting a flag. Flags wait for the next
+# readback, so that a loop need not stall at every iteration. This many waiting flags force one.
 _MAX_WAITING_FLAGS = 1024
 
 
@@ -60,7 +64,10 @@ class Run:
         return self.finish(self._executables.body(graph), Request((), feeds))
 
     def forms(self, graph: Graph, feeds: Sequence[Feed]) -> Sequence[AnyValue]:
-        """The shapes and types of a body's results, without running it. Empty if data decides."""
+        """Returns a loop body's results as symbolic values, for their shapes and types.
+
+        The body is not run. The result is empty if building it pauses or fails.
+        """
         try:
             return symbolic_results(self._executables.body(graph), Request((), feeds))
         except (Paused, GpuactError):
@@ -70,7 +77,7 @@ class Run:
         self.finish(self._executables.copying, Request((), [source], [target]))
 
     def read(self, feeds: Sequence[Any]) -> list[Array]:
-        """Returns `feeds` as arrays, in at most one readback. That also reads any waiting flags."""
+        """Returns `feeds` as arrays, in at most one readback, which also checks waiting flags."""
         there = [x.copyable() for x in feeds if isinstance(x, OnDevice)]
         arrays = iter(self._download(there) if there else ())
         return [next(arrays) if isinstance(x, OnDevice) else x for x in feeds]

@@ -27,8 +27,8 @@ _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 class _Parameter(NamedTuple):
     name: str
-    # Inputs with the same type variable must have the same type. It is "" for a variadic input
-    # whose tensors may have different types.
+    # The input's type variable, such as "T". Inputs that share one must have the same type. The
+    # variable is "" for a variadic input whose tensors may have different types.
     variable: str
     dtypes: frozenset[DType]
     optional: bool

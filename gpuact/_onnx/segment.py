@@ -48,8 +48,9 @@ class Stage:
 
     A stage is built into one segment for each set of input shapes.
 
-    `start` takes the symbolic feeds, and returns the steps to build. `ports` are the model's
-    outputs, or None for a loop's body, whose results the user never sees.
+    `start` takes the symbolic feeds. It returns the steps to build, and the results of any pauses
+    that the first step has already made. `ports` are the model's declared outputs, or None for a
+    loop's body, whose results the user never sees.
     """
 
     def __init__(
@@ -66,9 +67,12 @@ class Stage:
 class Pause(NamedTuple):
     """What the host does between a segment and the next stage, `rest`.
 
-    The segment's first `carried` results are passed on to `rest` as they are. Its other results are
-    the arguments of `work`, such as a function that runs a loop, whose results `rest` also gets.
-    If there is no `work`, the results at the positions in `read` are read back to the host.
+    `work` is a function that the host calls, such as one that runs a loop. The segment's first
+    `carried` results go to `rest` unchanged. Its other results are the arguments of `work`, and
+    `rest` gets what `work` returns in their place.
+
+    If there is no `work`, `rest` gets every result. Those at the positions in `read` are first read
+    back to the host.
     """
 
     step: Step
@@ -117,7 +121,11 @@ class _Inputs:
 
 
 class _Exports:
-    """Collects the values that the program must output, and how each result is made from them."""
+    """Collects the values that the segment's program must output.
+
+    To *export* a result is to make a function that fetches it at each run: from the program's
+    outputs, from the feeds, or by computing it on the host.
+    """
 
     def __init__(self, inputs: _Inputs, knowledge: Knowledge) -> None:
         self._hosted, self._sequences = inputs.hosted, inputs.sequences
@@ -216,7 +224,11 @@ class Segment:
         self._fed_indices = knowledge.fed_indices
 
     def admits(self, request: Request) -> bool:
-        """Whether the plan holds for `request`. It may assume upper bounds on some fed numbers."""
+        """Whether the plan is valid for `request`.
+
+        A plan may assume that some numbers computed from the feeds stay under a bound. See
+        `Knowledge.ceilings`.
+        """
 
         def feed(node: Node) -> Array:
             return request.array(self._hosted[node])
@@ -256,14 +268,15 @@ def _final(
     """Ends the model's last segment.
 
     Returns an export for each output that needs a new buffer, and a write for each buffer that the
-    caller bound as an output. `sources` gives the nodes that make each output.
+    caller bound as an output. `sources` maps each output's name to the ONNX nodes that compute it.
     """
     for port, result in zip(ports, results):
         check_output(port, result, stays_on_device=request.targets is not None)
     named = [(port.name, result) for port, result in zip(ports, results)]
     targets = inputs.targets or [None] * len(named)
     fresh, updates = outputs_and_updates(named, targets)
-    # A result must not be a feed or a weight itself: the caller may write to it.
+    # A result must not share its buffer with a feed or a weight, as the caller may write to it. So
+    # such a result is copied, unless all feeds come from the host and all results go back there.
     may_share = not inputs.resident and request.targets is None
 
     def tensor(name: str, x: Value) -> _Export:
@@ -295,7 +308,8 @@ def _pause(
         return stand_ins.setdefault(x, placeholder((), x.dtype))
 
     frames, answers = _with_values(paused.frames, paused.answers, carry)
-    # A computed float16 value is carried as float32, just as `widen` keeps it within a segment.
+    # Within a segment, `widen_intermediates` keeps computed float16 values in float32. Carry them
+    # across the pause in float32 too, so that a pause adds no rounding.
     values = [_widened(x) if is_float(x.dtype) and x.node.inputs else x for x in carried]
     read = [n for n, x in enumerate(values) if x.size <= SHAPE_SIZED and not is_float(x.dtype)]
     if paused.work is None:

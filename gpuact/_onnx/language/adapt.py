@@ -68,6 +68,7 @@ def _take_positions_as_an_input(model: Model) -> None:
         return
 
     def true(names: tuple[str, ...]) -> tuple[str, ...]:
+        """Renames tensors on those paths to their copies, which use the true positions."""
         return tuple(_POSITIONS if x in counts else f"\0{x}" if x in angles else x for x in names)
 
     # Copy the steps on those paths instead of editing them. The causal mask shares some of them,

@@ -1,9 +1,10 @@
 """Rewrites a decoder that concatenates onto its KV cache, so that it writes into a fixed buffer.
 
 Such an export computes present = Concat(past, new tokens), and takes its sequence lengths from the
-shape of `past`. To avoid a new plan for each length, its graph is built once, for a past that fills
-the cache's capacity, as if the text were padded on the left. The attention mask hides the padding,
-and `position_ids` gives the true positions. Exports already support this, for batches.
+shape of `past`. To avoid a new plan for each length, its graph is built as if the text were padded
+on the left, so that the past and the new tokens together fill the cache. The attention mask hides
+the padding, and `position_ids` gives the true positions. Exports already support left padding,
+because a batch of unequal prompts needs it.
 
 The cache itself is never padded or moved: its tokens start at index 0. Instead, each attention's
 key range is shifted back by the amount of padding, so that it reads only the real tokens.
@@ -42,7 +43,8 @@ def with_fixed_cache(
 ) -> list[Value]:
     """Replaces each Concat(past, new) by a write into the cache, wrapped in `LeftPadded`.
 
-    `caches` maps each past input to its cache. `start` is the position of the first new token.
+    `caches` maps each past input to its cache. `start` is the position of the first new token, and
+    `padding` is the number of padding tokens that the exported graph sees before the text.
     """
 
     def rule(node: Node) -> Value | None:

@@ -64,8 +64,9 @@ class _Pass(NamedTuple):
 
 
 class FixedCacheDecoder:
-    """Runs a decoder on a cache with spare capacity, whose length is a number on the device.
+    """Runs a decoder on a cache with spare capacity.
 
+    The number of tokens in the cache is an input of the program, and not part of any shape.
     One plan therefore serves every position, until the cache fills and its capacity is doubled.
     """
 
@@ -83,7 +84,7 @@ class FixedCacheDecoder:
         capacity = min(FIRST_CAPACITY, max_length)
         self._pass(1, capacity, self._mask_length(1, capacity))
         caches = [allocate(x.shape(capacity), x.dtype, weights.device) for x in interface.caches]
-        # Stored as one attribute, so that Ctrl-C cannot leave the two out of step.
+        # One attribute holds both, so that Ctrl-C cannot update the capacity but not the buffers.
         self._cache = capacity, caches
 
     def read(self, ids: Sequence[int], start: int) -> None:
@@ -93,6 +94,7 @@ class FixedCacheDecoder:
         room = self._mask_length(total, self._cache[0])
         while ids:
             bucket = _bucket(len(ids), start, room)
+            # Pad the last chunk by repeating its last id. Later tokens overwrite those entries.
             self._run([*ids[:bucket], *[ids[-1]] * (bucket - len(ids))], start, room)
             ids, start = ids[bucket:], start + bucket
 
@@ -136,7 +138,10 @@ class FixedCacheDecoder:
         return self._passes.get_or_make(sizes, lambda: self._plan(*sizes))
 
     def _plan(self, count: int, capacity: int, mask_length: int) -> _Pass:
-        """Plans a pass over `count` tokens. Passes of more than one token skip the logits."""
+        """Plans a pass over `count` tokens.
+
+        A pass of more than one token only fills the cache. It computes no logits or bounds checks.
+        """
         numbers = placeholder((1 + count,), INT32)
         caches = [placeholder(x.shape(capacity), x.dtype) for x in self._interface.caches]
         logits, updates, flags = self._graph(numbers, caches, mask_length)
@@ -195,7 +200,8 @@ class FixedCacheDecoder:
 def _bucket(count: int, start: int, room: int) -> int:
     """Returns the chunk size for the next run, when `count` tokens of the prompt remain.
 
-    This is the largest bucket that fits in `room` from `start` on and is not mostly padding.
+    This is the largest bucket that fits between position `start` and `room`, and is worth its
+    padding: the tokens fill more than half of it, or need over four runs of the next smaller size.
     """
     fitting = [size for size in BUCKETS if start + size <= room and size < room]
     for size, smaller in itertools.pairwise(fitting):

@@ -128,6 +128,7 @@ def find_interface(model: Model, weights: Callable[[], Weights]) -> Interface:
     ]
 
     def rows_for(name: str) -> list[int]:
+        """Returns the length of each table that the input `name` indexes directly."""
         node = given[name].node if name in given else None
         return [check.length for x, check in knowledge.fed_indices if x.node is node]
 
@@ -159,6 +160,7 @@ def _empty_past(port: Port) -> Array:
 
 
 def _rotary_rows(model: Model) -> list[int]:
+    """Returns the length of each constant cos_cache, which is GroupQueryAttention's input 7."""
     graph = model.graph
     names = [name for step in graph.steps if step.op == GROUP_QUERY for name in step.inputs[7:8]]
     return [graph.constants[name].shape[0] for name in names if name in graph.constants]

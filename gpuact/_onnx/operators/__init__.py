@@ -56,6 +56,7 @@ BY_FUNCTION_BODY = frozenset(
 
 def check_supported(step: Step) -> None:
     """Raises at load time if gpuact knows the node's operator, but not its types or attributes."""
+    # These attributes name an element type. `dtype_of` raises if that type is not supported.
     for key in ("to", "dtype", "softmax_precision"):
         if key in step.attributes:
             dtype_of(step.attributes[key])

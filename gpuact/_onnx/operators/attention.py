@@ -139,7 +139,8 @@ def group_query_attention(
     capacity = MAX_ELEMENTS if slides else _capacity(site, past_key, total, count)
     site.check_positions(last_positions, capacity, "seqlens_k")
     length = add(cast(reshape(last_positions, (items, 1)), INT64), 1)
-    # In the first prompt of a batch, shorter items are padded on the right, and start at 0.
+    # In a batch of first prompts, the shorter ones are padded on the right. Their length is then
+    # less than `count`, and their tokens start at position 0.
     start = apply("maximum", subtract(length, count), 0)
     positions = add(start, arange(count))
     query, key = _normalized(site, "q", query, query_gain), _normalized(site, "k", key, key_gain)

@@ -24,10 +24,11 @@ from gpuact._ops.suppress import (
 # With more scores than this, it is faster to read back how many pass the score threshold, and then
 # to sort only those.
 _FEW_SCORES = 2**14
-# Lists of candidates are shortened to one of these lengths, so that a few plans serve every count.
+# A candidate is a box whose score passes the threshold. Each class's list of candidates is cut to
+# one of these lengths, so that a few plans serve every count.
 _WIDTHS = 128 * 4 ** np.arange(13, dtype=INT64)
-# The first attempt examines this many candidates for each box that may be kept. Each retry examines
-# this many times more.
+# Suppression first examines this many candidates for each box that may be kept. If they are too
+# few, each retry multiplies their number by this factor again.
 _DEPTH_FACTOR = 8
 _MAX_SAMPLING_RATIO = 1024
 
@@ -58,6 +59,7 @@ def non_max_suppression(
     if threshold is None or scores.size <= _FEW_SCORES:
         return _survivors(op, _DEPTH_FACTOR * op.limit, corners, candidates)
     longest = accumulate("max", candidates.counts, (0,))
+    # The number of widths that are too narrow is the index of the first width that is enough.
     too_narrow = accumulate("sum", apply("less", constant(_WIDTHS), longest), (0,))
 
     def narrowed(site: Site, too_narrow: Value, corners: Value, *fields: Value) -> Later:
@@ -84,6 +86,7 @@ def _survivors(op: Suppress, depth: int, corners: Value, candidates: Candidates)
             return rows.narrow(0, 0, size)
         return _survivors(op, _DEPTH_FACTOR * depth, corners, Candidates(*fields))
 
+    # A count of −1 asks for a retry, so that one readback gives both the outcome and the size.
     count = where(found.is_unfinished, -1, found.total)
     return Later(trimmed, count, found.rows, corners, *candidates)
 

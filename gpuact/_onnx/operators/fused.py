@@ -117,7 +117,10 @@ def nhwc_fused_conv(
 
 @runtime_operator("com.microsoft.NhwcConv", "X:T W:T B:T?", **_WINDOW)
 def nhwc_conv(site: Site, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """Moves the weight's channels too: the optimiser puts them last, despite the documentation."""
+    """Runs a convolution whose input and weight both have their channels last.
+
+    ONNX Runtime's optimiser writes the weight that way, although its documentation says otherwise.
+    """
     return nhwc_fused_conv(site, x, channels_first(weight), bias)
 
 

@@ -165,6 +165,7 @@ def loop(
 
 @form_check("Scan")
 def _check_scan(step: Step) -> None:
+    # Before opset 9, the first input is sequence_lens, which the body does not take.
     (body,), inputs = step.bodies, len(step.inputs) - (step.opset < 9)
     scanned = step.attributes["num_scan_inputs"]
     require(

@@ -45,7 +45,10 @@ def batch_normalization(site: Site, x: Value, *vectors: Value) -> list[Value]:
 
 @operator("FrozenBatchNormalization")
 def frozen_batch_normalization(site: Site, x: Value, rows: Value) -> Value:
-    """Runs a BatchNormalization whose mean, factor and shift were computed at load time."""
+    """Runs a BatchNormalization with constant parameters, as (x − mean) · factor + shift.
+
+    `rows` holds those three vectors, which were computed at load time.
+    """
     require_float("batch_norm", x)
     images = _with_channels(x)
     centre, factor, shift = (per_channel(rows.select(0, row), images) for row in range(3))
@@ -147,7 +150,10 @@ def spelled_normalization(site: Site, x: Value) -> Value:
 
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(site: Site, x: Value) -> Value:
-    """Avoids ONNX's formula for the variance, E(x²) − E(x)², which gives NaN for a large mean."""
+    """Normalizes `x` to zero mean and unit variance.
+
+    ONNX's function body is not used: its variance, E(x²) − E(x)², gives NaN for a large mean.
+    """
     axes = site.axes(None, x.shape) or range(x.ndim)
     # ONNX adds epsilon after the square root. The default is so small that its only effect is to
     # make a constant input give zeros, and epsilon² under the root does that too.

@@ -49,9 +49,11 @@ def _by_chosen_matrices(x: Value, stack: Value, chosen: Value) -> Value:
     """
     (rows, depth), (groups, _, columns) = x.shape, stack.shape
     if chosen.size <= groups:
-        # With this few choices, read only the chosen matrices. The gather is fused into the sum.
+        # There are no more choices than matrices, so read only the chosen ones. The gather is fused
+        # into the sum.
         terms = multiply(take(stack, chosen, 0), reshape(cast(x, FLOAT32), (rows, 1, depth, 1)))
         return accumulate("sum", terms, (2,))
+    # Otherwise, multiply every row by every matrix, and pick out the chosen results.
     every = product(x, stack).permute((1, 0, 2))
     return take_along(every, along(chosen, 0, 3).expand((*chosen.shape, columns)), 1)
 

@@ -181,7 +181,10 @@ def _packed_weight(site: Site, arrays: tuple[Value, ...]) -> PackedWeight:
 
 @operator("PackedMatMul")
 def packed_matmul(site: Site, x: Value, *arrays: Value) -> list[Value]:
-    """Multiplies `x` by several stacked weights at once. `spans` gives each output's rows."""
+    """Multiplies `x` by several stacked weights at once, and returns one output for each.
+
+    The attribute `spans` gives each weight's (first row, row count) in the stack.
+    """
     dtype = site.get("dtype")
     require(
         x.dtype == dtype,

@@ -81,8 +81,8 @@ def mel_weight_matrix(site: Site, *settings: Value) -> Value:
     )
     bins, _ = checked_shape([length // 2 + 1, filters])
     check_fits_host(filters)
-    # As ONNX defines them, the points stop one step short of the upper edge, and each corner of a
-    # triangular filter is rounded down to a frequency bin.
+    # The corners of the triangular filters are evenly spaced in mels. As ONNX defines them, they
+    # stop one step short of `highest`, and each is rounded down to a frequency bin.
     mels = np.linspace(_mel(lowest), _mel(highest), filters + 2, endpoint=False)
     corners = np.floor((length + 1) * (700 * (10 ** (mels / 2595) - 1)) / rate).astype(FLOAT32)
     left, peak, right = (constant(corners[first : first + filters]) for first in range(3))

@@ -16,6 +16,7 @@ from gpuact._ops.node import Value, reshape
 
 # An operator is called with a `Site` and then the node's inputs, with None for an omitted input. If
 # ONNX also defines the operator by a function body, returning None runs that body instead.
+# A `Value` is a symbolic tensor and is always truthy, so `if bias:` asks whether it was given.
 Operator: TypeAlias = Callable[..., "AnyValue | Sequence[AnyValue] | Later | None"]
 F = TypeVar("F", bound=Operator)
 

@@ -144,6 +144,8 @@ def slice_(
     cut = resolve_axes("axes", named, x.shape)
     strides = site.numbers(steps) if steps else [1] * len(cut)
     if starts and ends and starts.size == ends.size == len(cut) == 1 and strides == [1]:
+        # A window that slides along an axis inside a loop becomes a gather. Its start is then data,
+        # so every iteration can use the same plan.
         first = scalar(starts)
         if width := site.knowledge.sliding_length(first, scalar(ends), x.shape[cut[0]]):
             return take(x, add(first, arange(width)), cut[0])
@@ -154,7 +156,8 @@ def slice_(
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             # ONNX Runtime reads the largest int32 or int64 as "to the end", even going backward.
             end = -length - 1
-        # ONNX clamps a start before the axis to element 0. Going backward, Python's slice is empty.
+        # ONNX clamps a start below −length to element 0. With a negative step, Python would give an
+        # empty slice instead, so clamp it here.
         picked = range(length)[max(start, -length) : end : step]
         x = x.narrow(axis, picked.start, len(picked), step if len(picked) > 1 else 1)
     return x

@@ -1,4 +1,4 @@
-"""The contents of the stand-in onnxruntime modules: gpuact's objects under their names."""
+"""The contents of the stand-in modules: gpuact's objects under ONNX Runtime's names."""
 
 from enum import IntEnum
 from typing import Any
@@ -109,7 +109,7 @@ _ERRORS = {
 
 
 def modules(version: str) -> dict[str, dict[str, Any]]:
-    """Returns the attributes of each stand-in module, which report ONNX Runtime `version`."""
+    """Returns each stand-in module's attributes. `version` is the version that they report."""
     names = {x.__name__: x for x in _UNDER_OWN_NAMES} | dict.fromkeys(_WITHOUT_EFFECT, _accept)
     names |= {
         "OrtArenaCfg": _Accepted,
