@@ -106,12 +106,7 @@ class Parser:
             with self.reading("initializer", sparse.values.name):
                 constants[sparse.values.name] = self._constant(sparse)
         graph = self._body(proto.node, inputs, [x.name for x in proto.output], constants, context)
-        for step in graph.steps:
-            if step.op == _GATHER_CODES and (table := four_bit.get(step.inputs[0])):
-                # The 4-bit codes were loaded as plain bytes, so their width, count and signedness
-                # must travel in the step's attributes.
-                zero = 8 if table.data_type == TensorProto.INT4 else 0
-                step.attributes |= {"bits": 4, "length": [1, *table.dims][-1], "zero": zero}
+        _describe_four_bit_tables(graph, four_bit)
         return graph
 
     def function(
@@ -252,18 +247,25 @@ def _four_bit_tables(graph: GraphProto) -> dict[str, TensorProto]:
     return {name: tensor for name, tensor in tables.items() if name not in read_by_others}
 
 
-def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
-    """Returns the names that the graph and its subgraphs read.
+def _describe_four_bit_tables(graph: Graph, tables: Mapping[str, TensorProto]) -> None:
+    """Tells each gather what the bytes of its table hold: how many codes, and whether signed."""
+    for step in graph.steps:
+        if step.op == _GATHER_CODES and (table := tables.get(step.inputs[0])):
+            zero = 8 if table.data_type == TensorProto.INT4 else 0
+            step.attributes |= {"bits": 4, "length": [1, *table.dims][-1], "zero": zero}
+        for body in step.bodies:
+            _describe_four_bit_tables(body, {x: tables[x] for x in body.captured if x in tables})
 
-    Nodes of the operator `except_by` are ignored in `graph` itself, but not in its subgraphs.
-    """
+
+def _names_read(graph: GraphProto, except_by: str = "") -> set[str]:
+    """The names that the graph and its subgraphs read, other than by the operator `except_by`."""
     names = {output.name for output in graph.output}
     for node in graph.node:
         if not except_by or f"{node.domain}.{node.op_type}" != except_by:
             names.update(node.input)
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                names |= _names_read(attribute.g)
+                names |= _names_read(attribute.g, except_by)
     return names
 
 

@@ -2,6 +2,7 @@
 
 import gc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -140,3 +141,14 @@ def test_gather_block_quantized(kind, shape, bits, more, has_zero_points):
     assert_agree(session.run(None, feeds), on_cpu(model, feeds))
     with pytest.raises(IndexError, match="index 37"):
         session.run(None, {"ids": np.array([[37]])})
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_a_branch_may_gather_from_a_4_bit_table_of_the_graph_around_it(dtype):
+    gather = "com.microsoft.GatherBlockQuantized <block_size=32> (table, ids, scales)"
+    nodes = f"""y = If(wanted) <then_branch = t () => (float[] a) {{ a = {gather} }},
+                                else_branch = e () => (float[] c) {{ b = {gather} c = Neg(b) }}>"""
+    table = (np.arange(96).reshape(3, 32) % 7).astype(dtype)
+    for wanted in (True, False):
+        feeds = {"wanted": np.array(wanted), "ids": np.array([2, 0])}
+        check(nodes, feeds, opset=21, table=table, scales=randoms(3, 1))
