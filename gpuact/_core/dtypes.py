@@ -126,6 +126,7 @@ _SIGN_MATTERS = frozenset(
 
 
 def in_registers(array: Array) -> Array:
+    """Converts a NumPy array to the type that kernels would compute it in."""
     return array.astype(register_dtype(array.dtype), copy=False)
 
 
@@ -146,7 +147,7 @@ def promote(*dtypes: DType) -> DType:
 def stored_bytes(dtype: DType, count: int) -> int:
     """Returns the size in bytes of `count` elements on a device or in a file.
 
-    There, 2-bit and 4-bit elements are packed. In a NumPy array each takes a whole byte.
+    Both pack several 2-bit or 4-bit elements into a byte. A NumPy array gives each a whole byte.
     """
     return (count * FORMATS[dtype].bits + 7) // 8
 

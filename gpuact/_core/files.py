@@ -26,7 +26,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file to write, which replaces `path` only if the block ends without an error.
+    """Yields a file to write, which replaces `path` only if the block ends without an error.
 
     A path that cannot be written raises on entry, before the block has done any work.
     """
@@ -74,7 +74,7 @@ def _unwritable(path: object, reason: str | None) -> FileError:
 
 
 def _opened(path: str | os.PathLike[str], mode: str, shown: object) -> IO[bytes]:
-    """An error names `shown`, the path that the user gave, and not our temporary file."""
+    """Opens `path`. An error names `shown`, the user's path, and not our temporary file."""
     try:
         return open(path, mode)
     except OSError as error:

@@ -28,7 +28,7 @@ class Capabilities(NamedTuple):
     family: Family = "gpu"
     # Whether the host and the device share memory, so that kernels can use mappable buffers.
     mappable: bool = False
-    # A discrete GPU has more registers for each invocation than an integrated one.
+    # Whether the GPU is discrete, and so has more registers per invocation than an integrated one.
     is_discrete: bool = False
     # Whether kernels can use WGSL's subgroup functions.
     subgroups: bool = False
@@ -39,7 +39,10 @@ class Capabilities(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """One of the plan's buffers, from byte `offset` for as many bytes as a binding can hold."""
+    """The range of a buffer that a kernel binds. `slot` is the buffer's number in the plan.
+
+    The range starts at byte `offset`, and runs for as many bytes as a binding can hold.
+    """
 
     slot: int
     offset: int
@@ -57,13 +60,14 @@ class Launch(NamedTuple):
     bindings: tuple[Binding, ...]
     params: bytes
     workgroups: int
-    # An estimate of its work. The runtime keeps the total in a submit under `MAX_SUBMIT_COST`.
+    # Its estimated arithmetic operations. The runtime keeps each submit under `MAX_SUBMIT_COST`.
     cost: int
     # The scalars that each run fills in, as (position in `params`, variable).
     variables: tuple[tuple[int, Variable], ...]
     # The buffer offsets that each run fills in, as (position in `params`, the buffer's slot).
     starts: tuple[tuple[int, int], ...]
-    # For each workspace that it binds: the slot, and the bytes that it needs there.
+    # The workspaces that it binds, as (slot, bytes needed). A workspace is a buffer that passes
+    # data between the launches of one kernel.
     workspaces: tuple[tuple[int, int], ...] = ()
     # The nodes of the user's model that it computes, for the profiler.
     sources: Sources = ()

@@ -18,8 +18,9 @@ class Variable:
     position: int
     # bool, int or float. An op may depend on this type, but never on the value.
     type: type
-    # The dtype that the value is converted to, and the op that the error names if it does not fit.
+    # The dtype that the value is converted to.
     dtype: DType = FLOAT32
+    # The name of the op, for the error that is raised if the value does not fit `dtype`.
     label: str = ""
 
     def bits(self, number: float) -> bytes:

@@ -8,7 +8,7 @@ _LINE_WIDTH = 100
 
 
 class Source(NamedTuple):
-    """One node of an ONNX model. `position` counts the nodes in the file, so sources sort by it."""
+    """One node of an ONNX model. Sorting by `position` gives the order of the model's file."""
 
     position: int
     op: str

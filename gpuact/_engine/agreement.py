@@ -10,9 +10,10 @@ from gpuact._graph.group import Group
 # Relative tolerances, by the bits of the group's narrowest float. The one for 16 bits is loose
 # enough for bfloat16.
 _TOLERANCES = {32: 1e-4, 16: 1e-2}
+# The tolerance for floats of 8 bits or fewer, whose neighbouring values can be this far apart.
 _ONE_STEP_OF_ANY_FLOAT = 0.5
-# Where float sums are rounded to integers, a sum near a half may round either way. This share of
-# such results may differ by 1.
+# Where float sums are rounded to integers, a sum near a half may round either way. So up to this
+# fraction of the integer results may differ by 1.
 _MOST_TIES = 0.01
 
 

@@ -112,7 +112,8 @@ def _reads(plan: Plan, group: Group) -> Iterator[str]:
 def _table_shape(node: Node, rows: View) -> Shape:
     """The shape of the table that a gather reads.
 
-    The gather's own view repeats the table for each index, and has the indexed axis last.
+    The gather's view, `rows`, has another shape: it repeats the table for each index, and has the
+    indexed axis last.
     """
     distinct = rows.without_repeats()
     shape = tuple(size for size in distinct.permute(distinct.memory_order()).shape if size != 1)

@@ -21,7 +21,8 @@ from gpuact._ops.node import Node, Value
 if TYPE_CHECKING:
     from gpuact._kernels.variant import Variant
 
-# Picks a kernel for a group from the variants on offer. The first one offered is the default.
+# Picks one of the variants (the possible kernels) for a group of fused ops. The first variant
+# offered is the default.
 Choose: TypeAlias = Callable[[Group, Sequence["Variant"]], "Variant"]
 
 
@@ -50,7 +51,10 @@ def make_plan(
     updates: Sequence[Node] = (),
     choose: Choose = choose_default,
 ) -> Plan:
-    """Plans `outputs`. Each of `updates` is the last of a series of writes into an input."""
+    """Returns a plan that computes `outputs` from `inputs`.
+
+    For each input that is changed in place, `updates` has the last of the writes into it.
+    """
     count = len(outputs)
     given = [*outputs, *(node.value for node in updates)]
     wanted = simplify(decode_on_load(legalize(given)))

@@ -35,20 +35,22 @@ def input_node(layout: Layout) -> Node:
 
 
 def start_of(storage: Storage, view: View) -> int:
-    """The part of the view's offset that is passed to each run, instead of being planned for.
+    """Returns the part of the view's offset that each run supplies as a uniform.
 
-    The plan is made for the view moved back by this many elements. So one plan serves a slice at
-    any offset, such as each row of a matrix in turn.
+    The plan is made for the view with this many elements taken off its offset. So one plan serves a
+    slice at any offset, such as each row of a matrix in turn.
     """
     if not view.offset or view.size == 0:
         return 0
     if stored_bytes(*storage.layout[:2]) > storage.device._stream.capabilities.binding_bytes:
-        # A buffer this large is bound in ranges. The offset picks them, so it must be planned for.
+        # A buffer this large is bound in several ranges. The offset decides which ranges, so the
+        # plan must know all of it.
         return 0
     return view.offset if min(view.strides, default=0) >= 0 else view.reach()[0]
 
 
 def layout_from(storage: Storage, start: int) -> Layout:
+    """The layout of `storage` when it is read from element `start`, which may misalign vec4s."""
     return storage.layout if start % 4 == 0 else (*storage.layout[:2], False)
 
 
@@ -76,9 +78,11 @@ class Program:
 
     A program owns no buffers. Each run borrows scratch buffers from the pool, and returns them.
 
-    `for_host` promises that the results go straight back to the host through `round_trip`, and
-    never become tensors. `choose` picks each kernel's variant. Without it, the program uses the
-    variants that `gpuact tune` has stored, and the defaults for the rest.
+    Pass `for_host` only if the results go straight back to the host through `round_trip`, and never
+    become tensors. Kernels may then write them into buffers that the host can map.
+
+    `choose` picks each kernel's variant. Without it, the program uses the variants that
+    `gpuact tune` has stored, and the defaults for the rest.
     """
 
     def __init__(
@@ -99,8 +103,8 @@ class Program:
         except (ShaderError, LimitError):
             if not tuned:
                 raise
-            # A tuned variant was tested on one group only, and may fail on a similar group. Fall
-            # back to the defaults.
+            # The tuner tested a variant on one group of ops, and it may fail on a similar group
+            # that shares its key. Fall back to the defaults.
             self._prepare(device, planned(choose_default))
         plan = self.plan
         _, slots, sizes = plan.memory
@@ -134,7 +138,7 @@ class Program:
         self.plan = plan
 
     def choose_again(self, device: Device, choose: Choose) -> None:
-        """Picks the variants again, so that the tuner can time a model with and without them."""
+        """Picks the variants again, so that the tuner can time a model both tuned and untuned."""
         plan = self.plan
         launches = lower_groups(plan.groups, plan.memory, plan.capabilities, choose)
         self._prepare(device, plan._replace(launches=launches))

@@ -22,9 +22,10 @@ from gpuact._runtime.stopwatch import Stopwatch
 # more than that factor above the best of all.
 _HEATS = (4.0, 2.0, 1.5, 1.25, 1.25)
 # Coming first is partly luck, so the fastest variant is then timed against the default again, for
-# this many rounds. It wins only if it saves `_LEAST_SAVING` of the time in all of them but one.
+# this many rounds. It wins only if it saves `_LEAST_SAVING` of the time in all rounds but one.
 FINAL_ROUNDS = 9
 _LEAST_SAVING = 0.03
+# A short kernel is repeated within one measurement, up to this many dispatches.
 _MAX_DISPATCHES = 1000
 
 # Takes one measurement, in seconds.
@@ -33,8 +34,10 @@ Timer = Callable[[], float]
 
 @dataclass
 class Entrant:
+    """One variant of a kernel, and its measured times."""
+
     variant: Variant
-    # Why it may not win: it did not compile, or its results differ from the default's.
+    # Why the variant is ruled out: it did not compile, or its results differ from the default's.
     fault: str | None = None
     timer: Timer | None = None
     times: list[float] = field(default_factory=list)
@@ -53,7 +56,11 @@ class Outcome(NamedTuple):
 
 
 class Schedule:
-    """The groups to tune in some calls. Of the groups that share a key, only the first is timed."""
+    """Lists the groups (the fused ops of one kernel each) to tune in the recorded `calls`.
+
+    A group is skipped if it has fewer than `least_variants`, or if an earlier group has its key
+    (see `key_of`).
+    """
 
     def __init__(self, device: Device, calls: Iterable[Call], least_variants: int = 2) -> None:
         self._device = device
@@ -88,7 +95,7 @@ class Schedule:
 def _checked(trial: Trial, stopwatch: Stopwatch) -> list[Entrant]:
     """Runs each variant once, and gives a timer to those whose results match the default's.
 
-    If the default does not compile, there is nothing to check against, and only it is returned.
+    If the default does not compile, there is nothing to check against, so the list has no others.
     """
     replay, group = trial.replay, trial.group
     entrants = [Entrant(x) for x in variants(group, replay.plan.capabilities)]
@@ -131,7 +138,10 @@ class RepeatingTimer:
 
 
 def race(entrants: Sequence[Entrant], has_final: bool = True) -> Entrant | None:
-    """Times the entrants in turns. Returns one that clearly beats the default, or None."""
+    """Times the entrants in turns. Returns the fastest if it clearly beats the default, or None.
+
+    Without `has_final`, it only records their times, and always returns None.
+    """
     default, *rivals = entrants
     if default.timer is None:
         return None
@@ -153,7 +163,7 @@ def race(entrants: Sequence[Entrant], has_final: bool = True) -> Entrant | None:
 
 
 def in_turns(first: Timer, second: Timer) -> tuple[list[float], list[float]]:
-    """Times each `FINAL_ROUNDS` times. They alternate, so changes in load affect both alike."""
+    """Runs both timers `FINAL_ROUNDS` times, in turns, so changes in load affect both alike."""
     times: tuple[list[float], list[float]] = ([], [])
     for number in range(FINAL_ROUNDS):
         for side in (1, 0) if number % 2 else (0, 1):
@@ -163,7 +173,10 @@ def in_turns(first: Timer, second: Timer) -> tuple[list[float], list[float]]:
 
 
 def is_clearly_less(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """A sign test. Two equally fast variants pass it by chance less than once in fifty."""
+    """Whether `ours` saves at least `_LEAST_SAVING` of the time in all rounds but one.
+
+    This is a sign test. Two equally fast variants pass it by chance less than once in fifty.
+    """
     return sum(a > (1 - _LEAST_SAVING) * b for a, b in zip(ours, theirs)) <= 1
 
 

@@ -1,7 +1,8 @@
 """Lets the tuner rerun a model's kernels one at a time, on scratch buffers.
 
 Each kernel gets the operands that the kernels before it compute from the model's real inputs.
-Random data would not do: indices must be in range, lengths true, and floats of their usual size.
+Random data would not do: indices must be in range, sequence lengths must be right, and floats must
+have their usual magnitudes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +54,10 @@ def recording(device: Device) -> Iterator[dict[Program, Call]]:
 
 
 class Replay:
-    """Steps through one recorded call, group by group. It never writes to the call's inputs."""
+    """Steps through one recorded call, a group (one kernel's fused ops) at a time.
+
+    It never writes to the call's inputs.
+    """
 
     def __init__(self, device: Device, call: Call) -> None:
         self.device, self._call = device, call
@@ -68,7 +72,10 @@ class Replay:
         self._done = 0
 
     def trial(self, index: int) -> "Trial":
-        """Runs the groups before `index`, and returns a trial of that one. Call it in order."""
+        """Runs the groups before `index`, and returns a `Trial` of the group at `index`.
+
+        `index` must not decrease from one call to the next.
+        """
         groups = self.plan.groups
         for group in groups[self._done : index]:
             default = variants(group, self.plan.capabilities)[0]
@@ -88,7 +95,7 @@ class Replay:
 
 
 class Trial:
-    """One group, which can be run again and again from the same start."""
+    """Runs one group repeatedly. It writes to its own buffers, which `reset` can restore."""
 
     def __init__(self, replay: Replay, group: Group) -> None:
         self.replay, self.group = replay, group
@@ -126,8 +133,8 @@ class Trial:
         )
         arrays = [from_stored(x, node.dtype, node.size) for x, node in zip(words, nodes)]
         if self.group.anchor and self.group.anchor.op.kind is Kind.ROUTINE:
-            # A routine's buffer also holds scratch, which each variant uses in its own way. Zero
-            # it, so that only the real results are compared.
+            # The result buffer of a routine, such as an LSTM, also holds scratch space, which each
+            # variant uses in its own way. Zero that space, so that only real results are compared.
             for array, node in zip(arrays, nodes):
                 array[~_elements_read(self.replay.plan, node)] = 0
         return arrays

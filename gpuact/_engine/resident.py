@@ -15,5 +15,8 @@ class Resident:
         self._view = view
 
     def _real(self) -> Handle:
-        """The storage and view that hold the array's elements, for callers that are not traced."""
+        """Returns the storage and view that hold the array's elements.
+
+        Tensor overrides this, because a tensor that is being traced may have no elements yet.
+        """
         return self._storage, self._view

@@ -39,9 +39,10 @@ _choices: weakref.WeakKeyDictionary[Device, Choose | None] = weakref.WeakKeyDict
 
 
 def key_of(group: Group, default: Variant) -> str:
-    """Describes a group by its ops, dtypes, layouts and rounded sizes. Equal keys share a winner.
+    """Returns the key that a group's winner is stored under. Similar groups share a key.
 
-    The default variant is part of the key, because the winner was timed against that one only.
+    The key has the group's ops, dtypes and layouts, and its sizes rounded up to powers of two. It
+    also has the default variant, because the winner was timed against that default only.
     """
     inside, anchor = set(group.members), group.anchor
     operands = [
@@ -79,7 +80,7 @@ class Winners:
 
     def __init__(self, device: Device) -> None:
         self.folder = root() / f"{_adapter_hash(device)}-{_kernels_hash()}"
-        # By file name. A file is read when a plan first has its key.
+        # Each file's bytes, by name. They are None until a plan first asks for that file's key.
         self._contents: dict[str, bytes | None] = dict.fromkeys(_names_in(self.folder))
 
     def __len__(self) -> int:
@@ -120,6 +121,7 @@ class Winners:
         if winner is None:
             return
         if not self.folder.is_dir():
+            # A stray file may have the folder's name.
             with suppress(OSError):
                 self.folder.unlink()
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -135,7 +137,10 @@ class Winners:
 
 
 def stored_choice(device: Device) -> Choose | None:
-    """Chooses the device's winners, or is None if it has none. The disk is checked only once."""
+    """Returns a function that picks the device's stored winners, or None if there are none.
+
+    The disk is checked only once for each device.
+    """
     if device not in _choices:
         names = _names_in(root())
         is_tuned = any(name.startswith(_adapter_hash(device)) for name in names)
@@ -196,7 +201,7 @@ def _temporary(folder: Path) -> Path:
 
 
 def _keep_newest(paths: list[Path], count: int) -> None:
-    # Another process may be removing some of them too.
+    # Another process may be removing the same paths.
     with suppress(OSError):
         if len(paths) > count:
             for path in sorted(paths, key=lambda path: path.lstat().st_mtime_ns)[:-count]:

@@ -1,8 +1,10 @@
-"""Folds the scale, cast, padding or dequantising before a product or convolution into that op.
+"""Lets a matrix product or a convolution take over the op that prepares one of its operands.
 
-Each fold saves a dispatch and a buffer, and none changes which results overflow. Some do skip the
-rounding of an operand. So only models get this pass: a compiled function must give the same results
-as the eager calls.
+That op may scale, cast, pad or dequantise. (*Codes* are the integers of a quantised tensor.)
+
+Each rewrite saves a dispatch and a buffer, and none changes which results overflow. But some skip
+the rounding of an operand, which changes the last bits of a result. So this pass runs only on ONNX
+models: a compiled function must give the same results as the same ops called one by one.
 """
 
 from collections.abc import Sequence
@@ -76,7 +78,7 @@ def _scaled_afterwards(node: Node) -> Value | None:
 
 
 def _centred_behind(x: Value) -> Value:
-    """The `Centre` node behind `x`, which holds its codes minus their zero point.
+    """Returns the codes of the dequantised `x` minus their zero point: the `Centre` behind `x`.
 
     Every reader of `x` gets this same node, so it is computed and stored only once.
     """

@@ -15,16 +15,20 @@ from gpuact._ops.pointwise import add, cast, where
 from gpuact._ops.reduce import accumulate
 from gpuact._ops.scatter import add_taken
 
-# Attention's gradient is computed for one block of queries at a time, of at most this many scores.
-# Each block also adds to the gradients of all the keys, so very few queries would be wasteful.
+# Attention's gradient is computed for one block of queries at a time. A block has at most this many
+# scores, unless that would leave it fewer than `_FEWEST_QUERIES`.
 _MAX_SCORES = 2**24
+# Every block adds to the gradients of all the keys, so smaller blocks would be wasteful.
 _FEWEST_QUERIES = 64
 
 
 def gradients(
     outputs: Sequence[Value], seeds: Sequence[Value], sources: Sequence[Node]
 ) -> list[Value]:
-    """The gradient at each of `sources`, given `seeds`, the gradients of `outputs`."""
+    """Returns the gradient with respect to each node of `sources`.
+
+    `seeds` has the gradient of each of `outputs`, where backpropagation starts.
+    """
     varying = set(sources)
     order = postorder(
         (x.node for x in outputs),
@@ -81,6 +85,7 @@ def _attention_gradients(
     for first in range(0, queries, step):
         count = min(step, queries - first)
         inputs = [x if a is None else x.narrow(a, first, count) for x, a in zip(node.inputs, axes)]
+        # Make each block wait for the one before it, so that they can share scratch buffers.
         inputs[0] = _after(inputs[0], [parts[-1] for parts in found.values() if parts])
         seed = grad.narrow(2, first, count)
         block = Node(op, inputs, seed.shape, node.dtype)
@@ -122,7 +127,7 @@ class _Sum:
         self._taken.append((rows, indices, grad))
 
     def total(self) -> Value:
-        """The sum. Slices and gathers are added in place, so each costs only the part it covers."""
+        """Returns the sum. A slice's or a gather's gradient is added only to the part it read."""
         total = self._of_views()
         for rows, indices, grad in self._taken:
             total = add_taken(cast(total, promote(total.dtype, grad.dtype)), rows, indices, grad)

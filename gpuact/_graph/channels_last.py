@@ -27,12 +27,13 @@ from gpuact._ops.packed import product_in_panels
 from gpuact._ops.pointwise import Call
 
 # Winograd's method saves arithmetic in proportion to channels × filters, and adds memory traffic in
-# proportion to channels + filters. It is faster once the first is this many times the second. The
+# proportion to channels + filters. It is faster once that product is this many times that sum. The
 # ratio is higher on a GPU, which does far more arithmetic for each byte than a CPU does.
 _LEAST_RATIO = {"gpu": 64, "software": 32}
-# Winograd's weights are 16/9 as large as the originals. Loading them pays only if an image has
-# enough 2 × 2 tiles to reuse each one, and the largest weights would take too much memory.
+# Winograd's weights are 16/9 as large as the originals. Loading them pays only if the result has
+# at least this many 2 × 2 tiles, each of which uses every weight.
 _LEAST_TILES = 36
+# With more channels × filters than this, the enlarged weights would take too much memory.
 _MOST_CHANNEL_PAIRS = 512 * 512
 _LEAST_FILTERS = 32
 
@@ -44,7 +45,7 @@ def put_channels_last(outputs: Sequence[Value], family: Family) -> list[Value]:
 class _Rewriter:
     def __init__(self, family: Family) -> None:
         self._family = family
-        # For a node in the model's own order: the same elements, stored with the channels last.
+        # Maps a node in the model's own layout to its NHWC version, which has the same elements.
         self._twins: dict[Node, Value] = {}
 
     def remake(self, node: Node, inputs: tuple[Value, ...]) -> Node:
@@ -89,7 +90,10 @@ class _Rewriter:
         return convolve_channels_last(new, image, weight).permute((0, 3, 1, 2))
 
     def _one_tap(self, op: MatMul, weights: Value, images: Value) -> Value | None:
-        """Transposes a 1 × 1 convolution, which is already a matrix product, to keep it in NHWC."""
+        """Keeps a 1 × 1 convolution in NHWC. By this point it has become a matrix product.
+
+        The product weights @ images is computed as imagesᵀ @ weightsᵀ, which has the channels last.
+        """
         twin, weight = self._twin(images), weights
         while weight.ndim > 2 and (weight.shape[0] == 1 or weight.view.strides[0] == 0):
             weight = weight.select(0, 0)
@@ -114,7 +118,7 @@ def _relayout(x: Value) -> Value:
 
 
 def _suits_columns(weight: Value) -> bool:
-    """Whether `weight` is a constant with enough filters for a tile, in whole vec4s."""
+    """Whether `weight` is a float constant with enough filters, and a multiple of four of them."""
     filters = weight.shape[0]
     is_enough = filters % 4 == 0 and filters >= _LEAST_FILTERS
     return is_enough and is_constant(weight.node) and is_float(weight.dtype)

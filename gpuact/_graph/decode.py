@@ -2,7 +2,8 @@
 
 Codes are the integers of a quantised tensor. With this pass, a quantised weight is never expanded
 to floats in memory, and the arithmetic is unchanged. The node gets four more inputs: a zero point
-and a scale for each operand. The pass runs after `legalize`, which thus never has to split those.
+and a scale for each operand. The pass runs after `legalize`, so `legalize` never has to split a
+node that has these extra inputs.
 
 Codes that an earlier kernel computes are not read this way. That kernel can store the dequantised
 floats at no extra dispatch, whereas storing single bytes would need atomics. The exception is

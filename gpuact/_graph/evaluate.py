@@ -1,4 +1,4 @@
-"""Evaluates shape arithmetic and constants on the host, with each op's own NumPy twin."""
+"""Evaluates shape arithmetic and constants on the host, with each op's NumPy version."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from gpuact._ops.node import Input, Node, Value
 
 
 def evaluate(value: Value, feed: Callable[[Node], Array] | None = None) -> Array:
-    """Computes `value` with NumPy. If it depends on a graph input, `feed` supplies that array."""
+    """Computes `value` with NumPy. `feed` returns the array for each graph input."""
     arrays: dict[Node, Array] = {}
     order = nodes_behind([value])
     readers = Counter(x.node for node in order for x in node.inputs)

@@ -2,11 +2,14 @@
 
 Where it can, an op joins the kernel of the reader that runs first. Otherwise it starts a kernel.
 
+A kernel has at most one op that is not pointwise, its *anchor*, such as a sum or a matrix product.
+The pointwise ops before the anchor are the kernel's *prologue*, and those after it its *epilogue*.
+
 Each kernel has a *level*, which is higher than the level of every kernel that must run after it. So
 two kernels of the same level never depend on each other, and merging them cannot create a cycle.
 
-This pass ignores the limits on a kernel's size and buffers, because a whole group often needs fewer
-buffers than its parts do. `split` applies those limits afterwards.
+This pass ignores the limits on a kernel's size and buffers, because a merged kernel often needs
+fewer buffers than its parts do. `split` applies those limits afterwards.
 """
 
 from __future__ import annotations
@@ -34,8 +37,8 @@ _MAX_CHAINS = 4
 # Costs are counted in arithmetic operations: one more dispatch, and one load or store.
 _DISPATCH_COST = 2**20
 _ACCESS_COST = 8
-# A reduction may repeat its prologue in several passes. A prologue up to this cost is counted only
-# once, because it is mostly loads, and the later passes find those in the cache.
+# A reduction such as softmax may run its prologue once for each pass over a row. A prologue up to
+# this cost is counted only once, because it is mostly loads, and the later passes hit the cache.
 _LIGHT_COST = 64
 
 
@@ -44,19 +47,20 @@ class _Kernel:
     """A kernel that is still collecting its ops. Merged kernels form a union-find structure."""
 
     level: int
-    # How many elements each stored member has; None if they differ.
+    # The number of elements in each result that the kernel stores, or None if the results differ.
     count: int | None
     # A reduction or product, not yet reached by the walk, whose epilogue this kernel could become.
     upstream_anchor: Node | None
-    # How many indices it runs over, outside a prologue.
+    # How many indices the kernel runs over, not counting those of a prologue.
     span: int
     anchor: Node | None = None
     members: list[Node] = field(default_factory=list)
-    # Whether it must wait for another kernel, and so cannot be moved to run earlier.
+    # Whether the kernel must wait for another kernel, and so cannot be moved to run earlier.
     follows_a_kernel: bool = False
     merged_into: _Kernel | None = None
 
     def current(self) -> _Kernel:
+        """The kernel that this one has been merged into, or this one if it was never merged."""
         kernel = self
         while kernel.merged_into:
             kernel = kernel.merged_into
@@ -159,7 +163,11 @@ def _costs_upstream(order: Sequence[Node]) -> dict[Node, int]:
 
 
 def _anchors_upstream(order: Sequence[Node], results: set[Node]) -> dict[Node, Node | None]:
-    """For each node, a reduction or product whose epilogue could compute it with no new buffer."""
+    """Maps each node to a reduction or product whose epilogue could compute it, or to None.
+
+    The pointwise ops between the two must each read every element once, and must not need a buffer
+    for their own result. A reduction or product maps to itself.
+    """
     stored = set(results)
     for node in order:
         stored.update(x.node for at, x in enumerate(node.inputs) if node.op.needs_buffer(at))
@@ -188,7 +196,7 @@ def _merge_siblings(readers: Sequence[_Kernel]) -> None:
 
 
 def _merge_parts(readers: Sequence[_Kernel]) -> None:
-    """Merges kernels that each take a part of one product, such as its queries and its keys."""
+    """Merges pointwise kernels that read parts of one product, such as its queries and its keys."""
     first: dict[int, _Kernel] = {}
     for reader in map(_Kernel.current, readers):
         if not (reader.anchor or reader.upstream_anchor):
@@ -207,11 +215,12 @@ def _consumer_to_join(
     """The reader's kernel in which to compute `node`, or None if it needs one of its own.
 
     `writers` are the kernels that overwrite the node's inputs. `upstream_anchor` is a reduction or
-    product whose epilogue could compute the node. `cost` is that of recomputing one element.
+    product whose epilogue could compute the node. `cost` is the cost of recomputing one element.
     """
     if not readers or isinstance(node.op, Write) or node.op.kind is Kind.ROUTINE:
         return None
     consumer, *rest = readers
+    # These kernels need the node in a buffer, so they cannot compute it themselves.
     opaque = {use.kernel.current() for use in uses if use.chain is None}
     if consumer in opaque:
         return None
@@ -229,6 +238,7 @@ def _consumer_to_join(
     chains = {use.chain or () for use in own}
     in_prologue = any(use.in_prologue for use in own)
     count = consumer.anchor.inputs[0].size if consumer.anchor and in_prologue else consumer.count
+    # Whether the consumer would compute each element of the node exactly once.
     in_step = len(chains) == 1 and is_one_to_one(next(iter(chains)), count or 0, node.size)
     stored = is_result or bool(others)
     if node is upstream_anchor:

@@ -36,7 +36,7 @@ def is_one_to_one(chain: Chain, count: int, size: int) -> bool:
 
 
 def evaluations(node: Node) -> int:
-    """How many elements a kernel computes to store the node."""
+    """How many elements a kernel computes to store the node. A write computes only its part."""
     return node.op.view.size if isinstance(node.op, Write) else node.size
 
 
@@ -53,20 +53,22 @@ def inlined_inputs(node: Node) -> Iterator[tuple[Node, View]]:
 
 
 class Body(NamedTuple):
-    """The pointwise ops of a prologue or an epilogue, which run over `size` flat indices."""
+    """The pointwise ops of a `Group`'s prologue or epilogue. They run over `size` flat indices."""
 
     size: int
     # For each member, and each node that a member reads: the chains through which it is reached.
     chains: dict[Node, dict[Chain, None]]
     # The nodes that are written to buffers, each with the chain that gives the element to write.
     stores: dict[Node, Chain]
-    # Maps the kernel's index to the one that `chains` start from.
+    # Maps the kernel's own index to the index that `chains` start from. It is empty unless the
+    # epilogue reads its anchor in another order, as through a transpose.
     placement: Chain = ()
 
     def placed(self, chain: Chain) -> Chain:
         return extended(self.placement, *chain) if self.placement else chain
 
     def destination(self, node: Node) -> Chain:
+        """The chain from the kernel's index to the offset at which `node` is stored."""
         chain = self.placed(self.stores[node])
         return extended(chain, node.op.view) if isinstance(node.op, Write) else chain
 
@@ -90,7 +92,7 @@ class Group(NamedTuple):
 
     @property
     def sources(self) -> Sources:
-        """The model's nodes in this kernel. The anchor's is first, as it takes most of the time."""
+        """The ONNX nodes in this kernel. The anchor's node is first, as it takes the most time."""
         leading = self.anchor.sources[:1] if self.anchor else ()
         # A relayout serves a later layer. Naming that layer here would suggest that it runs here.
         named = [node for node in self.members if not isinstance(node.op, Relayout)]

@@ -23,19 +23,21 @@ from gpuact._ops.pool import Pool, pool
 from gpuact._ops.reduce import Reduce, Running, accumulate, identity, mean, running
 from gpuact._ops.window import Window
 
+# Attention with few queries is split into parts of at least this many keys.
 _KEYS_FOR_FEW_QUERIES = 256
+# It has at most this many parts, unless a part would then exceed MAX_KEYS.
 _PARTS_FOR_FEW_QUERIES = 64
 # In a running logsumexp of equal terms, term k adds about 1 / k. Rounding would lose that in a long
 # row, so rows are cut into parts of this length.
 _LOGSUMEXP_PART = 256
 # A long softmax row is cut into spans. Each span reads the totals of all the others, so the work
-# grows as the square of their number, and this bounds it.
+# grows as the square of their number. A row has at most this many spans.
 _SOFTMAX_SPANS = 128
 _SHORTEST_SOFTMAX_SPAN = 1024
 
 
 def legalize(outputs: Sequence[Value]) -> list[Value]:
-    """The pieces of an op may still be too large, so this repeats until nothing changes."""
+    """Rewrites the graph until nothing changes, as the pieces of an op may still be too large."""
     legal = list(outputs)
     while (cut := rewrite(legal, _in_pieces)) != legal:
         legal = cut
@@ -146,7 +148,7 @@ def _product_in_parts(op: MatMul, a: Value, b: Value) -> Value:
     whole = parts * MAX_DEPTH
 
     def stacked(x: Value) -> Value:
-        """(…, K, N) as (…, parts, MAX_DEPTH, N)."""
+        """Reshapes (…, K, N) to (…, parts, MAX_DEPTH, N), without the rows left over."""
         head = x.narrow(x.ndim - 2, 0, whole)
         return reshape(head, (*x.shape[:-2], parts, MAX_DEPTH, x.shape[-1]))
 

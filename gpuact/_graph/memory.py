@@ -7,8 +7,8 @@ A value takes the first of these that exists:
 3. The largest free buffer that is too small, which is then made larger.
 4. A new buffer.
 
-The buffers of inputs and results are never reused. Gradients need no special care: they are part of
-the graph by now, so a value that a gradient reads stays alive like any other.
+The buffers of inputs and results are never reused. Gradients need no special care: autodiff has
+already added them to the graph, so a value that a gradient reads stays alive like any other.
 """
 
 import bisect
@@ -43,7 +43,7 @@ class Memory(NamedTuple):
 
     @property
     def first_workspace(self) -> int:
-        """The first slot for workspaces, which pass data between the launches of one group."""
+        """The first slot for workspaces: buffers that pass data between one group's dispatches."""
         return len(self.inputs) + len(self.sizes)
 
     def with_workspace(self, *nodes: Node) -> "Memory":

@@ -1,9 +1,9 @@
 """Fuses the RMS norm before a one-row matrix product, and the gate after it, into its kernel.
 
-A language model runs these ops for each token. The norm and the gate are so small that a dispatch
-costs more than their arithmetic.
+The gate is activation(a) * b, as in SwiGLU. A language model runs these ops for each token. The
+norm and the gate are so small that a dispatch costs more than their arithmetic.
 
-The fused kernel multiplies the row as it is, and applies the norm's factor to the finished sums.
+The fused kernel divides the finished sums by the row's root mean square, instead of the row itself.
 That adds no overflow: a row that overflows the sums would also overflow the norm's squares.
 """
 
@@ -76,7 +76,7 @@ def _node_of(x: Value) -> Node | None:
 
 
 def _uncopied(x: Value) -> Value:
-    """Looks through copies of one dtype. `widen` leaves those where a float16 model had casts."""
+    """Skips copies that keep the dtype. `widen` leaves them where a float16 model had casts."""
     while isinstance(x.node.op, Copy) and (source := x.node.inputs[0]).dtype == x.dtype:
         view = x.view.through(source.view)
         if view is None:

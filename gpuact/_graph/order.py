@@ -32,7 +32,10 @@ def postorder(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[T
 
 
 def nodes_behind(outputs: Iterable[Value], known: Container[Node] = ()) -> list[Node]:
-    """Every node that `outputs` depend on, inputs first. The walk stops short of `known` ones."""
+    """Lists the nodes of `outputs` and all that they depend on, each after its inputs.
+
+    Nodes in `known` are left out, and the walk does not go past them.
+    """
     return postorder(
         (x.node for x in outputs if x.node not in known),
         lambda node: [x.node for x in node.inputs if x.node not in known],

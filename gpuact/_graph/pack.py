@@ -16,7 +16,7 @@ from gpuact._ops.matmul import MatMul, transposed
 from gpuact._ops.node import Node, Value
 from gpuact._ops.packed import MAX_PIECE_BYTES, PANEL, Packing, product_in_panels
 
-# A smaller weight stays in the cache in any layout.
+# A weight with fewer elements stays in the cache in any layout, so packing it gains nothing.
 _LEAST_ELEMENTS = 2**16
 
 

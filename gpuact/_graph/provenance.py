@@ -14,7 +14,7 @@ from gpuact._ops.node import Node, Value
 
 
 def attribute(roots: Iterable[Node], sources: Sources) -> None:
-    """Gives `sources` to the new nodes among and behind `roots`: those that have none yet."""
+    """Sets `sources` on `roots` and on the nodes behind them, stopping at nodes that have some."""
     pending = list(roots) if sources else []
     while pending:
         node = pending.pop()
@@ -34,7 +34,8 @@ def keep_absorbed_sources(before: Sequence[Value], after: Sequence[Value]) -> No
     present = {source for node in remaining for source in node.sources}
     if not present:
         return
-    # For each old node: a source that is still present, and that belongs to one of its readers.
+    # An old node's heir is a source of one of its readers that survived the rewrite. The old node's
+    # lost sources are added to the new nodes that have the heir.
     heirs = {old.node: new.node.sources[0] for old, new in zip(before, after) if new.node.sources}
     absorbed: defaultdict[Source, dict[Source, None]] = defaultdict(dict)
     for node in reversed(nodes_behind(before)):

@@ -31,7 +31,10 @@ def rebuild(
 
 
 def rewrite(outputs: Sequence[Value], rule: Callable[[Node], Value | None]) -> list[Value]:
-    """Replaces each node for which `rule` returns a value. Both must have the same elements."""
+    """Replaces each node by `rule(node)`, unless that is None.
+
+    The replacement must have the node's elements in the same order, but may have another shape.
+    """
 
     def remake(node: Node, inputs: tuple[Value, ...]) -> Node:
         node = with_inputs(node, inputs)

@@ -104,13 +104,16 @@ def _scores(x: Value, steps: int) -> _Scores | None:
 
 
 def _in_half(x: Value) -> Value:
-    """Skips a cast of the whole float16 cache to float32, as our kernel converts while loading."""
+    """Skips a cast of 16-bit keys or values to float32, as our kernel converts while loading."""
     source = unwidened(x)
     return source if is_half(source.dtype) else x
 
 
 def _without_repeated_heads(x: Value) -> Value:
-    """Undoes the copy of each key head that exporters make for every query head that shares it."""
+    """Returns keys or values with each head only once.
+
+    For grouped-query attention, exporters copy a key head once for each query head that shares it.
+    """
     if isinstance(x.node.op, Copy) and x.node.inputs[0].dtype == x.dtype:
         source = x.node.inputs[0]
         view = x.view.through(source.view)

@@ -14,7 +14,8 @@ from gpuact._ops.node import Kind, Node, Scalar, Value
 from gpuact._ops.pointwise import Call
 from gpuact._ops.reduce import Running
 
-# Keeps a kernel's uniforms within the 1,023 members that one struct may have.
+# The most op evaluations in one kernel. This keeps the kernel's uniforms within the 1,023 members
+# that one struct may have.
 _MAX_STEPS = 200
 # A driver's compile time grows faster than a shader does, so a long chain is cut into pieces.
 # This many operations is about 16 tanhs, or a chain of eight activations with its gradient.
@@ -69,8 +70,8 @@ def _cut(members: Sequence[Node], shared: set[Node], capabilities: Capabilities)
         ends = _ends_within_buffers(members, start, last_read, capabilities)
         group = group_up_to(ends[-1])
         if group is None:
-            # A shorter run may fail where a longer one fits. Bisection is still safe, because the
-            # run that it ends on is one that it has tested.
+            # A shorter run may fail where a longer one fits, so bisection may miss the longest run.
+            # But the run that it picks always fits: it has been tested, or it is a single op.
             too_long = bisect.bisect_left(ends, True, lo=1, key=lambda end: not group_up_to(end))
             group = group_up_to(ends[too_long - 1])
         assert group
@@ -119,7 +120,7 @@ def _fits(group: Group, capabilities: Capabilities) -> bool:
                 loads += len(chains)
                 rows += sum(len(view.shape) for c in chains for view in body.placed(c))
     # One invocation may loop over a whole row of a running sum. That can use up the driver's limit
-    # on loop iterations, so no op with a loop of its own may join it.
+    # on loop iterations, so no op with a loop of its own may share that kernel.
     is_serial = group.anchor and isinstance(group.anchor.op, Running)
     return (
         steps <= _MAX_STEPS

@@ -1,10 +1,11 @@
 """Keeps a model's float16 intermediates in float32, as ONNX Runtime does on the CPU.
 
-Most models are tested on that provider, and come to rely on the extra range. For example, the
-squares in a layer norm overflow float16 as soon as one input is over 256.
+Most models are tested with ONNX Runtime's CPU provider, and come to rely on the extra range. For
+example, the squares in a layer norm overflow float16 as soon as one input is over 256.
 
-Inputs and weights stay float16, and so do ops that only move them about. A value is rounded to
-float16 where the model returns it, or casts it to float16 and back. bfloat16 is treated alike.
+Inputs and weights stay float16, also through ops that only move elements, such as a gather. A value
+is rounded to float16 where the model returns it, or casts it to float16 and back. bfloat16 is
+treated in the same way.
 """
 
 from collections.abc import Sequence
@@ -63,7 +64,8 @@ def _is_arithmetic(node: Node) -> bool:
 def _uses_every_digit(node: Node) -> bool:
     """Whether the node should read its inputs before they are rounded to float16.
 
-    Comparisons should too: ArgMax compares each element with a maximum that is not rounded.
+    Arithmetic should, and comparisons too. For example, ArgMax compares each element with the
+    maximum, and a rounded element might not equal a maximum that is not rounded.
     """
     return not is_half(node.dtype) or _is_arithmetic(node)
 

@@ -66,14 +66,17 @@ def _give_each_write_a_buffer(
 
 
 def _duplicate(node: Node) -> Node:
-    """Copies `node`. If it is itself a copy, such as a fill with zeros, repeats that copy."""
+    """Returns a new node with the elements of `node`.
+
+    If `node` is itself a copy, such as a fill with zeros, the new node reads the same input.
+    """
     if isinstance(node.op, Copy):
         return Node(node.op, node.inputs, node.shape, node.dtype)
     return copy(node.value).node
 
 
 def _snapshot_late_reads(outputs: Sequence[Value]) -> list[Value]:
-    """If a reader cannot run before the write, saves a copy of just the elements that it reads."""
+    """Gives each reader that cannot run before the write a copy of the elements that it reads."""
     order = nodes_behind(outputs)
     late = _late_readers(order)
     for node in order:
@@ -110,6 +113,7 @@ def _snapshot_late_reads(outputs: Sequence[Value]) -> list[Value]:
 
 
 def _reads(node: Node) -> tuple[Value, ...]:
+    """The node's inputs, without the array that a write changes."""
     return node.inputs[1:] if isinstance(node.op, Write) else node.inputs
 
 

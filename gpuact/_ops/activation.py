@@ -10,6 +10,7 @@ from gpuact._ops.pointwise import apply, require_float
 def prelu(x: Value, weight: Value, axis: int) -> Value:
     require_float("prelu", x, weight)
     if weight.size == 1:
+        # A single slope needs no axis, so the default axis is allowed even if `x` lacks it.
         if axis != 1:
             resolve_axis("prelu", axis, x.shape)
         return apply("prelu", x, reshape(weight, ()), dtype=x.dtype)
@@ -27,7 +28,7 @@ def prelu(x: Value, weight: Value, axis: int) -> Value:
     return apply("prelu", x, slopes, dtype=x.dtype)
 
 
-# For each gated unit: its activation, and which half of the input (0 or 1) that is applied to.
+# For each gated unit: its activation, and the half of the input (0 or 1) that gets activated.
 _GATES = {"glu": ("sigmoid", 1), "swiglu": ("silu", 0), "geglu": ("gelu", 0)}
 
 

@@ -33,8 +33,8 @@ from gpuact._ops.reduce import accumulate
 
 # A kernel keeps a query and its result in registers, which limits the size of a head.
 MAX_HEAD_SIZE = 512
-# The extra numbers after the values of a partial result: its largest score, the sum of its softmax
-# weights, and two of padding.
+# A partial result (see `Attention`) has this many extra numbers after its values: its largest
+# score, the sum of its softmax weights, and two unused numbers that fill the vec4.
 TOTALS = 4
 # Up to this many queries per key head cannot fill a GPU, so the keys are split among workgroups.
 FEW_QUERIES = 16
@@ -66,7 +66,8 @@ class Attention(Op):
     """Scaled dot-product attention, of shape (B, H, S, G, E). A query that sees no key gets zeros.
 
     If there are too many keys for one workgroup, the `legalize` pass sets `part`. The node then
-    holds a partial result for every `part` keys, and its shape is (B, H, parts, S, G, E + TOTALS).
+    holds one partial result for each range of `part` keys, and its shape is
+    (B, H, parts, S, G, E + TOTALS). `Operands` explains the letters.
     """
 
     kind = Kind.CONTRACTION
@@ -145,6 +146,7 @@ def key_spans(
     place = add(along(arange(queries), 0, 2), start)
     first = 0 if behind is None else subtract(place, behind)
     end = full((), keys, INT64) if ahead is None else add(place, ahead + 1)
+    # Stack the two bounds on the last axis: index 0 picks `first`, and index 1 picks `end`.
     bounds = where(arange(2), end, first)
     if length:
         bounds = apply("minimum", bounds, _for_each_item(length))

@@ -31,8 +31,8 @@ def _always(**_: Any) -> bool:
 
 
 def _lower_hardsigmoid(alpha: float, beta: float) -> Kernel:
-    # Near its root, alpha * x + beta loses digits to cancellation, so the kernel computes alpha *
-    # (x - root) instead. If alpha is too small to divide by, it gets the plain form.
+    # Near its root, alpha * x + beta loses digits to cancellation, so the kernel computes
+    # alpha * (x - root) instead. If alpha is too small to divide by, the plain form is used.
     if abs(alpha) * 2.0**100 <= max(abs(beta), 1):
         return "hardsigmoid", (alpha, beta, 0.0, 0.0)
     return "hardsigmoid", (alpha, 0.0, -beta / alpha, (1 - beta) / alpha)

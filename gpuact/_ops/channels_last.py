@@ -47,7 +47,8 @@ class WinogradConv(ChannelsLastConv):
 
     The transformed weight is 16 matrices of shape (M, C). A 2 × 2 tile of outputs takes 16
     multiplications, where a direct convolution takes 36. With this tile size, each output is
-    computed only from the pixels in its own window. Larger tiles would lose that property.
+    computed only from the pixels in its own window, so a NaN cannot spread to other outputs. Larger
+    tiles would lose that property.
     """
 
     @property

@@ -1,4 +1,4 @@
-"""Constants: graph inputs whose values are known when it is built, such as a model's weights."""
+"""Constants: inputs whose values are known when a graph is built, such as a model's weights."""
 
 import math
 import mmap
@@ -29,9 +29,9 @@ class Constant(Input):
     `elements()` returns the whole array. `parts()` yields the same elements as consecutive flat
     chunks.
 
-    A large weight may be *deferred*: it is read from its file only when one of the two is called,
-    so an upload never needs all of it in host memory. After uploading a weight, the engine replaces
-    both functions through `read_from`.
+    A large weight may be *deferred*: it is read from its file only when one of these functions is
+    called, so an upload never needs all of it in host memory. After uploading a weight, the engine
+    calls `read_from`, so that both functions read it back from the device.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ def derived(weight: Value, function: Callable[[Array], Array], shape: Shape, dty
 
 
 def rearranged(weight: Value) -> Value:
-    """Returns a view of a constant as a row-major constant at offset 0, copying it if needed."""
+    """Makes `weight`, a view of a constant, row-major with offset 0. It is copied if needed."""
     (node, view), source = weight, weight.node.op
     assert isinstance(source, Constant)
     if view.is_contiguous and not view.offset:

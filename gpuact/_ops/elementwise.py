@@ -59,7 +59,7 @@ def _truth(x: Operand) -> Value:
 def nextafter(a: Operand, b: Operand) -> Value:
     """Returns the next float after `a` in the direction of `b`.
 
-    The step is one of the result's dtype, so a Python number is first rounded to that dtype.
+    The result's dtype decides how far apart the floats are. A Python number is first rounded to it.
     """
     if common_type(a, b) != FLOAT16:
         return apply("nextafter", a, b)

@@ -29,13 +29,13 @@ from gpuact._ops.window import Window
 
 # The largest magnitude of an 8-bit code minus its zero point.
 _WIDEST = 255
-# The largest reach (see `_reach`) at which a weight's sums are sure to be exact.
+# A weight's *reach* bounds its partial sums (see `_reach`). Up to this reach, they are exact.
 _MAX_REACH = 2**24 // _WIDEST
 # A sum of this many products is exact for any codes, since 256 · 255² < 2²⁴.
 _SAFE_DEPTH = 256
 # The most partial sums that one kernel stores for a second kernel to add up.
 _MAX_PARTIAL_SUMS = 2**22
-# The size of the cache of reaches for one weight, which has an entry for each view of it.
+# How many views of one weight have their reach cached.
 _MAX_VIEWS = 256
 
 # The cached reaches of each weight. All of a model's plans share them while the weight is alive.
@@ -106,7 +106,7 @@ def _part(a: Value, b: Value, first: int, count: int) -> tuple[Value, Value]:
 def _product_in_safe_parts(a: Value, b: Value) -> Value:
     """Multiplies operands that have no known bound, by split-K into parts of _SAFE_DEPTH.
 
-    The parts form an extra batch axis. Each product takes as many as _MAX_PARTIAL_SUMS allows.
+    The parts form an extra batch axis. One product has as many parts as _MAX_PARTIAL_SUMS allows.
     """
     depth, rank = a.shape[-1], max(a.ndim, b.ndim)
     whole = depth - depth % _SAFE_DEPTH

@@ -1,4 +1,4 @@
-"""Sliding-window ops that address each tap (element of a window): unfold, fold, pool indices."""
+"""Unfold, fold and the indices of max pooling. A *tap* is one element of a sliding window."""
 
 import math
 from collections.abc import Sequence

@@ -26,9 +26,10 @@ _MAX_RADIX = 16
 class FourierPass(Op):
     """One pass of a Stockham FFT, from (rows, samples, 1 or 2) to (rows, bins, 2).
 
-    It merges each `radix` transforms of `done` points into one longer transform. An input shorter
-    than `length` is read as padded with zeros, and only the first `bins` outputs are stored. The
-    last pass of an inverse transform divides by `length`.
+    The earlier passes have made transforms of `done` points. This pass merges them, `radix` at a
+    time, into longer transforms. An input shorter than `length` is read as padded with zeros, and
+    only the first `bins` outputs are stored. The last pass of an inverse transform divides by
+    `length`.
     """
 
     kind = Kind.ROUTINE
@@ -63,7 +64,7 @@ def fft(x: Value, axis: int, length: int, inverse: bool = False, bins: int | Non
 
 
 def rfft(x: Value, axis: int, length: int) -> Value:
-    """Returns the first half of a real signal's FFT. The other bins are their conjugates."""
+    """Returns the first half of a real signal's FFT. The second half mirrors it, conjugated."""
     return fft(x, axis, length, bins=length // 2 + 1)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from gpuact._core.errors import ParameterError
 
-# The stem of an activation's WGSL function names, and the arguments that they take after x.
+# How to call an activation's WGSL functions: the stem of their names ("elu" for `elu_value` and
+# `elu_slope`), and the arguments that they take after x.
 Kernel = tuple[str, tuple[float, ...]]
 
 

@@ -53,7 +53,7 @@ def _levels(levels: tuple[int, ...], codes: Value) -> Value:
 
 
 def _scaled(codes: Value, scales: Value, minimums: Value | None = None) -> Value:
-    """Returns codes · scale − minimum, where each scale and minimum covers one equal sub-block."""
+    """Returns codes · scale − minimum. A block is cut into equal parts, one for each scale."""
     share = codes.shape[1] // scales.shape[1]
     y = multiply(codes, repeat(scales, 1, share, each=True))
     return subtract(y, repeat(minimums, 1, share, each=True)) if minimums else y

@@ -39,7 +39,8 @@ class Kind(Enum):
 class Op:
     """An operation with its parameters, such as a convolution with its strides.
 
-    Subclasses are immutable. Two ops compare equal when they compute the same function.
+    Subclasses are immutable. Two ops compare equal when they compute the same function, which lets
+    `simplify` merge their nodes. An `Input` or an `Empty` equals only itself.
     """
 
     kind: ClassVar[Kind]
@@ -53,15 +54,18 @@ class Op:
 
     @property
     def passes(self) -> int:
-        """How often a reduction's kernel loads each element, and so repeats the ops before it."""
+        """How often a reduction's kernel loads each element. Each load reruns the fused ops."""
         return 1
 
     def needs_buffer(self, position: int) -> bool:
-        """Whether that input must be in memory, rather than computed where it is read."""
+        """Whether input `position` must be in memory, rather than computed where it is read."""
         return self.kind in (Kind.CONTRACTION, Kind.ROUTINE)
 
     def needs_row_major(self, position: int) -> bool:
-        """Whether its kernel ignores that input's strides, so that a copy before it must stay."""
+        """Whether `simplify` must keep a copy that makes input `position` row-major.
+
+        The usual reason is that the op's kernel ignores the strides of that input.
+        """
         return False
 
     def gradient(self, node: Node, grad: Value, position: int) -> Value | None:
@@ -76,7 +80,7 @@ class Op:
 
     @property
     def has_twin(self) -> bool:
-        """Whether the op has a NumPy twin, that is, whether it implements `on_host`."""
+        """Whether the op has a *twin*: a NumPy version of itself, which `on_host` runs."""
         return type(self).on_host is not Op.on_host
 
     def on_host(self, node: Node, *inputs: Array) -> Any:
@@ -140,7 +144,10 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Input(Op):
-    """A buffer that the caller supplies. If it is `padded`, kernels may read it as vec4s."""
+    """A buffer that the caller supplies.
+
+    If it is `padded`, it is made of whole, aligned vec4s, so kernels may load a vec4 at a time.
+    """
 
     kind = Kind.BUFFER
     padded: bool = True
@@ -271,7 +278,10 @@ def reshape(x: Value, shape: Shape) -> Value:
 
 
 def along(x: Value, axis: int, ndim: int) -> Value:
-    """Appends axes of size 1 to `x`, so that its first axis lines up with `axis` of `ndim`."""
+    """Appends axes of size 1 to `x`, for broadcasting against a tensor with `ndim` axes.
+
+    The first axis of `x` then lines up with that tensor's `axis`.
+    """
     return reshape(x, x.shape + (1,) * (ndim - axis - x.ndim))
 
 

@@ -56,8 +56,8 @@ class Softmax(Op):
 class SoftmaxSpans(Op):
     """The first step of a softmax over long rows. The node's shape is (spans, rows, 3).
 
-    For every `span` elements of a row it holds three numbers: their maximum, the count of elements
-    that equal the maximum, and the sum of exp(x − maximum) over the other elements.
+    A row is cut into spans of `span` elements. Each gives three numbers: its maximum, the count of
+    elements that equal the maximum, and the sum of exp(x − maximum) over the other elements.
     """
 
     kind = Kind.REDUCTION
@@ -94,8 +94,8 @@ class Standardize(Op):
         y, last = node.value, (grad.ndim - 1,)
         x = cast(node.inputs[0], FLOAT32)
         shifted = subtract(x, x.narrow(x.ndim - 1, 0, 1)) if self.centred else x
-        # Recover spread = sqrt(variance + eps) with one reduction. The mean of x·y is m = variance
-        # / spread, so spread² − m · spread − eps = 0, and spread is the positive root.
+        # Recover spread = sqrt(variance + eps) with one reduction. The mean of x·y is
+        # m = variance / spread, so spread is the positive root of spread² − m · spread − eps = 0.
         half = multiply(mean(multiply(shifted, y), last, True), 0.5)
         spread = add(half, apply("sqrt", add(multiply(half, half), self.eps)))
         free = subtract(grad, multiply(y, mean(multiply(grad, y), last, True)))

@@ -54,7 +54,7 @@ def layer_norm(
 
 
 def batch_norm(x: Value, centre: Value, factor: Value, shift: Value) -> Value:
-    """Returns (x − centre) · factor + shift. `factor` is the scale / the standard deviation."""
+    """Returns (x − centre) · factor + shift. `factor` is scale / sqrt(variance + eps)."""
     return cast(affine(subtract(cast(x, FLOAT32), centre), factor, shift), x.dtype)
 
 

@@ -56,8 +56,8 @@ class Packing(NamedTuple):
     """
 
     bits: int = 0
-    # Rows are padded to a multiple of this. For codes, it is how many share a scale. For floats it
-    # is 4, because kernels read four at a time.
+    # Rows are padded to a multiple of this. In a quantised weight, this many codes share a scale.
+    # For floats it is 4, because kernels read four at a time.
     block_size: int = 4
 
 
@@ -240,6 +240,8 @@ def _gathered(array: Value, indices: Value) -> Value:
     operands = (indices, full((), length * PANEL, INT64), full((), array.shape[0] * PANEL, INT64))
     starts = pointwise(Call("panel_offset", "row_in_panels"), operands, INT64)
     shape = (indices.size, length)
+    # Element j of a row is at its start + j · PANEL. So element j gathers from a flat view of the
+    # array that begins j · PANEL further on, and all the elements of a row use the same index.
     reach = array.size - (length - 1) * PANEL
     rows = View((*shape, reach), (0, PANEL, 1), array.view.offset)
     inputs = (Value(in_memory(array).node, rows), along(starts, 0, 2).expand(shape))

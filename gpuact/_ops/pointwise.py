@@ -46,7 +46,7 @@ class Call(Op):
     arguments: tuple[float | Variable, ...] = ()
     # The WGSL source of `function`, if it is not in our library.
     source: str = ""
-    # The function's row in the catalogue. None if it has none, like a slope or a user's activation.
+    # The function's row in the catalogue, if any. A derivative or a user's activation has none.
     row: Function | None = field(default=None, compare=False, repr=False)
 
     @property

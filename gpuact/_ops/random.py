@@ -25,7 +25,10 @@ from gpuact._ops.statistics import detached
 
 
 def random_bits(key: Value, draw: Operand, shape: Shape) -> Value:
-    """Returns 64 random bits per element. With the same int64 `key`, each `draw` gives new bits."""
+    """Returns 64 random bits per element.
+
+    `key` is an int64. `draw` numbers the calls that share a key, so that each gets different bits.
+    """
     first = multiply(draw, 2**32) if not isinstance(draw, int) else draw * 2**32
     counters = add(reshape(arange(math.prod(shape)), shape), first)
     return pointwise(Call("random_bits", "threefry"), (key, counters), INT64)

@@ -15,7 +15,7 @@ def join(*values_and_axis: Any) -> Value:
 
 
 def roll(x: Value, shifts: Shape) -> Value:
-    """Rolls each axis by its entry in `shifts`, which must be from 0 up to the size of the axis."""
+    """Rolls each axis by its entry in `shifts`, which must lie between 0 and the axis' size."""
     for axis, shift in enumerate(shifts):
         if shift:
             rest = x.shape[axis] - shift

@@ -81,4 +81,5 @@ def recur(op: Recurrence, operands: Operands) -> tuple[Value, Value, Value]:
         return full((steps, *state), 0, FLOAT32), full(state, 0, FLOAT32), full(state, 0, FLOAT32)
     node = make_routine(op, operands, ((steps + _STATES) * size + 2,)).node
     states = Value(node, View.row_major((steps + _STATES, *state)))
+    # The kernel leaves the final hidden state in scratch state 0, and the cell state in state 2.
     return states.narrow(0, 0, steps), states.select(0, steps), states.select(0, steps + 2)

@@ -76,7 +76,7 @@ def parts_for_any_region(op: PoolRegions, x: Value) -> int:
 
 
 def parts_for(op: PoolRegions, x: Value, sizes: Value) -> Value:
-    """Like `parts_for_any_region`, but for regions of the given `sizes`. It is nearly always 1."""
+    """Returns how many parts the regions of the given `sizes` need, which is nearly always 1."""
     bins, most = (constant(np.array(n[::-1], FLOAT32)) for n in (op.bins, op.most_samples(x)))
     # A bin may overlap one more pixel at each end. A NaN size is treated as the largest possible.
     reach = add(divide(sizes, bins), 2.0)

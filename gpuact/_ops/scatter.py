@@ -180,7 +180,10 @@ def add_taken(target: Value, rows: View, indices: Value, updates: Value) -> Valu
 
 
 def _sums_by_key(keys: Value, values: Value, unused: int) -> tuple[Value, Value]:
-    """Like `_totals_by_key` for sums, but compares all pairs instead of sorting a few keys."""
+    """Like `_totals_by_key` for sums. If there are few keys, it compares all pairs of them.
+
+    That needs no sort, but a key may then appear several times, each time with its total.
+    """
     rows, count, width = values.shape
     if count == 1:
         return keys, values

@@ -106,6 +106,7 @@ def sorting_order(rows: Value, k: int, largest: bool) -> Value:
 
 
 def _merged(rows: Value, k: int, largest: bool) -> Value:
+    """Like `sorting_order`, but merge-sorts whole rows, with no search for contenders first."""
     count, length = rows.shape
     if rows.size > _FEW_KEYS and k > _SMALL_K:
         return _order_by_keys(rows, largest).narrow(1, 0, k)

@@ -75,7 +75,7 @@ def pick(x: Value, indices: Sequence[Value], picks: Picks) -> Value:
 
 
 def report_out_of_range(report: Value, index: Value, length: int) -> Node:
-    """If any index is out of range, writes it and `length` to the two int64s of `report`."""
+    """If any index is out of range, writes one such index and `length` to `report`, two int64s."""
     indices, field = reshape(cast(index, INT64), (index.size, 1)), arange(2)
     numbers = where(apply("equal", field, 0), indices, length)
     # Valid indices are sent to position 2, which is past the end of `report`, so they write

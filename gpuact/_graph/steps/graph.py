@@ -11,13 +11,16 @@ from gpuact._ops.node import Value
 
 @dataclass
 class Step:
-    """One ONNX node. An optional input or output that is left out has the empty name."""
+    """One ONNX node, or a replacement that a rewrite made for one or more nodes.
+
+    An optional input or output that is left out has the empty name.
+    """
 
     op: str
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # These include the defaults for the operator's version.
+    # The node's attributes, with the defaults of its operator's version filled in.
     attributes: dict[str, Any] = field(default_factory=dict)
     # The opset that the model imports; 0 for a step of our own making.
     opset: int = 0

@@ -13,7 +13,10 @@ from gpuact._ops.node import Value
 
 
 class Lookup:
-    """An index of one graph. It ignores steps older than opset 7, which broadcast differently."""
+    """Finds a graph's steps and constants by the names of their values.
+
+    It ignores steps from before opset 7, which broadcast differently, and steps with opset 0.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.constants = graph.constants
@@ -26,7 +29,7 @@ class Lookup:
         return step if step and step.op in ops else None
 
     def sources_between(self, start: str, end: str) -> Sources:
-        """The sources of the steps that compute `end` from `start` and from constants, in order."""
+        """The ONNX nodes of the steps that compute `end` from `start` and constants, in order."""
 
         def is_inside(name: str) -> bool:
             return name not in (start, "") and name in self.makers
@@ -37,6 +40,7 @@ class Lookup:
         return tuple(source for name in names for source in self.makers[name].sources)
 
     def array(self, name: str) -> Array | None:
+        """The elements of the constant `name`. None if it is no constant, or is too large."""
         value = self.constants.get(name)
         return None if value is None or value.size > MAX_ON_HOST else evaluate(value)
 

@@ -1,8 +1,9 @@
 """Makes the phase of a Fourier coefficient 0, instead of NaN, where the coefficient is exactly 0.
 
 Exporters write a phase as atan(imaginary / real), which is NaN if both parts are 0. Other engines
-leave rounding noise in such a coefficient, so their phase is finite. Ours can cancel to exactly 0.
-Vocoders such as Kokoro's rely on a finite phase, as one NaN would spread to all their samples.
+leave rounding noise in such a coefficient, so their phase is finite. In our FFT, the terms can
+cancel to exactly 0. Vocoders such as Kokoro's rely on a finite phase, as one NaN would spread to
+all their samples.
 """
 
 from collections import defaultdict
@@ -14,7 +15,7 @@ _TRANSFORMS = frozenset({"DFT", "STFT"})
 _SELECTIONS = frozenset(
     {"Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 )
-# ONNX's number for the type.
+# ONNX's TensorProto.BOOL.
 _BOOL = 9
 
 

@@ -29,6 +29,7 @@ class _Matcher(Lookup):
     # The highest rank among the scalar constants of the pattern being matched. Broadcasting with
     # them gives the result at least that rank, so the replacement must too.
     _rank = 0
+    # The relative error allowed in the pattern's constants. It is looser if they are 16-bit floats.
     _tolerance = 0.0
 
     def recognised(self, step: Step) -> Step | None:
@@ -121,6 +122,7 @@ class _Matcher(Lookup):
         return None
 
     def _quotients(self, step: Step) -> Iterator[tuple[str, ...]]:
+        """Yields (dividend, divisor) for each way to read `step` as a / b or as a × (1 / b)."""
         if step.op == "Div":
             yield step.inputs
             return
@@ -137,13 +139,16 @@ class _Matcher(Lookup):
         return (step.inputs[0], axes) if step and axes else ("", [])
 
     def _less_its_own(self, name: str, op: str, axes: list[int]) -> str:
-        """If `name` is x − op(x) over `axes`, returns the name of x. Otherwise it is empty."""
+        """If `name` is x − op(x) over `axes`, returns the name of x. Otherwise returns ''."""
         difference = self.made_by(name, "Sub")
         x, centre = difference.inputs if difference else ("", "")
         return x if self._reduced(centre, op) == (x, axes) else ""
 
     def _product(self, name: str, root: bool = False, depth: int = 0) -> tuple[float, list[str]]:
-        """Splits `name` into a constant and other factors. One with several readers stays whole."""
+        """Writes the value `name` as a product. Returns its constant factor and the other factors.
+
+        A value with several readers is not taken apart, unless it is the `root` of the product.
+        """
         if (number := self._scalar(name)) is not None:
             return number, []
         step = self.made_by(name, "Mul", "Div", "Pow")
@@ -166,6 +171,7 @@ class _Matcher(Lookup):
         return math.isclose(number, expected, rel_tol=self._tolerance)
 
     def _plus_scalar(self, name: str) -> tuple[str, float]:
+        """If `name` is x + a constant, returns both. Otherwise returns '' and NaN."""
         if step := self.made_by(name, "Add"):
             for value, other in (step.inputs, step.inputs[::-1]):
                 if (number := self._scalar(other)) is not None:
@@ -175,6 +181,7 @@ class _Matcher(Lookup):
     def _scalar(self, name: str) -> float | None:
         value = self.constants.get(name)
         array = self.array(name) if value and value.size == 1 else None
+        # An integer is accepted only if it could be the exponent of a square or a cube.
         if array is None or not (is_float(array.dtype) or array.item() in (2, 3)):
             return None
         self._rank = max(self._rank, array.ndim)

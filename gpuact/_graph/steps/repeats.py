@@ -1,7 +1,8 @@
 """Merges duplicate steps that compute sizes or indices, such as two Shape nodes of one tensor.
 
-Exporters repeat such arithmetic at each use. Every step costs host time at each new plan, and every
-NonZero costs a readback at each run. Duplicate layers are merged later, by `simplify`.
+Exporters repeat such arithmetic at each use. Every step costs time on the host whenever the model
+is planned for new shapes, and every NonZero makes each run wait for the device. Duplicate layers
+are merged later, by `simplify`.
 """
 
 import pickle
