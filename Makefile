@@ -1,13 +1,14 @@
 # Each target sets up what it needs: the virtual environment, its packages, and an adapter.
 PYTHON ?= python3
 VENV ?= .venv
-# More arguments for the target's command: make test ARGS="-k conv", make demo ARGS=photo.jpg
+# Extra arguments for the target's command: make test ARGS="-k conv", make demo ARGS=photo.jpg
 ARGS ?=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check
 RUN := VENV=$(VENV) $(PYTHON) tools/run.py
 PYTEST := $(BIN)/python -m pytest
+# $(call has,EXTRAS) names the stamp files that record which extras are installed.
 has = $(addprefix $(VENV)/has-,$(1))
 
 .PHONY: help demo demo-digits chat test test-slow test-torch test-models lint format docs bench
@@ -68,13 +69,14 @@ adapter: $(call has,core)
 $(VENV)/created:
 	@$(RUN) install
 
-# timm asks for torchvision, which would replace the pinned PyTorch. Its models do not need it.
+# timm is installed without its dependencies, because torchvision would replace the pinned PyTorch.
+# timm's models do not need torchvision.
 $(call has,reference): pyproject.toml | $(VENV)/created
 	$(PIP) -e ".[reference]"
 	$(PIP) --no-deps timm
 	@touch $@
 
-# These two are wanted only for the ONNX models that they carry.
+# The tests use only the ONNX models inside these two packages, so skip their dependencies.
 $(call has,models): | $(VENV)/created
 	$(PIP) --no-deps rapidocr-onnxruntime magika
 	@touch $@

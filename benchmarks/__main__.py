@@ -15,7 +15,7 @@ from benchmarks.language import section as language
 from benchmarks.workloads import WORKLOADS
 
 _SECTIONS = ("overhead", "peers", "footprint", "coverage", "language", "arrays", "training")
-# These need operators that older commits lack.
+# --against skips these sections, because they need operators that older commits lack.
 _NOT_COMPARED = {"coverage", "language", "arrays", "training"}
 
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for the results")
     parser.add_argument("--against", metavar="COMMIT", help="compare with it, and not with peers")
     args = parser.parse_args()
-    # An empty cache, so that the kernels are the defaults whatever has been tuned on this machine.
+    # Use an empty cache, so that this machine's tuning results do not replace the default kernels.
     cache = tempfile.TemporaryDirectory()
     os.environ["GPUACT_CACHE_DIR"] = cache.name
     sections, device = args.only or _SECTIONS, ga.default_device()

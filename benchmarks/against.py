@@ -1,6 +1,7 @@
-"""Each row of the benchmarks, on the working tree and on another commit, in one run.
+"""Compares the working tree with another commit, for `python -m benchmarks --against COMMIT`.
 
-Each side is a process that runs this module in its own tree, and the two take turns.
+Each version of gpuact gets a process, which runs this module in that version's source tree. The two
+processes take turns to measure each row of the table.
 """
 
 import json
@@ -32,7 +33,7 @@ def _warm_run(index: int) -> Callable[[], object]:
 
 
 def _serve() -> None:
-    """Answers each line, which names a row, with the row's name and its cost here."""
+    """For each [section, index] on stdin, measures that row and prints its name and its cost."""
     for line in sys.stdin:
         section, index = json.loads(line)
         if section == "peers":
@@ -45,7 +46,7 @@ def _serve() -> None:
 
 @contextmanager
 def _tree_at(commit: str) -> Iterator[Path]:
-    """That commit's library, beside today's benchmarks."""
+    """Yields a temporary folder with the commit's gpuact and the working tree's benchmarks."""
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder)
         archive = ["git", "archive", f"--output={tree / 'old.tar'}", commit, "gpuact", "wgsl"]

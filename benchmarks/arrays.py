@@ -1,4 +1,4 @@
-"""How the time of a sort, a cumulative sum and a top-k grows with the data on the device."""
+"""How the time of a sort, a cumulative sum and a top-k grows with the size of the tensor."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +33,7 @@ def _growth(
 
 MEASURES = (
     partial(_growth, "Sort", ga.sort, np.sort, 0),
-    # The sums reach about 1,000, where float32's numbers are 0.0001 apart.
+    # The sums reach about 1,000, where adjacent float32 values are about 0.0001 apart.
     partial(_growth, "Cumulative sum", ga.cumulative_sum, np.cumsum, 0.01),
     partial(_growth, f"Top {_K}", lambda x: ga.topk(x, _K)[0], lambda x: -np.sort(-x)[:_K], 0),
 )

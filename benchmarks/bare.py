@@ -1,4 +1,7 @@
-"""Kernels run through wgpu-py alone. As a script, it opens a device and runs one relu."""
+"""Runs kernels with wgpu-py alone, as the baseline for gpuact's overhead.
+
+As a script, this module opens the named adapter and runs one relu.
+"""
 
 import sys
 from pathlib import Path
@@ -10,7 +13,10 @@ from numpy.typing import NDArray
 
 
 class BareKernel:
-    """Goes back and forth between two buffers, with its pipeline and bind groups made once."""
+    """A kernel of bare.wgsl, with its pipeline and bind groups made once.
+
+    It has two buffers, which swap the roles of input and output at each dispatch.
+    """
 
     def __init__(self, device: Any, entry: str, data: NDArray[Any], workgroups: int) -> None:
         self._device, self._workgroups = device, workgroups

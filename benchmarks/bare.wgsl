@@ -18,7 +18,7 @@ const SIDE = 512u;
 @group(0) @binding(0) var<storage, read> matrix: array<f32>;
 @group(0) @binding(1) var<storage, read_write> square: array<f32>;
 
-// One output an invocation.
+// Each invocation computes one element of the result.
 @compute @workgroup_size(256)
 fn naive_matmul(@builtin(global_invocation_id) id: vec3<u32>) {
     var sum = 0.0;

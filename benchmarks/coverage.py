@@ -1,4 +1,7 @@
-"""Quantised, speech and recurrent models. A peer may run these wrongly, or partly on the CPU."""
+"""Benchmarks of quantised, speech and recurrent models.
+
+Another engine may run these wrongly, or partly on the CPU. The table reports when it does.
+"""
 
 import sys
 from collections.abc import Callable
@@ -27,7 +30,7 @@ class Model(NamedTuple):
     name: str
     fetch: Callable[[], Path]
     feeds: Callable[[], dict[str, Any]]
-    # Of the largest output.
+    # The allowed error, as a fraction of the largest output.
     tolerance: float = quantized_models.TOLERANCE
 
 
@@ -38,7 +41,7 @@ MODELS = (_MINILM, _RESNET, _PIPER)
 
 
 def measure(work: str) -> dict[str, dict[str, dict[str, Any]]]:
-    """A row for each engine, for each model with `work` in its name."""
+    """Times each model with `work` in its name. Returns the results by model, then by engine."""
     times = {}
     for name, fetch, feeds, tolerance in MODELS:
         if work.lower() in name.lower():

@@ -1,6 +1,8 @@
-"""Each engine, as a function from a workload to a float32 run with NumPy in and out.
+"""The engines that are timed: gpuact, and the peers that it is compared with.
 
-Every engine is imported only where it is used, as two of them bring their own copy of Dawn.
+Each engine has a function that loads a workload's files and returns a `Loaded`, whose `run`
+computes in float32 with NumPy arrays in and out. An engine is imported only inside its function,
+because ONNX Runtime and tinygrad each bring their own copy of Dawn.
 """
 
 import json
@@ -21,7 +23,7 @@ from benchmarks.workloads import Files
 
 
 class Placement(NamedTuple):
-    """The engine's own count of the steps that ran on its device, and of those that fell back."""
+    """By an engine's own count, how many steps ran on its device and how many ran on the CPU."""
 
     device: str
     on_adapter: int
@@ -35,7 +37,7 @@ class Loaded(NamedTuple):
 
 class Engine(NamedTuple):
     load: Callable[..., Loaded]
-    # Each is tried, and the fastest is kept.
+    # Alternative keyword arguments for `load`. Each set is timed, and the fastest is kept.
     settings: tuple[dict[str, Any], ...]
     packages: tuple[str, ...]
 
@@ -56,7 +58,7 @@ def _gpuact_as_on_a_gpu(files: Files) -> Loaded:
 
 
 def onnxruntime_options(webgpu: dict[str, str] | None) -> Any:
-    """Session options for the WebGPU provider with these settings, or for the CPU's."""
+    """Returns session options for the WebGPU provider, or for the CPU if `webgpu` is None."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -147,7 +149,7 @@ def _ncnn(files: Files, **options: bool) -> Loaded:
 
 
 def point_tinygrad_at_dawn() -> None:
-    """Must come before tinygrad is imported."""
+    """Makes tinygrad use WebGPU through Dawn. Call this before importing tinygrad."""
     dawn = find_spec("pydawn")
     assert dawn and dawn.submodule_search_locations
     ending = f"_{platform.machine()}.{'dylib' if sys.platform == 'darwin' else 'so'}"
@@ -172,7 +174,7 @@ def _tinygrad(files: Files) -> Loaded:
 
 
 OURS, ON_THE_CPU = "gpuact", "ONNX Runtime CPU"
-# Timed only where the adapter gets the other family.
+# gpuact with the `gpu` kernel family. It is timed only if the adapter defaults to `software`.
 GPU_KERNELS = "gpuact, gpu kernels"
 PEERS = ("ONNX Runtime WebGPU", "ncnn", "tinygrad")
 ENGINES = {

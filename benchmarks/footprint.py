@@ -21,7 +21,7 @@ from benchmarks.workloads import LARGE_CHAIN, RESNET
 _COLD = {
     "MESA_SHADER_CACHE_DISABLE": "true",
     "__GL_SHADER_DISK_CACHE": "0",
-    # An installed package has its bytecode, as the peers do; a checkout has to be let write it.
+    # Let Python cache gpuact's bytecode. The peers are installed packages, and have theirs.
     "PYTHONDONTWRITEBYTECODE": "",
 }
 _FIRST_RESULT = """
@@ -54,7 +54,7 @@ print(json.dumps([buffers.peak, session.explain(feeds).peak_bytes]))
 
 
 class BufferWatch:
-    """`peak` is the most bytes held at once by the default device's buffers made from now on."""
+    """Tracks new buffers on the default device. `peak` is the most bytes they held at once."""
 
     def __init__(self) -> None:
         self.peak = 0
@@ -75,7 +75,7 @@ def weight_bytes(session: ga.onnx.InferenceSession) -> int:
 
 
 def _python(*arguments: str) -> str:
-    """The output of a new process that finds no shader in the driver's cache."""
+    """Runs a new Python process with the driver's shader cache off, and returns its output."""
     command = [sys.executable, *arguments]
     root = Path(__file__).parent.parent
     done = subprocess.run(
@@ -113,7 +113,7 @@ def _new_length() -> Target:
 
 
 def _peak_memory(model: str, fetch: Callable[[], Path], feeds: str) -> Target:
-    """Of every buffer that the process makes, whatever it is for."""
+    """Compares the peak size of all device buffers with the model's file plus the plan's peak."""
     path = fetch()
     held, plan = json.loads(_python("-c", _MEMORY, str(path), feeds))
     needed = path.stat().st_size + plan

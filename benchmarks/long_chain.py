@@ -1,4 +1,6 @@
-"""How the first call of a fused chain grows with its length. FXC, on Windows, is the hard case.
+"""Measures how the time of a fused chain's first call grows with the length of the chain.
+
+The first call compiles the kernel. The hard case is Microsoft's FXC compiler, on Windows.
 
 Run: python -m benchmarks.long_chain
 """
@@ -15,7 +17,7 @@ X = np.linspace(-3, 3, 1024, dtype=np.float32)
 
 
 def first_call_seconds(links: int) -> float:
-    """On a new device, which has compiled nothing."""
+    """Times the first call of a chain of `links` GELUs, on a device that has compiled nothing."""
 
     def chain(x: ga.Tensor) -> ga.Tensor:
         for _ in range(links):

@@ -20,7 +20,7 @@ IMAGE_SHAPE = (1, 3, 224, 224)
 
 
 def _timm() -> Any:
-    # timm imports torchvision for its data loaders, which no model needs.
+    # timm imports torchvision, which these models do not need. Mock it if it cannot be imported.
     try:
         import torchvision  # noqa: F401
     except (ImportError, RuntimeError):
@@ -40,7 +40,7 @@ def resnet18_module() -> Any:
 
 
 def mobilenetv3_small_module() -> Any:
-    """Seeded random weights, with batch norms calibrated so that the signal keeps its size."""
+    """Has seeded random weights. Its batch norms are calibrated to keep activations in scale."""
     import torch
 
     torch.manual_seed(0)
@@ -96,7 +96,7 @@ def image_feeds(batch: int = 1) -> dict[str, NDArray[Any]]:
 
 
 def token_feeds(batch: int = 1, length: int = 128) -> dict[str, NDArray[Any]]:
-    """The first sentence fills its row; each later one is shorter, and padded."""
+    """Inputs for MiniLM. The first sentence fills its row. Later ones are shorter, and padded."""
     lengths = length // np.arange(1, batch + 1)
     mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
     ids = np.random.default_rng(0).integers(1000, 30000, (batch, length)) * mask

@@ -1,4 +1,4 @@
-"""gpuact against bare wgpu-py, and compiled code against eager code, with data on the device."""
+"""Times gpuact against bare wgpu-py, and compiled against eager code. Data stays on the device."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,7 @@
-"""Times a workload on every engine. Each engine has a process of its own, and they take turns."""
+"""Times a workload on gpuact and on its peers, the other engines in engines.py.
+
+Each engine runs in its own process, and the engines take turns.
+"""
 
 import multiprocessing
 import re
@@ -16,14 +19,18 @@ from benchmarks.timing import one_turn, take_turns
 from benchmarks.workloads import Files, Workload
 
 ROUNDS = 9
-# Of the largest output. Peers approximate some activations, so this only shows like work.
+# The allowed errors, as fractions of the largest output. Peers approximate some activations, so
+# their bound is loose: it only confirms that they did the same work.
 _PEER_TOLERANCE, _OUR_TOLERANCE = 1e-2, 1e-4
 
 _loaded: Loaded
 
 
 def _load(engine: str, files: Files, tries: int) -> tuple[Any, dict[str, Any]]:
-    """In the engine's process: keep its fastest settings, and give its result and its account."""
+    """Loads the workload with the engine's fastest settings. This runs in the engine's process.
+
+    Returns the workload's output, and a record of the settings and of where the engine ran.
+    """
     global _loaded
     trials = []
     for settings in ENGINES[engine].settings:
@@ -45,7 +52,7 @@ def _turn() -> float:
 
 
 def vulkan_drivers() -> list[str]:
-    """The drivers that this process has loaded, where the system tells."""
+    """Returns the Vulkan drivers that this process has loaded, or [] on a system with no /proc."""
     maps = Path("/proc/self/maps")
     pattern = r"\S*(?:libvulkan_|vk_swiftshader|nvidia-glcore)\S*"
     return sorted(set(re.findall(pattern, maps.read_text()))) if maps.exists() else []
@@ -54,9 +61,10 @@ def vulkan_drivers() -> list[str]:
 def run_in_turns(
     files: Files, names: Sequence[str], rounds: int, tries: int
 ) -> dict[str, dict[str, Any]]:
-    """For each engine: its median seconds, its error, and where it ran.
+    """Returns each engine's median time in seconds, its error, and where it ran.
 
-    Each setting of an engine is warmed up, and then timed, `tries` times.
+    To pick an engine's settings, each alternative is run `tries` times to warm up, and then timed
+    `tries` times.
     """
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -74,7 +82,7 @@ def run_in_turns(
 
 
 def _error(result: Any, truth: Any) -> float:
-    """As a share of the largest output. It is 1 for a result of the wrong size."""
+    """Returns the largest error as a fraction of the largest output, or 1 if the sizes differ."""
     if result.size != truth.size:
         return 1.0
     return float(np.abs(result - truth).max() / np.abs(truth).max())

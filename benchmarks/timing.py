@@ -1,4 +1,4 @@
-"""Timing that a noisy machine cannot tilt: contenders take turns, and medians are compared."""
+"""Timing helpers. To limit the effect of noise, contenders take turns and medians are compared."""
 
 import statistics
 import time
@@ -9,7 +9,9 @@ from typing import NamedTuple
 class Target(NamedTuple):
     """A measured figure, and the bound that it should keep to.
 
-    `cost` is gpuact's own part in it, in seconds or bytes, for comparing two commits.
+    `value` is usually a ratio, and `detail` gives the measurements behind it. `bound` is an upper
+    limit if `at_most` is true, and otherwise a lower limit. `cost` is gpuact's own measurement, in
+    seconds or bytes, which `--against` compares between two commits.
     """
 
     name: str
@@ -32,7 +34,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def one_turn(work: Callable[[], object]) -> float:
-    """Repeats short work for 0.1 s, so that waking a process is no part of its time."""
+    """Repeats `work` for at least 0.1 s, and returns its median time.
+
+    The median leaves out the slow first run of a process that has just woken up.
+    """
     times = [seconds(work)]
     while sum(times) < 0.1:
         times.append(seconds(work))

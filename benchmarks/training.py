@@ -16,9 +16,10 @@ from benchmarks.timing import Target, in_ms, one_turn, take_turns
 from demos import digits
 
 _PEER = "tinygrad"
-# tinygrad's JIT replays from the third call on, so the steps that are compared go past that.
+# tinygrad's JIT replays its recording from the third call on, so compare more than three steps.
 _STEPS_COMPARED = 5
-# Of the largest change that those steps make to a parameter's elements.
+# The allowed difference between the engines, as a fraction of the largest loss, or of the largest
+# change that those steps make to a parameter.
 _TOLERANCE = 1e-3
 
 
@@ -77,7 +78,10 @@ _step: Callable[[], float]
 
 
 def _load(engine: str) -> tuple[list[Any], dict[str, Any]]:
-    """In the engine's process: its first losses, its changes to the parameters, and its account."""
+    """Takes the first training steps. This runs in the engine's process.
+
+    Returns a list of the losses and each parameter's change, and a record of where the engine ran.
+    """
     global _step
     rng = np.random.default_rng(0)
     initial = digits.initial_parameters(rng)
@@ -96,7 +100,7 @@ def _turn() -> float:
 
 
 def training_step() -> Target:
-    """Each engine has a process of its own, as tinygrad brings its own copy of Dawn."""
+    """Times a step in both engines, in separate processes as tinygrad has its own copy of Dawn."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {x: stack.enter_context(ProcessPoolExecutor(1, spawn)) for x in (OURS, _PEER)}

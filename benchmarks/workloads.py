@@ -19,7 +19,7 @@ _LARGE, _SMALL = (1, 64, 256, 256), (1, 4, 16, 16)
 
 class Files(NamedTuple):
     onnx: str
-    # Without its suffix; None where ncnn's converter fails.
+    # The path of ncnn's files, without .param or .bin. None if ncnn's converter fails on the model.
     ncnn: str | None
     feeds: dict[str, NDArray[Any]]
 
@@ -27,9 +27,10 @@ class Files(NamedTuple):
 class Workload(NamedTuple):
     name: str
     prepare: Callable[[], Files]
-    # The speed-ups to reach over ONNX Runtime WebGPU, ncnn and tinygrad.
+    # The speed-ups to reach over ONNX Runtime WebGPU, ncnn and tinygrad, with the `software`
+    # kernel family. 0 means no goal.
     goals: tuple[float, float, float]
-    # The same over ONNX Runtime WebGPU, for the kernels that a GPU gets. 0 stands for no goal.
+    # The speed-up to reach over ONNX Runtime WebGPU with the `gpu` family. 0 means no goal.
     goal_of_gpu_kernels: float = 0
 
 

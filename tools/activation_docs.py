@@ -1,6 +1,6 @@
-"""Write docs/activations.md and its curves. Run: python tools/activation_docs.py
+"""Write docs/activations.md and its curves. Run: python -m tools.activation_docs
 
-The formulas and names come from the registry, the curves from the float64 references, and the
+The formulas and names come from the catalogue, the curves from the float64 references, and the
 errors from the `gpuact check --json` reports in docs/measurements/.
 """
 
@@ -104,7 +104,7 @@ def reports_table(reports: dict[str, Any]) -> str:
 
 
 def curve(case: Case) -> str:
-    """The value and its slope from -REACH to REACH, scaled to fill the picture."""
+    """Returns an SVG of the value and the slope for x in [-REACH, REACH], scaled to fit."""
     x = np.linspace(-REACH, REACH, WIDTH + 1)
     value, slope = case.value(x), case.slope(x)
     shown = np.concatenate([value, slope, [0]])
@@ -112,7 +112,7 @@ def curve(case: Case) -> str:
     low, high = shown.min(), shown.max()
 
     def height(y: Any) -> Any:
-        # The small offset keeps ties from rounding differently under another libm.
+        # The 1e-6 breaks rounding ties, so that the picture is the same with any libm.
         return np.round(MARGIN + (HEIGHT - 2 * MARGIN) * (high - y) / (high - low) + 1e-6, 1)
 
     def path(y: Array) -> str:
@@ -131,7 +131,7 @@ def curve(case: Case) -> str:
 
 
 def pages() -> dict[Path, str]:
-    """Every generated file, and what it should hold."""
+    """Returns the path of each generated file, with the text that it should hold."""
     reports = {
         path.name: json.loads(path.read_text(encoding="utf-8"))
         for path in sorted(DOCS.glob("measurements/*.json"))

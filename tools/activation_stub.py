@@ -1,6 +1,9 @@
-"""Write the type stub of `ga.relu` and its kin. Run: python -m tools.activation_stub
+"""Write the type stub for `ga.relu` and the other activations.
 
-The functions are made at import from the catalogue, where editors and type checkers cannot look.
+These functions are created from the catalogue at import time, so editors and type checkers cannot
+see them without a stub.
+
+Run: python -m tools.activation_stub
 """
 
 import json

@@ -1,4 +1,7 @@
-"""Run a chain or a model with an installed gpuact. Run: python -I check_install.py chain|model"""
+"""Check that an installed gpuact can run a chain of activations, or an ONNX model.
+
+Run: python -I check_install.py chain|model
+"""
 
 import subprocess
 import sys

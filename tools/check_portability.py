@@ -2,8 +2,8 @@
 
 Run: tools/with_driver.sh mesa26 python -m tools.check_portability FOLDER
 
-Dawn's WGSL compiler, Tint, is independent of wgpu's and stricter. Mesa dumps the SPIR-V that it is
-handed, and spirv-cross translates that. The device has WebGPU's default limits.
+Dawn's WGSL compiler, Tint, is independent of wgpu's and stricter. Mesa dumps the SPIR-V that Dawn
+gives it, and spirv-cross translates the dump. The device has WebGPU's default limits.
 """
 
 import os
@@ -18,9 +18,10 @@ import wgpudawn
 
 PROCESSES = 2
 FEATURES = ["shader-f16", "subgroups"]
-# Kernels have this as a comment, since wgpu rejects it.
+# Dawn requires this directive and wgpu rejects it, so kernels have it commented out.
 SUBGROUPS = "enable subgroups;"
-# A barrier in divergent control flow. If Dawn takes it, its errors are not reaching us.
+# WGSL forbids a barrier in divergent control flow. If this kernel seems to compile, then Dawn's
+# errors are not reaching us.
 MUST_FAIL = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
     if i == 0u { workgroupBarrier(); }
 }"""
@@ -34,7 +35,8 @@ def open_dawn(dumps: Path) -> Any:
 def targets(source: str) -> dict[str, list[str]]:
     metal = {"MSL": ["--msl", "--msl-version", "20100"]}
     if SUBGROUPS in source:
-        # spirv-cross has no HLSL for `num_subgroups`. FXC has no subgroups, so never gets these.
+        # spirv-cross cannot translate `num_subgroups` to HLSL. Microsoft's FXC compiler has no
+        # subgroups, so gpuact never gives it such a kernel.
         return metal
     return metal | {"HLSL": ["--hlsl", "--shader-model", "62" if "enable f16" in source else "51"]}
 
@@ -72,7 +74,7 @@ def count_faults(kernels: list[Path]) -> int:
 
 def main(folder: Path) -> int:
     kernels = sorted(folder.glob("*.wgsl"))
-    # A process for each share, as Mesa reads the folder for its dumps only once.
+    # Each share of the kernels needs a new process, as Mesa reads MESA_SPIRV_DUMP_PATH only once.
     with ProcessPoolExecutor(PROCESSES, max_tasks_per_child=1) as pool:
         failed = sum(pool.map(count_faults, (kernels[n::PROCESSES] for n in range(PROCESSES))))
     print(f"kernels: {len(kernels) - failed} passed, {failed} failed")

@@ -9,7 +9,7 @@ root=$1
 shift
 state=$(mktemp -d)
 trap 'rm -rf "$state"' EXIT
-# As root, apt downloads under another user.
+# When run as root, apt downloads as another user, who must be able to enter this folder.
 chmod a+rx "$state"
 mkdir -p "$root" "$state"/{lists,cache/archives}/partial
 # An empty list of installed packages makes apt fetch every dependency.

@@ -1,6 +1,7 @@
-"""Real exports of language models, made on first use and kept with the benchmarks' other models.
+"""ONNX exports of real language models, made on first use and cached with the benchmarks' models.
 
-Each function gives a folder with `model.onnx` and the tokenizer's files.
+Each function that is named for a model returns a folder with `model.onnx` and the tokenizer's
+files. Two exporters make them: onnxruntime-genai's model builder, and Hugging Face's Optimum.
 
 Run: python -m tools.decoder_exports
 """
@@ -20,10 +21,11 @@ from benchmarks.models import CACHE
 
 HOME = CACHE.resolve() / "decoders"
 SMOLLM2, DISTILGPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
-# Pinned, as each release writes other graphs. The two need different versions of transformers.
+# The exporters are pinned, as each release writes different graphs. They need different versions of
+# transformers, so each gets its own environment.
 _GENAI = ("onnxruntime-genai==0.18.0", "transformers==5.27.1", "onnx", "onnx-ir", "requests")
 _OPTIMUM = ("optimum-onnx==0.1.0", "optimum==2.1.0", "transformers==4.57.6", "onnxruntime")
-# transformers imports timm where it finds it, and ours is installed without its torchvision.
+# Hide timm. transformers would import it, and fail because we install it without torchvision.
 _OPTIMUM_EXPORT = """
 import sys
 sys.modules["timm"] = None
@@ -33,14 +35,17 @@ main_export(*sys.argv[1:], task="text-generation-with-past", do_validation=False
 
 
 def run(*command: str | Path) -> None:
-    """Keeps quiet unless the command fails."""
+    """Runs a command silently. If it fails, raises a RuntimeError with the end of its output."""
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed:\n{(done.stdout + done.stderr)[-2000:]}")
 
 
 def cached(name: str, make: Callable[[Path], object]) -> Path:
-    """`make` writes the file or folder under another name, so an interrupted run leaves none."""
+    """Returns the path of a cached file or folder, and calls `make` to create it if it is missing.
+
+    `make` writes to a temporary path, so an interrupted run leaves no partial result in the cache.
+    """
     path = HOME / name
     if not path.exists():
         print(f"Making {path}", file=sys.stderr)
@@ -52,7 +57,10 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 
 
 def python_with(name: str, *requirements: str) -> Path:
-    """The Python of an environment of its own, which borrows ours for PyTorch and the like."""
+    """Installs the requirements in a separate virtual environment, and returns its Python.
+
+    That environment also sees the current one's packages, so PyTorch is not installed twice.
+    """
     home = HOME / "environments" / name
     paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
     python = Path(paths["scripts"], "python.exe" if os.name == "nt" else "python")
@@ -64,7 +72,10 @@ def python_with(name: str, *requirements: str) -> Path:
 
 
 def checkpoint(repository: str) -> Path:
-    """File by file, as some mirrors of the Hub do not answer `snapshot_download`."""
+    """Downloads a model's weights and settings from the Hugging Face Hub, and returns their folder.
+
+    It fetches one file at a time, because some mirrors do not support `snapshot_download`.
+    """
 
     def fetch(folder: Path) -> None:
         from huggingface_hub import hf_hub_download, list_repo_files
@@ -78,8 +89,11 @@ def checkpoint(repository: str) -> Path:
 
 
 def _write_exact_twin(folder: Path) -> None:
-    """The builder's accuracy_level=4 lets ONNX Runtime round activations to int8, which moves its
-    logits by 3 to 5%. exact.onnx forbids that, and shares the file of weights."""
+    """Writes exact.onnx, a copy of model.onnx that ONNX Runtime must compute in float32.
+
+    The builder sets accuracy_level=4, which lets ONNX Runtime round activations to int8 and moves
+    its logits by 3 to 5%. The two models share one file of weights.
+    """
     import onnx
 
     model = onnx.load(folder / "model.onnx", load_external_data=False)
@@ -117,7 +131,7 @@ def smollm2_int4_half() -> Path:
 
 
 def smollm2_plain() -> Path:
-    """float32 in ONNX's own operators, with a past that is concatenated at each step."""
+    """float32 and only standard ONNX operators. A Concat extends the KV cache at each step."""
     return cached("smollm2_plain", partial(_by_optimum, repository=SMOLLM2))
 
 
@@ -126,7 +140,7 @@ def distilgpt2() -> Path:
 
 
 def exact_model(folder: Path) -> Path:
-    """The file of an export for which ONNX Runtime's CPU provider can be the oracle."""
+    """Returns the model file on which ONNX Runtime's CPU provider gives reference results."""
     twin = folder / "exact.onnx"
     return twin if twin.exists() else folder / "model.onnx"
 

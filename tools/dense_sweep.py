@@ -1,7 +1,9 @@
-"""A longer `gpuact check --json`, of GELU and the functions that are not activations.
+"""A denser `gpuact check --json`, for tanh GELU and the functions that are not activations.
 
-A function of one operand gets one float32 in 255, then the neighbours of the worst of those. A
-function of two gets 2^22 pairs. Run: python -m tools.dense_sweep > docs/measurements/NAME.json
+A function of one operand is tested on every 255th float32, and then on the neighbours of the inputs
+with the largest errors. A function of two operands is tested on 2^22 pairs.
+
+Run: python -m tools.dense_sweep > docs/measurements/NAME.json
 """
 
 from dataclasses import replace
@@ -18,7 +20,7 @@ from gpuact._check.guarantee import EXACT, FLOAT32, Worst
 from gpuact._check.inputs import float32_samples
 from gpuact._check.sweep import Result, sweep
 
-# It is odd, so that the last bits take every value.
+# The stride is odd, so that the low bits of the inputs take every value.
 STRIDE = 255
 PIECES = 64
 NEIGHBOURS = np.arange(-(1 << 14), 1 << 14)
@@ -26,7 +28,11 @@ PAIRS = 1 << 22
 
 
 def widened(result: Result, function: Any) -> Result:
-    """Each piece of the range is followed by the neighbours of its worst input."""
+    """Returns `result` extended with a sweep of every STRIDE-th float32.
+
+    The sweep goes in pieces. After each piece, it also tests the neighbours of that piece's worst
+    input.
+    """
     case = result.case
     measure = EXACT if isinstance(case, FunctionCase) and case.is_exact else FLOAT32
 

@@ -18,7 +18,11 @@ Function = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Fit:
-    """P(t) of `degree` approximates `target` on [low, high]; `weight` makes errors comparable."""
+    """A polynomial of `degree` to fit to `target` on [low, high].
+
+    `name` is the WGSL function that uses the polynomial. The error at each point is multiplied by
+    `weight`, which turns it into the relative error of that function.
+    """
 
     name: str
     target: Function

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-# Below DEBUG, so that it can be told from a level that a test has set.
+# The log level that this plugin sets. It is below DEBUG, so it differs from any that a test sets.
 COLLECTING = 1
-# The tuner's tests end a kernel with this, to see what happens when a driver refuses one.
+# The tuner's tests append this text to a kernel, to make the driver refuse it.
 BROKEN_ON_PURPOSE = "not WGSL"
 
 
@@ -29,6 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if heading.startswith("Compiling") and not source.endswith(BROKEN_ON_PURPOSE):
             name = hashlib.sha256(source.encode()).hexdigest()[:16]
             (folder / f"{name}.wgsl").write_text(source, encoding="utf-8")
+        # Drop the records that would not have been logged without this plugin.
         return logger.level != COLLECTING or record.levelno >= logging.root.level
 
     logger.setLevel(COLLECTING)

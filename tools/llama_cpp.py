@@ -1,6 +1,7 @@
 """Runs llama.cpp's own benchmark on SmolLM2-135M-Instruct in Q4_0. It needs Debian and conda.
 
-conda-forge's build has the converter but no Vulkan, so the benchmark is Debian testing's.
+The model converter comes from conda-forge's build of llama.cpp. That build lacks Vulkan, so
+llama-bench comes from Debian testing.
 
 Run: python -m tools.llama_cpp [LLAMA-BENCH ARGUMENT...]
 """
@@ -28,19 +29,19 @@ def _convert(path: Path) -> None:
     python = python_with("gguf", "gguf", "sentencepiece", "transformers==5.27.1", "requests")
     convert = (python, prefix / "bin" / "convert_hf_to_gguf.py", checkpoint(SMOLLM2))
     run(*convert, "--outtype", "f16", "--outfile", half)
-    # --pure gives the output layer 4 bits too, as the ONNX export has it.
+    # --pure quantises the output layer to 4 bits too, to match the ONNX export.
     run(prefix / "bin" / "llama-quantize", "--pure", half, path, "Q4_0")
 
 
 def bench(*arguments: str, software: bool = False) -> str:
-    """What llama-bench prints. Raises RuntimeError or OSError where it cannot be set up."""
+    """Returns llama-bench's output. Raises RuntimeError or OSError if set-up or the run fails."""
     root, model = cached("llama_cpp", _unpack), cached("smollm2_q4_0.gguf", _convert)
     (loader,) = root.glob("usr/lib/*/ld-linux*")
     libraries = loader.parent
-    # Testing's programs need testing's libc, so they start through its loader.
+    # A program from Debian testing needs that release's libc, so start it with that libc's loader.
     program = (loader, "--library-path", f"{libraries}:{libraries / 'llama'}")
-    # ggml hides a software adapter unless it is named. Mesa's only emulates cooperative matrices,
-    # and reads a prompt 1.5 times faster without them.
+    # ggml hides a software adapter unless it is named. Mesa's software adapter only emulates
+    # cooperative matrices, and processes a prompt 1.5 times faster without them.
     settings = {"GGML_VK_VISIBLE_DEVICES": "0", "GGML_VK_DISABLE_COOPMAT": "1"} if software else {}
     done = subprocess.run(
         [*program, root / "usr/bin/llama-bench", "-m", model, *arguments],

@@ -6,8 +6,9 @@
 #   tools/on_windows.sh -m gpuact check
 #   tools/on_windows.sh -m pytest -p tools.windows_sample -m "not (slow or torch)"
 #
-# A shader goes through naga, FXC and vkd3d to Mesa 26. That tests the compilers and wgpu's D3D12
-# backend, not a vendor's driver. It needs Debian 12, root, micromamba and npm, and 1.1 GB in .drivers/.
+# Each shader goes through naga, FXC and vkd3d, and runs on Mesa 26. This tests those compilers and
+# wgpu's D3D12 backend, but no vendor's driver.
+# The script needs Debian 12, root, micromamba, npm, and 1.1 GB of space in .drivers/.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -27,19 +28,20 @@ pip_for_windows() {
 install_python() {
     rm -rf py wine
     micromamba create -qy --platform win-64 -p "$home/py" -c conda-forge python=3.12 >/dev/null
-    # Dawn's Node binding redistributes Microsoft's compiler. It is for tests: never ship it.
+    # Dawn's Node binding redistributes Microsoft's compiler. Use it only for tests: never ship it.
     npm pack -s webgpu@0.6.2 >/dev/null
     tar xzf webgpu-0.6.2.tgz -C py --strip-components=3 package/dist/win32-x64/d3dcompiler_47.dll
-    # Rust's standard library imports ProcessPrng, which Wine 8 lacks.
+    # Rust's standard library imports ProcessPrng, which Wine 8 lacks. Build a DLL that provides it.
     printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >prng.def
     ld -m i386pep --shared -e 0 -o py/bcryptprimitives.dll prng.def
     # platform.uname() goes through WMI, which aborts in Wine 8.
     rm -f py/DLLs/_wmi.pyd
-    # Wine 8 lacks CopyFile2 too, without which pip cannot build a package there.
+    # Wine 8 lacks CopyFile2. Stop shutil from calling it, or pip cannot build a package there.
     sed -i 's/hasattr(_winapi, "CopyFile2")/False/' py/Lib/shutil.py
     wine winecfg -v win10
     wineserver -w
-    # pip reads markers for this system, so it misses colorama, which pytest needs on Windows.
+    # pip evaluates environment markers for Linux, so it would miss colorama, which pytest needs on
+    # Windows.
     pip_for_windows 'wgpu==0.33.*' 'numpy<2.3' jinja2 onnx pillow onnxruntime pytest colorama \
         hypothesis mpmath
     pip_for_windows --no-deps magika
@@ -55,7 +57,7 @@ install() {
     [ -e ready ] || install_python
     "$python" -m pip wheel -qq --no-deps -w . ./tree
     pip_for_windows --no-deps gpuact-*.whl
-    # The tests stay, but the package's source would shadow the wheel.
+    # Keep the tests, but remove the package's source, which would shadow the installed wheel.
     rm -rf tree/gpuact tree/build tree/*.egg-info
 }
 

@@ -1,4 +1,6 @@
-"""Real quantised models in each of ONNX Runtime's three forms, fetched or made on first use.
+"""Real quantised models, fetched or made on first use.
+
+There is one for each form that ONNX Runtime's quantiser writes: dynamic, QDQ and QOperator.
 
 Run: python -m tools.quantized_models
 """
@@ -13,7 +15,8 @@ from numpy.typing import NDArray
 from benchmarks.models import IMAGE_SHAPE, resnet18
 from tools.decoder_exports import cached
 
-# Of the largest output. Each activation is rounded, so two right engines differ by this much.
+# The allowed error, as a fraction of the largest output. Every activation is rounded to 8 bits, so
+# two correct engines can differ by this much.
 TOLERANCE = 5e-2
 _CALIBRATION_IMAGES = 4
 _SQUARE = 32

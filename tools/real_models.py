@@ -19,7 +19,7 @@ HELLO_WORLD = "həlˈoʊ wˈɜːld."
 
 
 def piper() -> Path:
-    """The LJ Speech voice. Its settings lie beside it, in a file of the same name and ".json"."""
+    """Piper's LJ Speech voice. Its settings are at the same path with ".json" appended."""
     from huggingface_hub import hf_hub_download
 
     hf_hub_download(_VOICES, f"{_VOICE}.json")
@@ -27,7 +27,7 @@ def piper() -> Path:
 
 
 def piper_feeds(phonemes: str = HELLO_WORLD) -> dict[str, NDArray[Any]]:
-    """Both noise scales are 0, so that any two engines should give the same samples."""
+    """Inputs for Piper, with both noise scales at 0 so that every engine gives the same audio."""
     table = json.loads(Path(f"{piper()}.json").read_text("utf-8"))["phoneme_id_map"]
     ids = [table[sound][0] for sound in "_".join(f"^{phonemes}$")]
     return {
@@ -59,7 +59,7 @@ def silero() -> Path:
 
 
 def minilm_optimised_int8() -> Path:
-    """The same, once ONNX Runtime's dynamic quantiser has rewritten those nodes."""
+    """The optimised MiniLM, after ONNX Runtime's dynamic quantiser has rewritten its nodes."""
 
     def quantise(path: Path) -> None:
         from onnx import TensorProto

@@ -1,6 +1,7 @@
-"""Runs the demo, a chat or the tests in a virtual environment that it sets up with Python alone.
+"""Sets up a virtual environment, and runs the demo, a chat or the tests in it.
 
-The Makefile's targets call it, and Windows, which has no `make`, calls it directly.
+This script needs only Python. The Makefile calls it. On Windows, which has no `make`, run it
+directly.
 
 Run: python tools/run.py demo|chat|test [ARGUMENTS...]
      python tools/run.py install [EXTRA]
@@ -15,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = Path(os.environ.get("VENV", ROOT / ".venv")).resolve()
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-# Each is also the name of the extra that it needs.
+# Each command needs the extra of the same name in pyproject.toml.
 COMMANDS = {
     "demo": [str(ROOT / "demos" / "photo.py")],
     "chat": ["-m", "gpuact", "chat", "HuggingFaceTB/SmolLM2-135M-Instruct"],
@@ -29,7 +30,10 @@ def run(*command: str | Path) -> None:
 
 
 def install(extra: str = "") -> None:
-    """Leaves a stamp file for each step, which the Makefile reads too. "core" is no extra."""
+    """Creates the environment, and installs gpuact with an extra. "core" means gpuact on its own.
+
+    Each finished step leaves a stamp file, so that this script and the Makefile can skip it later.
+    """
     if not (VENV / "created").exists():
         run(sys.executable, "-m", "venv", VENV)
         (VENV / "created").touch()
@@ -51,7 +55,8 @@ def main(command: str = "", *arguments: str) -> None:
         install(*arguments)
     elif command in COMMANDS:
         install(command)
-        # Ctrl-C is the command's to handle: a chat goes on. A child would inherit SIG_IGN.
+        # Leave Ctrl-C to the command, because a chat carries on after it. Use an empty handler
+        # rather than SIG_IGN, which the child process would inherit.
         signal.signal(signal.SIGINT, lambda *_: None)
         run(PYTHON, *COMMANDS[command], *arguments)
     else:

@@ -25,11 +25,11 @@ soak (float[rows, {WIDTH}] x, float[{WIDTH}, {WIDTH}] weight) => (float[rows, {W
     product = MatMul(x, weight)
     y = Softmax(product)
 }}"""
-# The peak of the last third may exceed that of the middle one by this much.
+# Peak memory in the last third of the run may be this many times the peak in the middle third.
 ALLOWED_GROWTH = 1.05
 
 Array = np.ndarray[Any, Any]
-# Takes a random matrix and a random number, and gives our result and the float64 one.
+# A job takes a random matrix and a random number. It returns gpuact's result and the float64 one.
 Job = Callable[[Array, float], tuple[Array, Array]]
 
 
@@ -74,7 +74,7 @@ def work(seed: int, jobs: list[Job], stop: threading.Event) -> int:
 
 
 def resident_bytes() -> int:
-    """Where there is no /proc, the peak so far, which a leak raises just the same."""
+    """Returns resident memory on Linux. Elsewhere it returns the peak, which shows a leak too."""
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

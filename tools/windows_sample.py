@@ -1,6 +1,7 @@
-"""A pytest plugin that keeps a seeded sample of the tests, as FXC is too slow for them all.
+"""A pytest plugin that runs a fixed sample of the tests, for Windows Python under Wine.
 
-The run fails unless the sample has used every kernel template.
+Microsoft's shader compiler, FXC, is too slow for the whole suite. The run fails unless the
+sample has used every kernel template.
 
 Run: python -m pytest -p tools.windows_sample -m "not (slow or torch)"
 """
@@ -27,8 +28,9 @@ QUOTAS = {
     "tests/runtime/test_passes_on_metal.py": 3,
     "tests/runtime/test_stream.py": 4,
 }
-# Besides, the first test runs whose name starts with each of these: a case for each routine, a real
-# model, and a convolution with as many filters as taps in a step.
+# For each of these prefixes, the first matching test also runs. They cover each routine (an op with
+# kernels of its own, such as a sort), a real model, and a convolution with as many filters as
+# unrolled taps. naga's HLSL for such a convolution can define one array constructor twice.
 ALWAYS = (
     "tests/array/test_sorting.py::test_a_long_sort_is_stable_and_nan_is_largest[gpu",
     "tests/onnx/test_attention_operators.py::test_group_query_attention_with_a_growing_past"
@@ -48,15 +50,15 @@ ALWAYS = (
     "tests/onnx/test_real_models.py::test_magika_as_tf2onnx_exported_it[gpu]",
     "tests/ops/test_windows.py::test_same_padding_puts_the_odd_pixel_last_and_takes_a_lone_image",
 )
-# And one of each class of variant, for each case of this test.
+# For each case of this test, one variant of each class also runs.
 VARIANTS = "tests/kernels/test_variants.py::test_a_variant_agrees_with_numpy["
 
-# Under Wine, listing adapters fails once ONNX Runtime has been imported.
+# Open the device first. Under Wine, listing adapters fails once ONNX Runtime has been imported.
 ga.default_device()
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
-    """The other files import packages that are not installed there."""
+    """Skips the files outside the sample, as some import packages that are missing under Wine."""
     name = collection_path.relative_to(config.rootpath).as_posix()
     is_sampled = name.startswith(tuple(QUOTAS)) or any(test.startswith(name) for test in ALWAYS)
     return True if collection_path.is_file() and not is_sampled else None
@@ -78,17 +80,17 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items[:] = always
     for file, tests in by_file.items():
         quota = next((count for path, count in QUOTAS.items() if file.startswith(path)), 0)
-        # By a hash of the name, so that a new test changes the sample by one test at most.
+        # Sort by a hash of the name, so that a new test changes the sample by one test at most.
         tests.sort(key=lambda test: hashlib.sha256(test.nodeid.encode()).digest())
         items += tests[:quota]
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
     used = {name for _, name in templates._environment().cache or ()}
-    # The counter's kernel is plain WGSL, which the tests of passes on Metal run.
+    # count_pass.wgsl is plain WGSL, so Jinja never loads it. test_passes_on_metal.py runs it.
     used.add("count_pass.wgsl")
     if not ga.default_device()._stream.capabilities.subgroups:
-        # FXC has none.
+        # FXC has no subgroups, so no test can reach this template.
         used.add("rows_subgroups.wgsl")
     unused = {path.name for path in (WGSL / "kernels").iterdir()} - used
     if unused:

@@ -1,1 +1,1 @@
-"""The language section: SmolLM2-135M through `LanguageModel`, beside ONNX Runtime and llama.cpp."""
+"""Benchmarks of SmolLM2-135M in `LanguageModel`, compared with ONNX Runtime and llama.cpp."""

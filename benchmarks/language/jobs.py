@@ -13,7 +13,7 @@ WEBGPU, VULKAN, ON_THE_CPU = "ONNX Runtime WebGPU", "llama.cpp Vulkan", "llama.c
 FAMILIES = ("software", "gpu")
 
 LAYERS, HEADS, SHARED_HEADS, HEAD_WIDTH = 30, 9, 3, 64
-# Those that a token multiplies by: the layers' matrices and the output layer's.
+# How many weights each token is multiplied by: the matrices of all layers, and the output layer.
 _WEIGHTS = LAYERS * 576 * (2 * (HEADS + SHARED_HEADS) * HEAD_WIDTH + 3 * 1536) + 576 * 49152
 
 # "The capital of France is"
@@ -29,7 +29,7 @@ class Decoder(Protocol):
 class Job(NamedTuple):
     name: str
     tokens_a_second: Callable[[Decoder], float]
-    # The same work as arguments of llama-bench; none where llama.cpp has no such file.
+    # The arguments that make llama-bench do the same work. Empty if llama.cpp has no such model.
     llama_bench: tuple[str, ...]
     # The speed-up to reach over each peer.
     goals: dict[str, float]
@@ -38,8 +38,9 @@ class Job(NamedTuple):
 class Export(NamedTuple):
     name: str
     folder: Callable[[], Path]
+    # The bytes of weights that are read to decode one token.
     bytes_a_token: float
-    # The first is decode.
+    # The first job must be the one that times decoding.
     jobs: tuple[Job, ...]
 
 
@@ -48,7 +49,11 @@ def ours(family: str) -> str:
 
 
 def _decode(decoder: Decoder) -> float:
-    """From the first token on, so the prompt is no part of it. A slow engine is stopped early."""
+    """Returns the tokens decoded per second.
+
+    The clock starts at the first token, which leaves out the prompt. A slow engine is stopped
+    early.
+    """
     times = []
     for _ in decoder.generate(SHORT_PROMPT, 1 + _DECODED_TOKENS):
         times.append(time.perf_counter())
@@ -58,7 +63,10 @@ def _decode(decoder: Decoder) -> float:
 
 
 def _read_prompt(decoder: Decoder) -> float:
-    """Up to the first token. Each prompt starts differently, so that no cached prefix is reused."""
+    """Returns the prompt's tokens per second, timed until the first generated token.
+
+    Each prompt starts with a different token, so that no engine can reuse a cached prefix.
+    """
     ids = [next(_first_tokens), *range(1001, 1000 + _PROMPT_TOKENS)]
     return len(ids) / seconds(lambda: list(decoder.generate(ids, 1)))
 
@@ -66,7 +74,7 @@ def _read_prompt(decoder: Decoder) -> float:
 INT4 = Export(
     "4 bits",
     decoder_exports.smollm2_int4,
-    # Each block of 32 has a float32 scale.
+    # Half a byte for each weight, and a float32 scale for each block of 32.
     _WEIGHTS * (1 / 2 + 4 / 32),
     (
         Job(

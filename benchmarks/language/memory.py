@@ -1,4 +1,4 @@
-"""The memory of a language model and of attention, each in a process that has done nothing else."""
+"""Measures the peak memory of a language model and of attention, each in a new process."""
 
 import re
 from pathlib import Path
@@ -14,19 +14,23 @@ from benchmarks.timing import Target
 from gpuact._onnx.language.decoders import FIRST_CAPACITY
 
 _STATUS = Path("/proc/self/status")
-# Keys and values in float32.
+# The initial size of the KV cache, which holds float32.
 _CACHE_BYTES = 2 * LAYERS * SHARED_HEADS * FIRST_CAPACITY * HEAD_WIDTH * 4
 _PROMPTS = (200, 2000)
 
 
 def _host_bytes(field: str) -> int:
-    """0 where the system does not tell. getrusage's peak would include the parent's."""
+    """Returns a field of /proc/self/status in bytes, or 0 if the system has no such file.
+
+    `getrusage` would not do, because its peak includes the parent process's.
+    """
     found = _STATUS.exists() and re.search(rf"{field}:\s*(\d+) kB", _STATUS.read_text())
     return int(found[1]) * 1024 if found else 0
 
 
 def _load_and_generate(folder: Path) -> dict[str, int]:
-    # The baseline has what any model needs: ONNX's schemas, the adapter and the driver's compiler.
+    # Run one node first, so that the baseline includes what every model needs: ONNX's schemas, the
+    # adapter and the driver's compiler.
     ga.onnx.Backend.run_node(helper.make_node("Relu", ["x"], ["y"]), [np.ones(4, np.float32)])
     buffers, baseline = BufferWatch(), _host_bytes("VmRSS")
     list(ga.onnx.LanguageModel(folder).generate(SHORT_PROMPT, 8))
@@ -34,7 +38,11 @@ def _load_and_generate(folder: Path) -> dict[str, int]:
 
 
 def peaks(export: Export) -> list[Target]:
-    """The goal allows for the cache. On a software adapter, device memory is host memory too."""
+    """Compares the peak memory on the device and on the host with the size of the model's files.
+
+    The goal leaves room for the KV cache. On a software adapter, the host's figure includes the
+    device's.
+    """
     folder = export.folder()
     weights = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
     with worker.start() as process:
@@ -54,7 +62,10 @@ def peaks(export: Export) -> list[Target]:
 
 
 def _attention_bytes(length: int) -> int:
-    """Its result and its scratch. The peak never falls, so lengths must come in rising order."""
+    """Returns the bytes that attention needs for its result and its scratch buffers.
+
+    The recorded peak never falls, so call this with lengths in increasing order.
+    """
     q, k, v = (
         ga.tensor(np.ones((1, heads, length, HEAD_WIDTH), np.float32))
         for heads in (HEADS, SHARED_HEADS, SHARED_HEADS)
@@ -66,7 +77,10 @@ def _attention_bytes(length: int) -> int:
 
 
 def attention_growth(family: str) -> Target:
-    """A stored matrix of scores would make it about a hundred."""
+    """Measures how attention's memory grows when the prompt is ten times as long.
+
+    If the whole matrix of scores were stored, memory would grow about a hundred times.
+    """
     with worker.start(family) as process:
         short, long = process.map(_attention_bytes, _PROMPTS)
     name = f"Attention's memory, {_PROMPTS[1]:,} tokens over {_PROMPTS[0]}, {family} kernels"

@@ -1,4 +1,4 @@
-"""Greedy decoding with ONNX Runtime: on WebGPU as a peer, and on the CPU as the oracle."""
+"""Greedy decoding with ONNX Runtime: on WebGPU to be timed, and on the CPU for reference tokens."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.engines import onnxruntime_options
 
-# Of SmolLM2 and of GPT-2. The builder's exports leave it as a symbol.
+# The head width of both SmolLM2 and GPT-2. It cannot be read from the model, because the exports of
+# onnxruntime-genai make it a symbolic dimension.
 _HEAD_WIDTH = 64
 
 
@@ -27,7 +28,7 @@ def present_of(past: str) -> str:
 
 
 def token_feeds(session: Any, ids: Sequence[int], start: int) -> dict[str, Any]:
-    """What the model takes beside its past, for tokens that follow `start` others."""
+    """Returns the inputs other than the KV cache, for `ids` that follow `start` earlier tokens."""
     end = start + len(ids)
     feeds = {
         "input_ids": np.array([ids], np.int64),
@@ -38,10 +39,10 @@ def token_feeds(session: Any, ids: Sequence[int], start: int) -> dict[str, Any]:
 
 
 class OnnxRuntimeDecoder:
-    """The cache stays on the provider's device, through an I/O binding.
+    """A greedy decoder that uses an I/O binding to keep the KV cache on the provider's device.
 
-    With `in_place`, past and present share a buffer, as onnxruntime-genai has them. Only an export
-    with GroupQueryAttention allows that.
+    With `in_place`, each past input shares a buffer with its present output, as in
+    onnxruntime-genai. Only an export with GroupQueryAttention allows that.
     """
 
     def __init__(self, path: Path, webgpu: bool = False, in_place: bool = False) -> None:
@@ -68,7 +69,7 @@ class OnnxRuntimeDecoder:
         return binding
 
     def generate(self, ids: Sequence[int], max_new_tokens: int) -> Iterator[int]:
-        """Does not stop at an end token."""
+        """Yields `max_new_tokens` tokens, without stopping at an end token."""
         binding, start = self._bind_cache(len(ids) + max_new_tokens), 0
         growing = [] if self._in_place else list(empty_past(self._session))
         for _ in range(max_new_tokens):

@@ -1,4 +1,4 @@
-"""Runs the language section, and sets its results beside their goals."""
+"""Runs the language benchmarks, and compares their results with their goals."""
 
 import statistics
 from typing import Any, NamedTuple
@@ -22,7 +22,8 @@ from benchmarks.language.jobs import (
 from benchmarks.language.worker import COMPARED_TOKENS
 from benchmarks.timing import Target, seconds
 
-# A field of `ga.stats()`, its name in the table, what it is divided by, and its bound.
+# Each row has a field of `ga.stats()`, its name in the table, a divisor for its count per token,
+# and the most that the result should be.
 _COUNTS = (
     ("dispatches", "dispatches a layer", LAYERS, 10),
     ("readbacks", "readbacks a token", 1, 1),
@@ -43,7 +44,7 @@ class Results(NamedTuple):
 
 
 def _copy_bandwidth() -> float:
-    """Bytes read and written a second, over more data than a processor's caches hold."""
+    """Returns the bytes read plus written per second, in a copy too large for the caches."""
     x = ga.tensor(np.ones(2**25, np.float32))
 
     def copy() -> None:
@@ -56,7 +57,11 @@ def _copy_bandwidth() -> float:
 
 
 def _token_targets(export: Export, measured: speed.Measured) -> list[Target]:
-    """Each takes the worse of the two families. The output layer's dispatches count too."""
+    """Returns targets for the counts per token, and for agreement with the reference tokens.
+
+    Each target reports the worse of the two kernel families. The dispatches per layer include a
+    share of the output layer's.
+    """
     targets = []
     for field, name, divisor, bound in _COUNTS:
         each = {family: measured.counts_for_a_token[family][field] / divisor for family in FAMILIES}
@@ -95,7 +100,7 @@ def _speed_row(job: Job, speeds: dict[str, float], family: str) -> list[str]:
 
 
 def tables(results: Results, family: str) -> str:
-    """The speed-ups and the bandwidths are those of this family of kernels."""
+    """Returns Markdown tables. Their speed-ups and bandwidths are for the kernels of `family`."""
     speeds, bandwidths = [], []
     missing: dict[str, str] = {}
     for export in EXPORTS:

@@ -1,4 +1,4 @@
-"""Tokens a second on every engine. Each has a process of its own, and they take turns."""
+"""Measures tokens per second. Each engine runs in its own process, and the engines take turns."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ _LLAMA_DEVICES = {VULKAN: ("--split-mode", "none"), ON_THE_CPU: ("--device", "no
 class Measured(NamedTuple):
     # By job, then by engine.
     tokens_a_second: dict[str, dict[str, float]]
-    # By engine: how many of its greedy tokens are the oracle's.
+    # By engine: how many of its greedy tokens match those of ONNX Runtime on the CPU.
     agreeing: dict[str, int]
     # By family of kernels.
     counts_for_a_token: dict[str, dict[str, float]]
@@ -42,7 +42,7 @@ class Measured(NamedTuple):
 
 
 def _llama_bench(engine: str, *work: str) -> float:
-    """One repetition, after llama-bench's own warm-up."""
+    """Returns the tokens per second of one repetition, after llama-bench's own warm-up."""
     device = ga.default_device()
     arguments = (*work, *_LLAMA_DEVICES[engine], "--repetitions", "1", "--output", "json")
     (result,) = json.loads(llama_cpp.bench(*arguments, software=device.is_software))
@@ -77,7 +77,7 @@ def measure(export: Export) -> Measured:
             tokens[ours(family)] = process.submit(worker.load_gpuact, export).result()
             counts[family] = process.submit(worker.counts_for_a_token, export).result()
             turns[ours(family)] = partial(_worker_turn, process)
-        # ONNX Runtime's errors share no base class but this one.
+        # ONNX Runtime's errors have no common base class other than Exception.
         try:
             process = stack.enter_context(worker.start())
             tokens[WEBGPU] = _load_webgpu(process, export)

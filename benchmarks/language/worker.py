@@ -1,4 +1,4 @@
-"""What runs in an engine's own process. Each process loads one export."""
+"""The functions that run in an engine's worker process. Each process loads one export."""
 
 import multiprocessing
 import os
@@ -13,12 +13,12 @@ from benchmarks.language.onnxruntime_decoder import OnnxRuntimeDecoder
 COMPARED_TOKENS = 8
 _COUNTED_TOKENS = 4
 
-# By the job's name.
+# The fastest decoder for each job, by the job's name.
 _fastest: dict[str, Decoder] = {}
 
 
 def start(family: str = "") -> ProcessPoolExecutor:
-    """A new process, in which gpuact takes this family of kernels."""
+    """Starts a worker process in which gpuact uses this kernel family, or else its default."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _choose, (family,))
 
 
@@ -28,7 +28,7 @@ def _choose(family: str) -> None:
 
 
 def _warm_up(export: Export, *decoders: Decoder) -> list[int]:
-    """Keeps the fastest of the decoders for each job, and gives the greedy tokens of decode's."""
+    """Picks the fastest decoder for each job. Returns greedy tokens from the decode job's pick."""
     for job in export.jobs:
         for decoder in decoders:
             job.tokens_a_second(decoder)
@@ -41,7 +41,8 @@ def load_gpuact(export: Export) -> list[int]:
 
 
 def load_webgpu(export: Export) -> list[int]:
-    # Rounding activations to int8, which only model.onnx allows, is not faster on every adapter.
+    # Try exact.onnx too, if there is one. model.onnx lets ONNX Runtime round activations to int8,
+    # but that is not faster on every adapter.
     files = sorted(export.folder().glob("*.onnx"))
     in_place = export.name == INT4.name
     return _warm_up(export, *(OnnxRuntimeDecoder(file, True, in_place) for file in files))
@@ -52,7 +53,7 @@ def turn(job: Job) -> float:
 
 
 def counts_for_a_token(export: Export) -> dict[str, float]:
-    """The mean growth of each field of `ga.stats()`, after the first few tokens."""
+    """Returns the mean growth per token of each field of `ga.stats()`, after a few tokens."""
     tokens = _fastest[export.jobs[0].name].generate(SHORT_PROMPT, 3 * _COUNTED_TOKENS)
     list(islice(tokens, _COUNTED_TOKENS))
     before = asdict(ga.stats())

@@ -1,1 +1,1 @@
-"""What a real GPU's compiler makes of our kernels, measured with no GPU."""
+"""Counts the instructions and registers in gpuact's kernels as compiled for a GPU, with no GPU."""

@@ -1,9 +1,9 @@
-"""Has Mesa compile our kernels for a GPU that is not there, and prints what it made of them.
+"""Compiles gpuact's kernels with Mesa for an absent GPU, and counts instructions and registers.
 
-Each case goes through the public API, so it gets the kernels that the GPU would. Nothing executes:
-these are static counts, which repeat exactly for one version of Mesa. A case's row is that of its
-kernel with the most multiply-adds in a loop, or else the most instructions. Its spills are those of
-all its kernels.
+Each case is planned as usual, so it gets the kernels that the real GPU would get. Nothing executes:
+the counts are static, and repeat exactly for one version of Mesa. If a case has several kernels,
+its row shows the kernel with the most multiply-adds in a loop, or else the most instructions.
+Spills are summed over all of the case's kernels.
 """
 
 import argparse
@@ -20,7 +20,10 @@ _ABSENT_GPU = Path(__file__).parents[1] / "absent_gpu.sh"
 
 
 def compile_case(gpu: str, name: str) -> tuple[str, int]:
-    """The compiler's output, and the dispatches. A new process has no pipeline in its cache."""
+    """Returns the compiler's output for a case, and the case's number of dispatches.
+
+    Each case runs in a new process, so that none of its kernels is already in the pipeline cache.
+    """
     done = subprocess.run(
         [_ABSENT_GPU, gpu, sys.executable, "-m", "tools.kernel_stats.cases", name],
         env=os.environ | compiler_of(gpu).settings | {"GPUACT_KERNELS": ""},

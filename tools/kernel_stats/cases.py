@@ -1,4 +1,8 @@
-"""The work whose kernels are counted. Run as a program, it compiles one case between two marks."""
+"""The cases whose kernels are counted.
+
+Run as a program, this module compiles one case. It prints MARK before and after, so that the parent
+process can pick out the compiler's output for that case.
+"""
 
 import sys
 from collections.abc import Callable
@@ -16,9 +20,10 @@ MARK = "@@ "
 class Case(NamedTuple):
     function: Callable[..., Any]
     dtype: str
-    # The first is the argument's. The function captures the others, as a model does its weights.
+    # The first shape is the input's. The others are for weights, which the compiled function
+    # captures.
     shapes: tuple[tuple[int, ...], ...]
-    # If not 0, the first weight is quantised to so many bits.
+    # If not 0, the first weight is quantised to this many bits.
     bits: int = 0
 
 
@@ -71,7 +76,8 @@ CASES = {
 }
 
 
-# Only a model's constant weights get these kernels, so they come from the report's samples.
+# These kernels are chosen only for a model's constant weights, which the tensor API cannot express.
+# So their cases are taken from the samples of `gpuact report`.
 _SAMPLES = {
     "model_conv3x3": "convolution, channels last",
     "model_winograd": "convolution, Winograd",
@@ -80,7 +86,7 @@ NAMES = [*CASES, *_SAMPLES]
 
 
 def _compiler_of(case: Case) -> Callable[[], int]:
-    """Makes the operands, and gives what compiles the case's kernels and counts its dispatches."""
+    """Makes the operands. Returns a function that compiles the case and counts its dispatches."""
     x, *tensors = (ga.tensor(np.zeros(shape, case.dtype)) for shape in case.shapes)
     weights: list[Any] = tensors
     if case.bits:
@@ -94,8 +100,9 @@ def _compile_sample(name: str) -> int:
 
 
 def compile_between_marks(name: str) -> None:
-    """The second mark is followed by the number of dispatches."""
-    # The probe of float16 conversions cannot run here, so count the kernels of a GPU that passes.
+    """Prints MARK, compiles the case, then prints MARK and the number of dispatches."""
+    # gpuact normally runs a kernel to test the driver's float16 conversions. Nothing can run on an
+    # absent GPU, so assume that the test passed.
     device = ga.default_device()
     device._probed = device._stream.capabilities._replace(
         native_half_loads=True, native_half_stores="shader-f16" in device.wgpu.features

@@ -1,4 +1,4 @@
-"""Reads the counts of each kernel out of what Mesa's compilers print."""
+"""Parses the output of Mesa's compilers into counts for each kernel."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ def _last_number(pattern: str, listing: str) -> int:
 
 
 def _code_and_loops(listing: str) -> tuple[list[str], list[list[str]]]:
-    """A loop is the instructions from a label to a later branch back to it."""
+    """Returns all instructions, and those of each loop: from a label to a branch back to it."""
     code: list[str] = []
     loops, labels = [], {}
     for line in listing.splitlines():
@@ -33,7 +33,11 @@ def _code_and_loops(listing: str) -> tuple[list[str], list[list[str]]]:
 
 
 def _amd(log: str) -> Iterator[Counts]:
-    """The loop is the outermost one around the most multiply-adds. Inner loops count once."""
+    """Yields the counts of each kernel in the output of Mesa's compiler for AMD GPUs.
+
+    The `loop_` counts are for the outermost loop that holds the most multiply-adds. The
+    instructions of an inner loop are counted once, however often that loop repeats.
+    """
     for listing in re.split(r"^\*{20}$", log, flags=re.MULTILINE)[:-1]:
         code, loops = _code_and_loops(listing)
         loop = max(loops, key=lambda x: (_count(_MULTIPLY_ADD, x), len(x)), default=[])
@@ -63,7 +67,7 @@ def _apple(log: str) -> Iterator[Counts]:
 
 
 class Compiler(NamedTuple):
-    # The environment that makes it print.
+    # The environment variables that make the compiler print its statistics.
     settings: dict[str, str]
     read: Callable[[str], Iterator[Counts]]
 
