@@ -34,14 +34,14 @@ WEBGPU_DEFAULT_LIMITS = {
     "max-compute-workgroup-size-x": 256,
     "max-compute-workgroup-storage-size": 2**14,
 }
-# GPUACT_TEST_LIMITS=webgpu runs the whole suite at those limits, instead of the adapter's.
+# GPUACT_TEST_LIMITS=webgpu runs the whole suite at WebGPU's default limits, not the adapter's.
 BASE_LIMITS = WEBGPU_DEFAULT_LIMITS if os.environ.get("GPUACT_TEST_LIMITS") == "webgpu" else {}
 
 
 def open_device(limits=(), family=None):
-    """Another device on the adapter under test, with its own caches and pool."""
+    """Opens another device on the adapter under test, with its own caches and buffer pool."""
     adapter = ga.default_device().wgpu.adapter
-    # A GPU's kernels with these are what an integrated GPU gets.
+    # With these features, the `gpu` kernel family runs as it would on an integrated GPU.
     wanted = {"mappable-primary-buffers", "shader-f16", "subgroup"}
     features = wanted & set(ga.default_device().wgpu.features)
     opened = adapter.request_device_sync(
@@ -57,7 +57,7 @@ shared_device = cache(open_device)
 
 @pytest.fixture(scope="session", autouse=True)
 def _cache_of_the_suite(tmp_path_factory):
-    """What the user has tuned must not change which kernels are tested."""
+    """Uses an empty cache, so that the user's tuning cannot change which kernels are tested."""
     with mock.patch.dict(os.environ, GPUACT_CACHE_DIR=str(tmp_path_factory.mktemp("cache"))):
         yield
 
@@ -79,7 +79,7 @@ def make_default(monkeypatch):
 
 @pytest.fixture
 def fresh_device(make_default):
-    """The default device is one that has compiled and allocated nothing."""
+    """Replaces the default device with one that has compiled and allocated nothing."""
     return make_default(open_device())
 
 
@@ -93,8 +93,8 @@ def both_kernel_families(request, make_default):
 
 @pytest.fixture
 def small_bindings(make_default):
-    """The default device binds 64 KiB at a time, so small tensors are past its limit."""
-    # All the bindings that the adapter has, as a tensor here takes more than two of them.
+    """Makes the default device bind at most 64 KiB, so that small tensors exceed one binding."""
+    # Ask for all the bindings that the adapter has, as one tensor may need more than two here.
     count = "max-storage-buffers-per-shader-stage"
     bindings = (count, ga.default_device().wgpu.adapter.limits[count])
     return make_default(shared_device((("max-storage-buffer-binding-size", 2**16), bindings)))

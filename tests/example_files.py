@@ -1,4 +1,4 @@
-"""Tiny stand-ins for the files that the manual's examples name. Add a file here to use it there."""
+"""Tiny stand-ins for the files that the manual's examples use. Add a new example's files here."""
 
 import json
 import shutil
@@ -61,7 +61,7 @@ def write_all(folder):
 
     np.save(folder / "in.npy", normal(4, 8))
     _write_language_model(folder / "export")
-    # A folder comes before a Hub repository of the same name, so nothing is downloaded.
+    # A local folder takes priority over a Hub repository of that name, so nothing is downloaded.
     shutil.copytree(folder / "export", folder / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
 
 

@@ -1,4 +1,4 @@
-"""The guarantee, on whichever adapter runs the tests: a smaller `gpuact check`."""
+"""Checks the accuracy guarantee on the adapter under test, like a smaller `gpuact check`."""
 
 import numpy as np
 import pytest

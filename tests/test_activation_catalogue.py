@@ -1,4 +1,4 @@
-"""The registry: what it accepts, what it refuses, and what it hands to the shaders."""
+"""The catalogue of activations: the parameters that it accepts, refuses and passes to shaders."""
 
 import re
 from pathlib import Path

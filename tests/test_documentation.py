@@ -32,7 +32,8 @@ from tools import activation_stub, api_docs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Code that holds one of these needs that marker, and so does the rest of its page.
+# A block that contains one of these strings needs the pytest marker beside it. So do the blocks
+# after it on the same page.
 MARKERS = {"import torch": "torch", "hf_hub_download": "models", "LocalCluster": "slow"}
 # These take minutes, so their arguments are only parsed. Each has tests of its own.
 SLOW_COMMANDS = ("bench", "check", "report", "tune")
@@ -57,7 +58,11 @@ def docstrings():
 
 
 def runs_of(page):
-    """The page's blocks up to the first that needs a marker, then all of them under the markers."""
+    """Yields up to two test cases for a page.
+
+    The first has the blocks before any that needs a marker. If some block does need one, a second
+    case has all the blocks, and carries the markers.
+    """
     fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
     blocks = [
         (language, code)
@@ -85,7 +90,7 @@ def run_python(code, names):
         check_examples(test)
         names.update(test.globs)
     elif "replace_onnxruntime" in code:
-        # The replacement would last for the rest of the tests.
+        # Use a new process, or the replacement would stay in force for all later tests.
         subprocess.run([sys.executable, "-c", code], check=True)
     else:
         exec(compile(code, code.partition("\n")[0], "exec"), names)
@@ -144,7 +149,7 @@ def test_a_docstring_example_gives_what_it_shows(test):
 @pytest.mark.parametrize("blocks", [run for page in PAGES for run in runs_of(page)])
 def test_the_examples_of_a_page_run(blocks, in_folder_of_examples, capfd):
     names = {"__name__": "__main__"}
-    # The libraries behind the markers have their own progress bars and logs.
+    # Pages that need a marker use libraries that write progress bars and logs to stderr.
     is_quiet = not any(text in code for text in MARKERS for _, code in blocks)
     for language, code in blocks:
         if language in ("sh", "yaml"):

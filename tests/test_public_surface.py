@@ -44,7 +44,7 @@ assert device._listed is None, "importing looked for adapters"
 assert ga.compile(lambda x: ga.relu(x) * 2)([-1.0, 2.0] @ ga.tensor([[0.0], [1.0]])).item() == 4
 assert not {"onnx", "torch"} & set(sys.modules)
 pending = ga.tanh([1.0])"""
-    # Mesa complains if this is not set, and on servers it is not.
+    # Servers often lack XDG_RUNTIME_DIR, and Mesa then complains on stderr. Test that case.
     env = {key: value for key, value in os.environ.items() if key != "XDG_RUNTIME_DIR"}
     command = [sys.executable, "-W", "always", "-c", script]
     done = subprocess.run(command, env=env, capture_output=True, text=True)

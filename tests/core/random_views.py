@@ -1,4 +1,4 @@
-"""Random runs of view calls, for a tensor and a NumPy array alike."""
+"""Random sequences of view operations, which apply to both a tensor and a NumPy array."""
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def random_view(pick, tensor, array, steps=3, broadcast=True, reshape=True):
 
 
 def places(view):
-    """Where each element of a view lies, by the definition of strides."""
+    """Returns the offset of each element of a view, computed directly from its strides."""
     found = np.array(view.offset)
     for size, stride in zip(view.shape, view.strides):
         found = found[..., None] + np.arange(size) * stride

@@ -41,14 +41,14 @@ def test_a_prefix_spares_members_and_the_kept_name():
 
 
 def test_library_functions_do_not_branch():
-    """Fusion repeats them many times, and SwiftShader can then take minutes to compile."""
+    """A fused kernel repeats these functions, and SwiftShader takes minutes on many branches."""
     for path in (WGSL / "lib").iterdir():
         code = re.sub(r"//.*", "", path.read_text(encoding="utf-8"))
         assert re.findall(r"&&|\|\||\bif\b", code) == [], path.name
 
 
 def test_the_shaders_are_found_in_a_clone_that_shadows_the_install():
-    """Python imports the clone when it starts in its root, and a clone has no `gpuact._wgsl`."""
+    """Python started in a clone's root imports the clone, which has no `gpuact._wgsl`."""
     done = run_python(
         "import sys; sys.modules['gpuact._wgsl'] = None\n"
         "from gpuact._core.linker import link; print(link('relu_value(1.0)'))",

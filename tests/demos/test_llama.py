@@ -1,4 +1,4 @@
-"""The decoder that is written by hand, against Llama in float64."""
+"""The Llama demo, which is written with the tensor API, against a float64 reference."""
 
 import subprocess
 import sys

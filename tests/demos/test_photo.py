@@ -1,4 +1,4 @@
-"""`make demo`. Its packages come with `make test-models`, so they are imported in the tests."""
+"""Tests of `make demo`. `make test` may lack the demo's packages, so each test imports its own."""
 
 import os
 import subprocess

@@ -16,7 +16,10 @@ _NO_DEVICE = object()
 
 
 def traced(function, *specs):
-    """The graph's inputs, outputs and updates. A spec is an array, or a float32 tensor's shape."""
+    """Traces `function`, and returns its graph's inputs, outputs and in-place updates.
+
+    Each spec describes one argument. It is an array, or the shape of a float32 tensor.
+    """
     trace, arguments, results = Trace(None, concrete=False), [], []
     for spec in specs:
         shape, dtype = (spec, np.dtype("f4")) if type(spec) is tuple else (spec.shape, spec.dtype)

@@ -27,7 +27,7 @@ ACTIVATIONS = {
     "softsign": lambda x: x / (1 + abs(x)),
     "leaky_relu": lambda x: np.where(x > 0, x, 0.01 * x),
 }
-# The same text works on all three kinds of array.
+# These functions work unchanged on the arrays of gpuact, NumPy and PyTorch.
 _OPERATORS = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -137,7 +137,7 @@ class Step(NamedTuple):
 
 
 class RandomProgram:
-    """Each step makes one more value from earlier ones. `arrays` are the first values."""
+    """A list of steps, each of which computes a value from earlier ones. `arrays` is the input."""
 
     def __init__(
         self, seed, length, dtypes=("float32",), sizes=(1, 2, 3, 4, 6), gradable=False, kinds=None
@@ -151,9 +151,9 @@ class RandomProgram:
         self.steps: list[Step] = []
         self._values = [array.astype(np.float64) for array in self.arrays]
         self._types = [array.dtype.name for array in self.arrays]
-        # The value whose storage each is a view of.
+        # For each value, the index of the value that owns its storage.
         self._roots = list(range(len(shapes)))
-        # Libraries differ on when a reshape or a reversal copies, so those are never written to.
+        # Libraries differ on when a reshape or a reversal copies, so never write to their results.
         self._read_only: set[int] = set()
         self._broadcast: set[int] = set()
         if kinds is None:
@@ -303,7 +303,7 @@ class RandomProgram:
         self._add("astype", (x,), dtype, dtype=dtype)
 
     def _add_assign(self, x):
-        """Writes a run of one value's last axis to a run of another's, which may overlap it."""
+        """Adds a write from one slice of a last axis to another. The two slices may overlap."""
         writable = [
             index
             for index, other in enumerate(self._values)

@@ -1,4 +1,4 @@
-"""What every plan must keep to, whatever the program. No adapter is used."""
+"""Rules that every plan must follow, whatever the program. No adapter is used."""
 
 import sys
 
@@ -18,7 +18,10 @@ pytestmark = pytest.mark.no_adapter
 
 
 def assert_reads_precede_the_overwrite(group, source, target):
-    """An element of `source` that `target` replaces may go into that one element alone."""
+    """Checks a kernel that stores `target` in the buffer from which it reads `source`.
+
+    An overwritten element of `source` may be used only to compute the element that overwrites it.
+    """
     is_write = isinstance(target.op, Write)
     replaced = places(target.op.overwrites).ravel() if is_write else np.arange(target.size)
     origins = {source: [np.arange(source.size)]}
@@ -160,7 +163,7 @@ LARGE = [
 
 
 def calls_to_plan(build, count):
-    """A measure of work that does not depend on the machine."""
+    """Counts profiler events during planning. Unlike time, this is the same on any machine."""
     calls = 0
 
     def tally(frame, event, argument):

@@ -1,4 +1,4 @@
-"""Compiled = eager = float64, and gradients = PyTorch's, on seeded random programs."""
+"""Seeded random programs, compiled and eager, against float64 and against PyTorch's gradients."""
 
 import numpy as np
 import pytest

@@ -10,7 +10,7 @@ from tests.conftest import open_device
 
 HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
 LOAD, STORE = "unpack2x16float(bits).x", "f16(opaque(x, zero))"
-# What WGSL allows a driver to do, as a change to our source.
+# Behaviours that WGSL allows a driver. Each is simulated by replacing some text in the shader.
 DRIVERS = {
     "as it is": (LOAD, LOAD),
     "flushes loads": (LOAD, f"select({LOAD}, 0.0, (bits & 0x7c00u) == 0u)"),
@@ -33,7 +33,7 @@ def test_results_are_numpys_whatever_the_driver_does(driver, device, monkeypatch
         "_module",
         lambda cache, source: compile_module(cache, source.replace(*DRIVERS[driver])),
     )
-    # The second product sees the first as if it had been stored.
+    # The first product must be rounded to float16 before the second, as if it had been stored.
     found = ga.compile(lambda x: x * 1.5 * 0.75)(HALVES).numpy()
     with np.errstate(all="ignore"):
         assert_array_equal(found, HALVES * np.float16(1.5) * np.float16(0.75), strict=True)

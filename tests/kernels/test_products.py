@@ -77,7 +77,7 @@ def test_a_deep_convolution_over_few_pixels():
         (ga.matmul, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 4096), (4096, 4096)), 32768),
         (ga.linear, ((1, 128), (4096, 128)), 8192),
-        # These have no depth to share.
+        # The summed axis of these is too short to split between invocations.
         (ga.matmul, ((1, 16), (16, 4096)), 1024),
         (ga.matmul, ((128, 32), (32, 128)), 2048),
     ],

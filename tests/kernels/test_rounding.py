@@ -1,4 +1,4 @@
-"""A driver's compiler may cancel, contract and approximate. None of that may show in a result."""
+"""A driver may cancel terms, fuse multiply-adds and approximate. Results must not change."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def test_each_fused_op_is_rounded_and_none_is_cancelled(formula):
 
 
 def test_softmax_cannot_see_into_a_product_before_it():
-    """Contracted with the subtraction of the row's max, the largest element would not give 0."""
+    """If x * 0.3 - max became one fused multiply-add, the largest element would not give 0."""
     shader = ga.compile(lambda x: ga.softmax(x * 0.3)).explain(A).wgsl()
     prologue = shader[shader.index("fn prologue") :].partition("}")[0]
     result = prologue.rpartition("return ")[2].strip().rstrip(";")
@@ -38,7 +38,7 @@ def test_softmax_cannot_see_into_a_product_before_it():
 
 @pytest.fixture
 def reciprocal_division(fresh_device, monkeypatch):
-    """Divides as a GPU does. Every shader of the test must have a division."""
+    """Makes shaders multiply by a reciprocal, as a GPU may. Each shader must have a division."""
     compile_module, division = PipelineCache._module, "= top / bottom;"
 
     def as_a_gpu_divides(cache, source):

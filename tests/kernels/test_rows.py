@@ -101,6 +101,6 @@ def test_a_softmax_over_a_vocabulary_takes_two_dispatches():
 def test_few_lengths_compile_a_shader_and_none_uses_a_feature_that_is_missing(subgroups):
     lengths = [*range(2, 40), *range(40, 4097, 131)]
     shaders = {x for length in lengths for x in softmax_kernels(length, subgroups=subgroups)}
-    # Five classes of length, each in whole vec4s or not.
+    # Lengths fall into five classes. Each has a shader for multiples of 4, and one for others.
     assert len(shaders) <= 10
     assert any("subgroupAdd" in shader for shader in shaders) == subgroups

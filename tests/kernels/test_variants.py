@@ -1,4 +1,4 @@
-"""Every variant of every kernel, on ragged sizes, through the planner's `choose`."""
+"""Every variant of every kernel, forced through the planner's `choose`, on awkward sizes."""
 
 import functools
 import re
@@ -65,7 +65,11 @@ def product_case(rows, depth, columns, transposed):
 
 
 def packed_weight(weight, bits):
-    """Each block is made to end in −4 and a code's largest value less 4, so it is exact."""
+    """Packs a weight of small integers, and quantises it unless `bits` is 0.
+
+    The last two elements of each block are set to −4 and 2**bits − 5. That makes the block's scale
+    1, so quantising it is exact.
+    """
     packing = packed.Packing(bits, 32) if bits else packed.Packing()
     piece = (copy(reshape(weight, (3, 32, 160)).permute((0, 2, 1))),)
     if bits:
@@ -94,7 +98,7 @@ def packed_case(rows, bits):
 
 
 def quantized(x, axis):
-    """As codes in memory, with a zero point and a scale for each index of an axis."""
+    """Dequantises the integers `x`, with a zero point and a scale for each index of `axis`."""
     numbers = along(pointwise.apply("remainder", arange(x.shape[axis]), 3), axis, x.ndim)
     int8 = np.dtype("int8")
     return codes.Quantized(
@@ -159,7 +163,8 @@ def attend_in_numpy(*operands):
     return attention_in_numpy(*operands, is_causal=True, scale=2**-6, length=139, window=100)
 
 
-# Our graph, the same in NumPy, the operands' shapes, and whether they are stored transposed.
+# Each case has a function that builds the graph, the same function in NumPy, the operands' shapes,
+# and whether the operands are stored transposed.
 CASES = {
     "pointwise": (pointwise.multiply, np.multiply, [(37, 61), (61,)], False),
     "bias": (pointwise.add, np.add, [(37, 60), (60,)], False),
@@ -267,8 +272,11 @@ def last_group(name):
 
 
 def every_variant():
-    """Large tiles are slow to compile. So the quick tests are each case with the default of each
-    family, and each variant with the first two cases that are offered it."""
+    """Yields each case with each variant that is offered for it.
+
+    Large tiles are slow to compile. So a `Tiled` or `Direct` variant is marked slow after its first
+    two cases, unless it is a kernel family's default for the case. All int8 cases are marked slow.
+    """
     seen = Counter()
     for name in CASES:
         group = last_group(name)

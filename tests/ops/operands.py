@@ -6,12 +6,12 @@ import gpuact as ga
 
 
 def small_integers(pick, shape, dtype="float32"):
-    """Sums of their products are exact in float32, in any order."""
+    """Integers so small that sums of their products are exact in float32, in any order."""
     return np.random.default_rng(pick.getrandbits(32)).integers(-4, 5, shape).astype(dtype)
 
 
 def in_any_layout(pick, array):
-    """A tensor of these values: plain, or a view of a larger one that has NaN all around."""
+    """Returns `array` as a contiguous tensor, or as a random view of one padded with NaN."""
     if pick.random() < 0.4:
         return ga.tensor(array)
     order = pick.sample(range(array.ndim), array.ndim)
@@ -24,12 +24,12 @@ def in_any_layout(pick, array):
 
 
 def whole_numbers(*shape):
-    """Small enough that every sum is exact."""
+    """Integers in float32, small enough that every sum is exact."""
     return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(np.float32)
 
 
 def among_nans(array, transposed=False):
-    """A view whose neighbours in memory would show in any sum that they got into."""
+    """Returns `array` as a view amid NaNs (99s for integers), so that a stray read shows."""
     stored = np.swapaxes(array, -1, -2) if transposed else array
     rows, columns = stored.shape[-2:]
     padding = [(0, 0)] * (array.ndim - 2) + [(0, 3), (0, 4 + -columns % 4)]
@@ -41,7 +41,7 @@ def among_nans(array, transposed=False):
 
 
 def attention_in_numpy(query, key, value, attn_mask=None, is_causal=False, scale=None, **decoding):
-    """In float64, for arrays of four axes. `decoding` has `length`, `window` and `soft_cap`."""
+    """Float64 attention on 4-D arrays. `decoding` may set `length`, `window` and `soft_cap`."""
     query, key, value = (np.float64(x) for x in (query, key, value))
     key, value = (x.repeat(query.shape[1] // x.shape[1], 1) for x in (key, value))
     place, own = np.arange(key.shape[2]), np.arange(query.shape[2])[:, None]

@@ -18,7 +18,7 @@ COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, 
 
 
 def integers(dtype):
-    """The edges of the type, small numbers, and random ones of every length."""
+    """The edges of the type, small numbers, and random ones of every bit length."""
     limits, random = np.iinfo(dtype), np.random.default_rng(0)
     drawn = random.integers(-(2**63), 2**63, 60) >> random.integers(0, 63, 60)
     edges = [limits.min, limits.max, 2**31, 2**32, 2**32 + 1, -(2**32), *range(-3, 4)]
@@ -30,7 +30,7 @@ def _named(*arguments):
 
 
 def apply(name, *arrays):
-    """An op that only the ONNX importer offers."""
+    """Calls an elementwise op by its name in the catalogue, so it needs no public function."""
     return call(_named, arrays, (name,)).numpy()
 
 

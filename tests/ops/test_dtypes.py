@@ -16,7 +16,7 @@ INTEGERS = [name for name in DTYPES if np.dtype(name).kind in "iu"]
 
 
 def samples(dtype, count=1003):
-    """Of every size that the type holds, with its two extremes first."""
+    """Random values. For an integer type, they span its range and start with its two extremes."""
     random = np.random.default_rng(0)
     if dtype not in INTEGERS:
         return (random.integers(-99, 99, count) * random.integers(0, 2, count)).astype(dtype)

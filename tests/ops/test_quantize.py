@@ -12,7 +12,10 @@ from tests.ops.operands import among_nans, whole_numbers
 
 
 def on_the_grid(rows, depth, bits, block_size):
-    """A weight that these codes hold exactly: each block spans them all, at a power of two."""
+    """Returns a weight that quantises exactly.
+
+    Each block contains the smallest and the largest code, and its scale is a power of two.
+    """
     rng, blocks = np.random.default_rng(rows + depth), -(-depth // block_size)
     codes = rng.integers(0, 2**bits, (rows, blocks, block_size))
     codes[..., :2] = 0, 2**bits - 1

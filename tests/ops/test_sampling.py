@@ -1,4 +1,4 @@
-"""Top-k, the random generator, and the picking of a token that is built on both."""
+"""Top-k, the random generator, and token sampling, which uses both."""
 
 import numpy as np
 import pytest

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def windows(x, taps, stride=1, padding=0, dilation=1, fill=0):
-    """(N, C, H', W', taps, taps), in float64."""
+    """Returns the sliding windows of `x` in float64, with shape (N, C, H', W', taps, taps)."""
     taps, stride, padding, dilation = (np.resize(n, 2) for n in (taps, stride, padding, dilation))
     margins = [(0, 0), (0, 0), *zip(padding, padding)]
     padded = np.pad(x.astype(np.float64), margins, constant_values=fill)

@@ -23,7 +23,10 @@ def run_python(code, timeout=120, **environment):
 
 
 def isolated(test=None, *, timeout=120, quiet=True):
-    """The process must exit cleanly and, if `quiet`, write nothing to stderr. No fixtures."""
+    """Decorates a test to run in a new process. The test cannot use fixtures.
+
+    The process must exit cleanly and, if `quiet`, write nothing to stderr.
+    """
     if test is None:
         return functools.partial(isolated, timeout=timeout, quiet=quiet)
     module = f"tests.runtime.{Path(test.__code__.co_filename).stem}"

@@ -1,4 +1,4 @@
-"""Each fault is the real one, in a process of its own."""
+"""Running out of memory, lost devices, forks and interrupts. The tests cause the real faults."""
 
 import ctypes
 import gc
@@ -80,7 +80,7 @@ def test_out_of_memory_leaves_the_device_and_its_tensors():
 def test_out_of_memory_empties_the_pool_and_tries_again():
     assert_usable()
     ga.tensor(zeros(16 * MIB)).numpy()
-    # Room for two of these, as OpenGL holds on to the buffers of its last dispatch.
+    # Leave room for two of the tensors below, as OpenGL holds on to its last dispatch's buffers.
     with address_space(800 * MIB):
         for size in (260, 290, 330):
             with ga.batch():
@@ -109,7 +109,7 @@ def test_a_tensor_past_the_limits_is_refused_at_once(counted):
 
 
 def relu_session():
-    # Not from `small_models`, which imports ONNX Runtime: that hangs a forked child as it exits.
+    # Avoid `small_models`. It imports ONNX Runtime, which makes a forked child hang as it exits.
     import onnx.parser
 
     from gpuact.onnx import InferenceSession
@@ -119,7 +119,7 @@ def relu_session():
 
 
 def lose(device):
-    """Behind wgpu-py's back, so that, as when a driver resets, only later errors tell."""
+    """Destroys the device without telling wgpu-py. As in a driver reset, only later calls fail."""
     from wgpu.backends.wgpu_native import lib
 
     lib.wgpuDeviceDestroy(device.wgpu._internal)
@@ -183,7 +183,7 @@ def test_a_device_destroyed_during_a_readback_does_not_hang_it():
 
 
 def forked(work):
-    """The exit status of a child that does `work`, and then leaves through Python's own exit."""
+    """Forks a child that does `work` and then calls `sys.exit(7)`. Returns its exit status."""
     warnings.filterwarnings("ignore", message=".*fork", category=DeprecationWarning)
     child = os.fork()
     if child == 0:
@@ -235,7 +235,7 @@ def test_a_grandchild_can_exit_when_the_driver_has_many_threads():
     assert_usable()
 
     def fork_again():
-        # By then the threads that stood in for the driver's have ended.
+        # Wait until the short-lived threads that gpuact starts in a forked child have ended.
         time.sleep(0.2)
         assert forked(lambda: None) == 7
 
@@ -316,7 +316,7 @@ def test_ctrl_c_during_a_wait_leaves_the_work_intact():
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
             wait(x)
-            # A GPU is done by now.
+            # On a GPU the wait may end before the signal comes, so give the signal time to arrive.
             time.sleep(5)
         assert (x.numpy() == 3).all()
         assert_array_equal(counter.numpy(), np.maximum(VALUES, VALUES / 2))
@@ -324,7 +324,7 @@ def test_ctrl_c_during_a_wait_leaves_the_work_intact():
 
 @pytest.mark.parametrize("wait", [ga.Tensor.numpy, lambda _: ga.synchronize()])
 def test_a_long_wait_naps_while_the_device_works(monkeypatch, wait):
-    """Python sees Ctrl-C only between naps."""
+    """A long wait must sleep and poll, because Python cannot see Ctrl-C inside a blocking call."""
     device = ga.default_device()
     if not device.is_software or device.backend.startswith("OpenGL"):
         pytest.skip("the work may be done before the wait begins")
@@ -428,7 +428,7 @@ def test_three_thousand_interrupts_leave_the_device_working():
     for step in range(3000):
         try:
             armed = True
-            # It repeats, because Python drops an interrupt that lands in a finalizer.
+            # The timer repeats, because Python drops an interrupt that lands in a finalizer.
             signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 4e-4), 0.05)
             while True:
                 results[step % 3] = calls[step % 3]()
@@ -474,7 +474,7 @@ def test_threads_get_their_own_values_while_another_sits_in_a_batch():
 @pytest.mark.slow
 @isolated(timeout=600)
 def test_threads_on_two_devices_outlast_a_long_submit():
-    """On OpenGL, wgpu aborts when a thread has waited some seconds for the one context."""
+    """On OpenGL, wgpu aborts if a thread waits a few seconds for the shared GL context."""
     from tests.conftest import open_device
 
     other = open_device()
@@ -512,7 +512,7 @@ def test_exit_with_work_pending_is_silent(state):
 @isolated
 def test_garbage_collection_at_any_moment_is_safe():
     class Finalized:
-        """In a cycle, so that the collector frees its tensor and runs its call into gpuact."""
+        """Refers to itself, so its `__del__` calls gpuact from inside the garbage collector."""
 
         def __init__(self):
             self.cycle, self.tensor = self, ga.tensor(VALUES) + 1

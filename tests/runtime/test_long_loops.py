@@ -1,4 +1,4 @@
-"""Mesa 22 stops an invocation's loops after 65,535 iterations in all, and says nothing."""
+"""Mesa 22 silently stops an invocation's loops after 65,535 iterations in total."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""A wgpu whose private names have changed gives one clear error."""
+"""If a release of wgpu changes the private names that gpuact uses, the error is clear."""
 
 import pytest
 

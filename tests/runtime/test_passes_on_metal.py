@@ -1,4 +1,7 @@
-"""What Metal needs, on any adapter: short passes, few of them, and proof that each has run."""
+"""Tests, on any adapter, the rules for compute passes that Metal needs.
+
+Passes must be short, a submit must have few of them, and gpuact must notice if one did not run.
+"""
 
 from contextlib import nullcontext
 
@@ -15,13 +18,13 @@ VALUES = np.arange(-4, 4, dtype=np.float32)
 
 @pytest.fixture
 def device(make_default):
-    """One of our own making, which has timestamps and mapped buffers if the adapter does."""
+    """A device opened by gpuact, so it has timestamps and mapped buffers if the adapter does."""
     return make_default(ga.Device(ga.default_device().wgpu.adapter))
 
 
 @pytest.fixture
 def passes(device, monkeypatch):
-    """For each command buffer, how many passes it has."""
+    """A list that records the number of passes in each command buffer."""
     api, start, found = native._backend(), native.Encoding.start, []
     end = api.GPUComputePassEncoder.end
 
@@ -36,7 +39,7 @@ def passes(device, monkeypatch):
 
 @pytest.fixture
 def drop_a_pass(device, monkeypatch):
-    """Turns the counter on. Calling it makes the next pass do nothing, as if it were killed."""
+    """Turns on pass counting. Returns a function that empties the next pass, as if killed."""
     device._stream.count_passes()
     kind = native._backend().GPUComputePassEncoder
     end = kind.end

@@ -1,4 +1,4 @@
-"""A session's feeds and results, through mapped buffers and through staging."""
+"""Transfers of a session's inputs and outputs, through mapped buffers and staging buffers."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

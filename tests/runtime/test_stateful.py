@@ -1,4 +1,4 @@
-"""Any order of calls, against NumPy, while every buffer that the pool hands out holds garbage."""
+"""Random sequences of calls, against NumPy. Every buffer from the pool starts full of garbage."""
 
 from contextlib import ExitStack
 
@@ -19,7 +19,8 @@ from gpuact._runtime import stream as stream_module
 from gpuact._runtime.commands import Transfer
 from gpuact._runtime.pool import STORAGE
 
-# Few sizes, so that buffers are reused; the last is too large to ride with the parameters.
+# There are few sizes, so that buffers are reused. In float32, the last is too large to be uploaded
+# inline, in the staging buffer of the kernel parameters.
 SHAPES = [(0, 3), (1, 1), (3, 5), (5, 5), (8, 8), (131, 131)]
 VIEWS = [
     lambda x: x[1:],
@@ -32,7 +33,7 @@ less_row_max = ga.compile(lambda x: x - x.max(1, keepdims=True))
 
 
 class Calls(RuleBasedStateMachine):
-    """A pair is a tensor and its model, in a list, so that dropping it lets go of both."""
+    """A pair is a list of a tensor and its NumPy equivalent. Clearing the list releases both."""
 
     pairs = Bundle("pairs")
 

@@ -251,10 +251,10 @@ def test_parameters_are_sent_again_whenever_they_change():
 
 
 def test_work_sent_during_two_waits_still_counts_as_running(fresh_device, monkeypatch):
-    """Or else the wait for it would not nap, and Ctrl-C would not get through."""
+    """Otherwise a wait for that work would block instead of polling, and so ignore Ctrl-C."""
     stream, x = fresh_device._stream, ga.tensor([1.0])
     queue, poll = stream.queue, stream.queue._mapper.poll
-    # One thread plays both parts, so it must not hold OpenGL's lock while it waits.
+    # This thread also plays the second thread, so it must not hold OpenGL's lock while it waits.
     monkeypatch.setattr(queue, "_turn", NoLock())
     ga.relu(x)
     stream.flush()

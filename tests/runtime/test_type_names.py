@@ -27,7 +27,7 @@ def test_a_name_gives_the_type_that_cffi_finds_by_itself(name):
     ffi = declared()
     expected = ffi.typeof(name)
     parse_only_what_is_named(ffi)
-    # The space gets past cffi's cache of names.
+    # The added space bypasses cffi's cache of names.
     assert ffi.typeof(name + " ") is expected
 
 

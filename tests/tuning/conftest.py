@@ -19,7 +19,7 @@ def cache(tmp_path, monkeypatch):
 
 @dataclass(frozen=True)
 class Made(Variant):
-    """A pointwise kernel that is said to take `seconds`, and may be made to go wrong."""
+    """A pointwise variant with a made-up time, `seconds`. `fault` may be "refused" or "short"."""
 
     seconds: float
     fault: str = ""
@@ -36,12 +36,12 @@ class Made(Variant):
 
 @pytest.fixture
 def offer(monkeypatch):
-    """`offer(Made(2), …)` sets the pointwise variants. Each is as fast as it says."""
+    """`offer(Made(2), …)` sets the pointwise variants, and makes timers report `seconds`."""
     real = race.RepeatingTimer.__call__
 
     def said(timer):
         if timer._repeats == 1:
-            # So that it runs, as a timed kernel does, again and again from the same start.
+            # Really run the kernel, twice in a row, as the tuner does when it times one.
             timer._repeats = 2
             with monkeypatch.context() as patch:
                 patch.setattr(race.Stopwatch, "least_seconds", 0)

@@ -1,4 +1,4 @@
-"""Who wins, given the times; what counts as the same result; and what a replay leaves alone."""
+"""The tuner's race: which variant wins, which results agree, and what a replay must not change."""
 
 import itertools
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ NAN, INF = np.nan, np.inf
 
 
 def noisy(name, seconds, random, turns):
-    """Each time is out by about a tenth, and the machine slows down as the race goes on."""
+    """An entrant whose times have about 10% noise, on a machine that gets slower at every turn."""
 
     def timer():
         turns.append(name)

@@ -1,4 +1,4 @@
-"""`gpuact report`, on a few of its parts, and whether its samples reach every kernel."""
+"""Runs a few parts of `gpuact report`, and checks that its samples reach every kernel."""
 
 import getpass
 import json

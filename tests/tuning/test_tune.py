@@ -40,7 +40,7 @@ def later_plan(**feeds):
 
 @pytest.fixture(autouse=True)
 def whole_model(monkeypatch):
-    """The seconds that the whole model is said to take, untuned and tuned."""
+    """Fakes the whole model's time, untuned and tuned. Returns the times for a test to change."""
     said, real = {"untuned": 0.3, "tuned": 0.2}, tune._seconds
     monkeypatch.setattr(tune, "_LEAST_SECONDS", 0)
 

@@ -1,4 +1,4 @@
-"""What is stored, who uses it, and what happens when it is damaged."""
+"""The tuner's stored winners: what is saved, which devices use it, and how damage is handled."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ DATA = np.linspace(-1, 1, 1000, dtype="f4")
 
 
 def store(winner):
-    """As the winner of relu on DATA, over Made(2)."""
+    """Stores `winner` for relu on DATA, in place of the default Made(2). Returns the folder."""
     (group,) = ga.compile(ga.relu).explain(ga.tensor(DATA))._plans[0].groups
     found = winners.Winners(ga.default_device())
     found.store(winners.key_of(group, Made(2)), winner)
@@ -31,7 +31,7 @@ def store(winner):
 
 
 def used_later(data=DATA, **options):
-    """The seconds of the variant that a device gets which is opened now."""
+    """Opens a new device, and returns the `seconds` of the variant that it uses for relu."""
     x, relu = ga.tensor(data, device=open_device(**options)), ga.compile(ga.relu)
     assert_array_equal(relu(x).numpy(), np.maximum(data, 0))
     return float(relu.explain(x).wgsl().rpartition("Made to take ")[2])
