@@ -1,4 +1,9 @@
-"""The dispatches and copies that wait for a submit, and the encoder that hands them to wgpu."""
+"""The dispatches and copies that wait for a submit, and the encoder that hands them to wgpu.
+
+The planner describes each dispatch as a `Launch`. `prepare` compiles a list of launches once, into
+`Stretch`es. Each time they run, the stream pairs a stretch with its buffers (a `Run`) and appends
+it to the pending `Work`. At a submit, `Encoder` turns that work into a command buffer.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -17,32 +22,40 @@ MAX_BIND_GROUPS = 4096
 
 
 class Dispatch(NamedTuple):
-    """A launch whose shader is compiled."""
+    """A `Launch` whose shader has been compiled to a pipeline."""
 
     label: str
     sources: Sources
     pipeline: Pipeline
     # Takes all the buffers of a run, and returns the ones that this dispatch binds.
     pick: Callable[[Sequence[Block]], tuple[Block, ...]]
+    # The byte offset of each binding in its buffer.
     offsets: tuple[int, ...]
+    # Where this dispatch's uniforms start in its stretch's `params`.
     params_offset: int
     workgroups: int
 
 
 class Stretch(NamedTuple):
-    """Consecutive dispatches that are quick enough for one submit, and all their uniform bytes."""
+    """Consecutive dispatches whose total cost fits in one submit, with their uniforms, `params`."""
 
     dispatches: tuple[Dispatch, ...]
     params: bytes
     cost: int
-    # As in `Launch`, with positions in this `params`.
+    # The scalars and the buffer offsets that each run writes into `params`. They have the same form
+    # as in `Launch`, but the positions count from the start of this stretch's `params`.
     variables: tuple[tuple[int, Variable], ...]
     starts: tuple[tuple[int, int], ...]
-    # The bytes of each workspace, for all the stretches that were prepared together.
+    # The size in bytes of each workspace, a temporary buffer that one kernel fills for the next.
+    # All the stretches from one call of `prepare` share the same workspaces.
     workspaces: Sequence[int] = ()
 
     def for_run(self, numbers: Sequence[float], starts: Mapping[int, int]) -> "Stretch":
-        """A copy whose `params` hold one run's scalar `numbers` and buffer offsets, `starts`."""
+        """Returns a copy with one run's values written into `params`.
+
+        `numbers` are the values of the scalar variables. `starts` maps the slot of an input buffer
+        to an offset, in elements, that the kernels add when they access it.
+        """
         params = bytearray(self.params)
         for position, variable in self.variables:
             bits = variable.bits(numbers[variable.position])
@@ -73,20 +86,22 @@ class Transfer(NamedTuple):
 
 
 class Work:
-    """All that waits for the next submit."""
+    """The commands that wait for the next submit, and the data that they need."""
 
+    # Running totals, which tell the stream when to flush. `touched_bytes` counts new buffers and
+    # uploads, and `staged_bytes` counts only the uploads that have their own staging buffer.
     dispatches = cost = touched_bytes = staged_bytes = 0
-    # How many times an upload has come after a dispatch, and so ended a pass.
+    # How many times an upload has come after a dispatch, and so ended a compute pass.
     interruptions = 0
 
     def __init__(self) -> None:
         self.ticket = Ticket()
         self.commands: list[Run | Transfer] = []
         self.params = bytearray()
-        # The offset of each block of parameters. Equal blocks share an offset, so that a repeated
-        # op can reuse its bind groups.
+        # Maps a stretch's uniform bytes to their offset in `params`. Equal bytes are stored once,
+        # so that a repeated op can reuse its bind groups.
         self.places: dict[bytes, int] = {}
-        # The bytes of small uploads, which travel with the parameters.
+        # The bytes of small uploads, which share one staging buffer with `params`.
         self.inline = bytearray()
         # Staging buffers, which go back to the pool once the work is submitted.
         self.staging: list[Block] = []
@@ -95,7 +110,7 @@ class Work:
 
 
 def prepare(launches: Sequence[Launch], pipelines: PipelineCache) -> tuple[Stretch, ...]:
-    """Compiles the launches, and groups them into stretches. The result serves every run."""
+    """Compiles the launches, and groups them into stretches that can be run many times."""
     runs: list[list[Launch]] = []
     cost = 0
     for launch in launches:
@@ -112,7 +127,8 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
     dispatches, params = [], bytearray()
     variables: list[tuple[int, Variable]] = []
     starts: list[tuple[int, int]] = []
-    # A recurrence repeats a few launches for every step, and the repeats share their bind groups.
+    # A recurrent layer repeats the same few launches at every time step. Reuse one `Dispatch` for
+    # all the repeats, so that they share their uniforms and their bind group.
     made: dict[Launch, Dispatch] = {}
     for launch in launches:
         if launch in made:
@@ -120,7 +136,8 @@ def _stretch(launches: Sequence[Launch], pipelines: PipelineCache) -> Stretch:
             continue
         pipeline, first = pipelines.get(launch.source), len(params)
         slots, offsets = zip(*launch.bindings)
-        # With a single index, itemgetter returns no tuple. So add a spare, which is never bound.
+        # Given a single index, itemgetter returns the item and not a tuple, so add an extra index.
+        # `_bind` ignores the extra buffer, because it has no entry in `offsets`.
         pick = itemgetter(*slots, slots[0])
         made[launch] = Dispatch(
             launch.label, launch.sources, pipeline, pick, offsets, first, launch.workgroups
@@ -154,13 +171,14 @@ class Encoder:
     def passes_in(self, work: Work) -> int:
         """An upper bound on the compute passes that `work` will take.
 
-        A pass ends at an upload, or when its cost would exceed `MAX_SUBMIT_COST`. In that case
-        it and the next pass cost more than that limit together, which gives the factor of 2.
+        A pass ends at an upload, or when the next run would take its cost above `MAX_SUBMIT_COST`.
+        In the second case, that pass and the next one together cost more than the limit. So there
+        are at most two such passes for each `MAX_SUBMIT_COST` of work.
         """
         return work.interruptions + 2 * work.cost // MAX_SUBMIT_COST + 1
 
     def pieces(self, stretches: Sequence[Stretch]) -> Sequence[Stretch]:
-        """Splits stretches that would take many passes. Only the profiler's encoder needs to."""
+        """Returns the stretches unchanged. The profiler overrides this to split long ones."""
         return stretches
 
     def encode(
@@ -171,6 +189,7 @@ class Encoder:
         `fill` is the copy of the parameters into the uniform buffer. Its source buffer also holds
         the bytes of the small uploads.
         """
+        # Every cached bind group refers to the uniform buffer, so a new buffer invalidates all.
         if self._fill is not None and fill.target is not self._fill.target:
             self.bind_groups = {}
         self._fill, self._counter, self._passes = fill, counter, 0
@@ -187,6 +206,7 @@ class Encoder:
         )
 
     def record(self, encoder: Any, commands: Sequence[Run | Transfer], stamps: Any = None) -> None:
+        """Encodes `commands`. The profiler passes `stamps`, the timestamp writes of each pass."""
         bind_groups, calls = self.bind_groups, self._calls
         compute: Any = None
         current, pass_cost = None, 0
@@ -223,7 +243,11 @@ class Encoder:
         compute.end()
 
     def try_binding(self, block: Block) -> None:
-        """Raises wgpu's error if the buffer was destroyed, which only a submit would show."""
+        """Raises wgpu's error if the buffer has been destroyed.
+
+        Creating a bind group detects this safely. Submitting work that uses the buffer would abort
+        the process.
+        """
         if self._one_buffer is None:
             slot = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "read-only-storage"}}
             self._one_buffer = self._device.create_bind_group_layout(entries=[slot])
@@ -231,7 +255,7 @@ class Encoder:
         self._device.create_bind_group(layout=self._one_buffer, entries=[entry])
 
     def forget_dropped(self) -> None:
-        """Forgets the bind groups of freed buffers, as a bind group keeps its buffers alive."""
+        """Removes the bind groups of buffers that the pool has dropped, so wgpu can free them."""
         self.bind_groups = {
             key: bind_group
             for key, bind_group in self.bind_groups.items()

@@ -21,6 +21,7 @@ from gpuact._runtime.health import Health, refuse_forks
 from gpuact._runtime.index_report import IndexReport
 from gpuact._runtime.stream import Stream
 
+# The order of adapters by type. Any other type, such as a virtual GPU, ranks 2.
 _TYPE_RANK = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 _MAPPABLE = "mappable-primary-buffers"
@@ -52,6 +53,7 @@ class Device:
         # Where kernels report an index that is out of range. The list is empty until a tensor is
         # first used as an index.
         self._index_reports: list[IndexReport] = []
+        # The cached result of `_capabilities_for_float16`.
         self._probed: Capabilities | None = None
         # The tuner sets this callback to see every run of a program and its inputs.
         self._watch: Callable[..., None] | None = None
@@ -148,6 +150,7 @@ class Device:
             ) from error
 
     def _kernel_family(self) -> Family:
+        """Which set of kernels to prefer: those designed for a GPU, or for a software adapter."""
         text = os.environ.get("GPUACT_KERNELS", "")
         match text.strip().lower() or ("software" if self.is_software else "gpu"):
             case "gpu":
@@ -249,6 +252,7 @@ def pick(found: list[Device], choice: str) -> Device:
 
 
 def open_streams() -> list[Stream]:
+    """Return the stream of each device that has been opened and is not lost."""
     if Health.failure:
         raise DeviceError(Health.failure)
     return _lock.hold(lambda: [device._stream for device in _opened if not device._is_lost])

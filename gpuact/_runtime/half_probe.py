@@ -14,8 +14,9 @@ from gpuact._runtime.stream import Stream
 
 _HALVES, _INVOCATIONS = 2**16, 256
 _BYTES = 4 * _INVOCATIONS
-# Each invocation counts the values that pass, not those that fail. If the device drops the work,
-# the counts are then wrong and the probe fails.
+# Each invocation counts the values that pass, not those that fail. That way, the probe also fails
+# if the device drops the work. `zero` is a 0 whose value the compiler cannot know, which the tests
+# use as an optimisation barrier.
 _KERNEL = """@group(0) @binding(0) var<storage, read_write> passed: array<u32>;
 
 @compute @workgroup_size({invocations})

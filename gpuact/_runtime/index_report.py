@@ -26,6 +26,8 @@ _ALL_WELL = np.zeros(2, INT64)
 class IndexReport:
     def __init__(self, device: Device) -> None:
         self.handle = (upload(_ALL_WELL, INT64, device), View.row_major(_ALL_WELL.shape))
+        # The storage's `version` at the last download. It differs once a kernel that may write the
+        # report has been recorded.
         self._version_read = 0
 
     @staticmethod

@@ -24,8 +24,8 @@ T = TypeVar("T")
 # Requests whose wait was interrupted. wgpu will still call their callbacks, so they must stay
 # alive.
 _abandoned: list[Any] = []
-# Only a wait longer than this is followed by a check for a lost device. The check would add a sixth
-# to the time of a small run.
+# `Mapper.use_mapped` checks for a lost device only after a wait longer than this. Checking after
+# every wait would make a small run a sixth slower.
 _LONG_WAIT_SECONDS = 1e-3
 
 

@@ -27,6 +27,7 @@ class PassCounter:
         device.queue.write_buffer(self.block.buffer, 0, bytes(4))
         entry = {"binding": 0, "resource": {"buffer": self.block.buffer, "offset": 0, "size": 4}}
         self.bind_group = device.create_bind_group(layout=self.pipeline.layout, entries=[entry])
+        # The number of passes submitted so far, which the counter on the device must reach.
         self.submitted = 0
         # The submits that no readback has confirmed yet. The set is weak, so a submit leaves it
         # once no buffer depends on that submit.

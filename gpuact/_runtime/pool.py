@@ -27,13 +27,14 @@ _Usage = wgpu.BufferUsage
 STORAGE: int = _Usage.STORAGE | _Usage.COPY_SRC | _Usage.COPY_DST | _Usage.VERTEX
 UPLOAD: int = _Usage.MAP_WRITE | _Usage.COPY_SRC
 DOWNLOAD: int = _Usage.MAP_READ | _Usage.COPY_DST
-# A model's inputs and outputs on a device that shares the host's memory. The host maps them
-# directly, with no staging buffer. Each is mapped for writing or for reading but not both, because
-# host-writable memory is often uncached and very slow to read.
+# The usages of a model's inputs (FEED) and outputs (RESULT) on a device that shares the host's
+# memory. The host maps them directly, with no staging buffer. Each is mapped for writing or for
+# reading but not both, because host-writable memory is often uncached and very slow to read.
 FEED: int = _Usage.STORAGE | UPLOAD
 RESULT: int = _Usage.STORAGE | _Usage.COPY_SRC | DOWNLOAD
 PARAMS: int = _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
+# The most bytes of unused buffers that the pool keeps, unless GPUACT_POOL_BYTES says otherwise.
 DEFAULT_CAP = 2**30
 # On a software adapter, leave this much host memory free after allocating a tensor. The driver
 # crashes when one of its own allocations fails.
@@ -41,7 +42,7 @@ _SPARE_BYTES = 32 * 2**20
 
 
 class Ticket:
-    """The outcome of one submit. If `error` is set, the buffers that it wrote cannot be read."""
+    """The outcome of one submit. If it failed, `error` says why, and its outputs are invalid."""
 
     error: str | None = None
 
@@ -66,8 +67,11 @@ class Block:
         self.usage: int = buffer.usage
         # The size of a binding or a copy must be a multiple of four bytes.
         self.size: int = buffer.size - buffer.size % 4
+        # Whether the block counts towards `Pool.bytes_in_use`. Staging buffers and the user's own
+        # buffers do not.
         self.counted = ours and bool(self.usage & _Usage.STORAGE)
         self.shared = not ours
+        # `dropped` is set once the pool has let go of the block for good.
         self.dropped = self.unsettled = False
         self.ticket = _NO_WORK
 
@@ -123,6 +127,7 @@ class Pool:
         else:
             block = self.create(size, usage)
         if block.counted:
+            # `round_trip` clears this flag when the run has finished.
             block.unsettled = usage != STORAGE
             self._in_use[block] = None
             self.bytes_in_use += size

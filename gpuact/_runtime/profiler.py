@@ -24,10 +24,12 @@ from gpuact._runtime.pool import DOWNLOAD, Block
 from gpuact._runtime.stream import Stream
 
 DISPATCH, TRANSFER = "dispatch", "transfer"
-# A step is a dispatch or a transfer, and takes two timestamps. A query set holds at most 4,096.
+# A "step" is the unit that is timed: a dispatch or a transfer. Each step needs two timestamps, and
+# a query set holds at most 4,096.
 _STEPS_IN_A_SET = 2048
-# The most dispatches in a stretch while profiling. Each dispatch is then a compute pass, and the
-# stream checks its limit on passes only between stretches, so it may overshoot by this many.
+# While profiling, each dispatch has its own compute pass. The stream checks its limit on passes
+# only between stretches (lists of dispatches that it records together). So we split each stretch
+# into pieces of at most this many dispatches, which bounds how far a submit can exceed the limit.
 _MAX_STRETCH = 100
 _RESOLVED: int = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
 
@@ -47,21 +49,27 @@ class Event(NamedTuple):
 class Timings:
     """What `profiling` measured. It is filled in when the `with` block ends."""
 
-    # In the order in which they ran.
+    # The events, in the order in which they ran.
     events: list[Event] = field(default_factory=list)
     # How many events had timestamps that were zero or ran backwards. They count as 0 seconds.
     untimed: int = 0
 
 
 class _TimingEncoder(Encoder):
-    """A timestamp can only be written at either end of a pass, so each step gets its own."""
+    """An encoder that writes a timestamp before and after each step.
+
+    A timestamp can only be written at the start or the end of a compute pass. So each dispatch gets
+    its own pass, and each transfer gets an empty pass on either side.
+    """
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream.wgpu, stream.capabilities.binding_bytes)
         self._pool = stream.pool
-        # The host's time when it first handed over work, which lines up the two clocks roughly.
+        # The host's time when the first work was encoded. The device's first timestamp is taken to
+        # be this moment, which roughly aligns the two clocks.
         self.began: float | None = None
-        # For each query set: its events, as yet without times, and the buffer that the times go to.
+        # For each query set: its events, whose times are still 0, and the buffer that will receive
+        # the timestamps.
         self.sets: list[tuple[list[Event], Block]] = []
 
     def passes_in(self, work: Work) -> int:
@@ -106,7 +114,7 @@ class _TimingEncoder(Encoder):
 
 
 class _StretchTimingEncoder(_TimingEncoder):
-    """Times each stretch as a whole, so its dispatches run just as they do when not timed."""
+    """Times each stretch as one step, so its dispatches share a pass, as they do in normal use."""
 
     def passes_in(self, work: Work) -> int:
         return 2 * len(work.commands)
@@ -136,7 +144,7 @@ def _steps(commands: Sequence[Run | Transfer]) -> list[list[Run | Transfer]]:
 
 
 def _timed(events: list[Event], block: Block, use: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Wraps the host's `use` of a mapped buffer, so that its time is added to `events`."""
+    """Wraps `use`, which copies to or from the mapped `block`, to log each call in `events`."""
     way = "upload" if block.usage & wgpu.BufferUsage.MAP_WRITE else "readback"
 
     def use_and_time(mapped: Any) -> Any:
@@ -156,8 +164,9 @@ def _device_events(stream: Stream, encoder: _TimingEncoder, timings: Timings) ->
     tick, origin, latest = native.seconds_per_tick(stream.wgpu), 0, 0
     for events, times in encoder.sets:
         ticks = _timestamps(stream, times)
-        # The most ticks that can have passed. The device cannot have worked for longer than the
-        # host has waited, and no device's clock runs at more than 10 GHz.
+        # An upper bound on the elapsed ticks, used to reject garbage timestamps. The device cannot
+        # have worked for longer than the host has waited, and no device's clock runs at more than
+        # 10 GHz.
         longest = (time.perf_counter() - (encoder.began or 0)) * 1e10
         for event, begin, end in zip(events, ticks[::2], ticks[1::2]):
             # Metal gives zeros for an empty pass, and some versions of macOS for any pass.
@@ -172,7 +181,11 @@ def _device_events(stream: Stream, encoder: _TimingEncoder, timings: Timings) ->
 
 @contextmanager
 def profiling(device: Device, each_dispatch: bool = True) -> Iterator[Timings]:
-    """Times all the work that any thread records on `device` inside the `with` block."""
+    """Times all the work that any thread records on `device` inside the `with` block.
+
+    If `each_dispatch` is false, there is one event for each stretch of dispatches instead. That
+    disturbs the work less, so the tuner uses it.
+    """
     stream = device._stream
     if "timestamp-query" not in stream.wgpu.features:
         raise DeviceError(

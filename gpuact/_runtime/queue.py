@@ -30,8 +30,8 @@ RING_BYTES = 2**18
 # If the outstanding work costs more than this, wait by sleeping and polling, so that Ctrl-C works.
 # Cost is an estimate of the number of arithmetic operations.
 _LONG_COST = 2**31
-# If it costs less than this, busy-poll for `_POLLING_SECONDS` before blocking, because waking a
-# blocked thread can take longer than the work.
+# If the outstanding work costs less than this, busy-poll for `_POLLING_SECONDS` before blocking,
+# because waking a blocked thread can take longer than the work.
 _SHORT_COST = 2**24
 _POLLING_SECONDS = 3e-4
 _READ: int = wgpu.MapMode.READ
@@ -77,9 +77,10 @@ class Queue:
     def encode(
         self, work: Work, readback: Sequence[Transfer], counter: PassCounter | None
     ) -> tuple[Any, int]:
-        """Encode `work` and then `readback`. Return the command buffer and its counted passes.
+        """Encode `work` and then `readback`. Return the command buffer and a count of passes.
 
-        It is safe to call this again after an interrupt.
+        The count is how many compute passes increment `counter`, and so is 0 without one. It is
+        safe to call this again after an interrupt.
         """
         for block in work.shared:
             self.require_intact(block)
@@ -93,6 +94,7 @@ class Queue:
         if self.cost or work.params != self._params:
             self._params = None
         size = len(work.params) if self._params is None else 0
+        # Every dispatch binds PARAMS_BYTES from its own offset, so leave that much room at the end.
         if self._uniforms is None or self._uniforms.size < size + PARAMS_BYTES:
             room = max(1 << (size + PARAMS_BYTES - 1).bit_length(), RING_BYTES)
             self._uniforms = self._pool.create(room, PARAMS)

@@ -20,8 +20,8 @@ from gpuact._runtime.pool import FEED, RESULT
 from gpuact._runtime.storage import Storage, allocate, convert_into, download, upload
 from gpuact._runtime.stream import INLINE_BYTES
 
-# The most small feeds or results that are mapped directly. Each needs its own map call, so a larger
-# number is faster through one staging buffer.
+# With more feeds than this, the small ones are not mapped directly. With more results than this,
+# none is. Each needs its own map call, so one shared staging buffer is then faster.
 MAX_MAPPED = 8
 
 
@@ -35,6 +35,7 @@ def round_trip(
     `run` records the work and returns contiguous views. It must not keep a reference to the feeds
     or the results.
     """
+    # Raise for any out-of-range index from an earlier call. The readback below does not check.
     if device._index_reports:
         download_checked(device, [])
     if not device._stream.capabilities.mappable:
@@ -46,6 +47,7 @@ def round_trip(
     ]
     results = run(fed)
     arrays = _read(device, results)
+    # No pending work uses these buffers any more, so the pool may reuse them.
     for storage in (*fed, *(storage for storage, _ in results)):
         if storage.block is not None:
             storage.block.unsettled = False

@@ -1,4 +1,4 @@
-"""The counters behind `ga.stats()`. Each is incremented next to the wgpu call that it counts."""
+"""The counters behind `ga.stats()`, which the other modules of the runtime increment."""
 
 from dataclasses import dataclass
 

@@ -32,7 +32,7 @@ class Stopwatch:
                 record()
             taken = sum(event.seconds for event in profile.events if event.kind == DISPATCH)
             if not profile.untimed:
-                # A coarse clock may not have ticked.
+                # Never return 0, which a coarse clock gives if it did not tick during the work.
                 return max(taken, 1e-7)
             self.uses_timestamps = False
         start = time.perf_counter()

@@ -37,8 +37,8 @@ class Storage:
     def __init__(self, device: Device, dtype: DType, size: int, block: Block | None) -> None:
         self.device = device
         self.block = block
-        # All that a cached plan assumes about this storage: the dtype, the number of elements, and
-        # whether the buffer ends on a whole vec4.
+        # Everything that compiled kernels assume about this storage: the dtype, the number of
+        # elements, and whether the buffer ends on a whole vec4.
         self.layout = (dtype, size, block is None or block.size % 16 == 0)
         # Counts in-place writes, so that a value computed from this storage can tell that it is
         # stale.
@@ -89,8 +89,9 @@ def upload_constant(
 ) -> Storage:
     """Upload a constant, such as a model's weight, from consecutive flat arrays.
 
-    This is slower than `upload`, but outside a batch it leaves no staging buffers in the pool.
-    Every part except the last must be a whole number of 32-bit words.
+    The data goes in small inline uploads, which reuse the queue's own staging buffers. That is
+    slower than `upload`, but outside a batch it leaves no large staging buffers in the pool. Every
+    part except the last must be a whole number of 32-bit words.
     """
     storage, offset = allocate(shape, dtype, device), 0
     step = INLINE_BYTES // dtype.itemsize

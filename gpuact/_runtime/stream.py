@@ -29,15 +29,17 @@ from gpuact._runtime.stats import counts
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Outside `batch()`, the stream is flushed when pending work reaches any of these limits.
+# Outside `batch()`, the stream is flushed when pending work reaches any of these limits: on its
+# dispatches or commands, on the bytes that it allocates or uploads, and on the bytes that it holds
+# in staging buffers.
 FLUSH_COMMANDS = 256
 FLUSH_BYTES = 64 * 2**20
 FLUSH_STAGED_BYTES = 16 * 2**20
 # An upload up to this size is "inline": it shares the staging buffer of the kernel parameters,
 # which saves mapping another buffer.
 INLINE_BYTES = 64 * 2**10
-# Even a batch is flushed at this many dispatches, or this many bytes of parameters and inline
-# uploads.
+# Even inside `batch()`, the stream is flushed at this many dispatches, or this many bytes of
+# parameters and inline uploads.
 MAX_BATCH_DISPATCHES = 2**15
 MAX_BATCH_BYTES = 2**26
 # The most compute passes in one submit. Metal loses the device at 4,096 unsubmitted command
@@ -55,6 +57,8 @@ batching = _Batching()
 
 
 def _locked(method: Callable[Concatenate["Stream", P], T]) -> Callable[Concatenate["Stream", P], T]:
+    """Make a method check that the device is usable, and then run under the stream's lock."""
+
     @wraps(method)
     def under_the_lock(stream: "Stream", /, *args: P.args, **kwargs: P.kwargs) -> T:
         stream.health.check()
@@ -96,7 +100,7 @@ class Stream:
         self._counter: PassCounter | None = None
 
     def count_passes(self) -> None:
-        """From now on, each readback checks that the device has run every pass."""
+        """Make each later readback check that the device ran every pass (see pass_counter.py)."""
         self._counter = PassCounter(self.wgpu, self.pipelines, self.pool)
 
     @_locked
@@ -172,6 +176,7 @@ class Stream:
 
     @_locked
     def write_inline(self, target: Block, offset: int, data: bytes) -> None:
+        """Record a small upload, of at most INLINE_BYTES, to byte `offset` of `target`."""
         work = self._with_room()
         start, size = len(work.inline), round_up(len(data), 4)
         work.inline += data.ljust(size, b"\0")
@@ -265,7 +270,11 @@ class Stream:
 
     @_locked
     def _settle(self, count: _Count, is_right: bool) -> None:
-        """Act on a pass count: confirm its submits, or fail all unconfirmed submits and raise."""
+        """Handle the result of reading back the pass counter.
+
+        If the count is right, mark its submits as confirmed. Otherwise, mark every unconfirmed
+        submit as failed, start a new counter, and raise.
+        """
         counter = count.counter
         if is_right:
             counter.unchecked.difference_update(count.tickets)
@@ -283,7 +292,7 @@ class Stream:
 
     @_locked
     def share(self, block: Block) -> None:
-        """Mark the block as shared with another program, and submit pending work to update it."""
+        """Mark the block as shared with other wgpu code, and submit the work that is pending."""
         block.shared = True
         self._require_usable(block)
         self._flush()
@@ -321,6 +330,8 @@ class Stream:
             self.flush()
         finally:
             self.queue.encoder = usual
+            # The usual encoder missed any buffers that were dropped meanwhile, so make the next
+            # collection purge its bind groups.
             self.pool.has_dropped = True
 
     @_locked
@@ -335,6 +346,7 @@ class Stream:
             self.queue.require_intact(block)
 
     def _collect(self, keep: int | None = None) -> None:
+        """Return released blocks to the pool. If `keep` is given, trim it to that many bytes."""
         self.pool.collect()
         if keep is not None:
             self.pool.trim(keep)
@@ -382,8 +394,8 @@ class Stream:
             or len(work.commands) >= FLUSH_COMMANDS
             or work.touched_bytes >= FLUSH_BYTES
             or work.cost + cost > MAX_SUBMIT_COST
-            # Keep parameters and inline uploads within one ring buffer. A flush then allocates
-            # nothing, and works even when memory is full.
+            # Keep parameters and inline uploads within one of the queue's staging buffers. A flush
+            # then allocates nothing, and works even when memory is full.
             or carried > RING_BYTES - INLINE_BYTES
         ):
             self._flush()
@@ -419,7 +431,8 @@ class Stream:
         try:
             self.queue.encoder.submit(command_buffer, receipts)
         finally:
-            # Only the last line here is a call, so an interrupt cannot separate these updates.
+            # Python raises a KeyboardInterrupt only at a call or a loop. The only call here comes
+            # last, so an interrupt cannot separate these updates.
             if receipts:
                 self._work = fresh
                 if counter is not None:
