@@ -29,7 +29,10 @@ class DirectAttention(Variant):
 
 @dataclass(frozen=True)
 class TiledAttention(Variant):
-    """Each `team` invocations work on four rows, and share the scores through workgroup memory."""
+    """Attention for GPUs, in which a team of `team` invocations works on each four rows.
+
+    The team shares its scores through workgroup memory. A workgroup has `rows` rows in all.
+    """
 
     rows: int
     team: int
@@ -42,6 +45,8 @@ class TiledAttention(Variant):
 
 @dataclass(frozen=True)
 class Merge(Variant):
+    """Combines the partial results of an attention whose keys were split into parts."""
+
     invocations: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -156,7 +161,8 @@ class _Loaders:
     def _four(self, x: Value, skipped: str, along_line: bool) -> str:
         """WGSL that reads elements d to d + 3 of the vector at offset `start + skipped`.
 
-        `along_line` says that the caller's inner loop varies `d`, not `skipped`.
+        `along_line` says that the kernel's inner loop varies `d`, not `skipped`. The term that
+        varies is passed separately, so that the compiler can hoist the rest out of the loop.
         """
         line = f"start + {skipped}"
         if self._shader.uses_vec4(x.node):
@@ -174,7 +180,7 @@ def _has_vec4s(view: View) -> bool:
 
 
 _DIRECT = DirectAttention(8)
-# One team, for the few queries of a decoding step.
+# A workgroup of a single team, for the few queries of a language model's decoding step.
 _FEW = TiledAttention(4, 32)
 # Each invocation accumulates value_size / team columns of four rows. More than eight columns would
 # exhaust the registers on Apple's GPUs, so large heads get a larger team.

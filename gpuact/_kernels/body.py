@@ -1,8 +1,9 @@
 """Generates the WGSL function for a kernel's fused pointwise ops: loads, arithmetic, stores.
 
-That function is the whole of a pointwise kernel, or the prologue or epilogue of a kernel built
-around a reduction or a matrix product. The graph calls that main op the group's "anchor". A "chain"
-is the sequence of views that maps the kernel's flat index to an element of a tensor.
+A "group" is the set of ops that one kernel computes. If they are all pointwise, the generated
+function is the whole kernel. Otherwise the group has one main op, its "anchor", such as a reduction
+or a matrix product, and the function is the prologue before the anchor or the epilogue after it. A
+"chain" is the sequence of views that maps the kernel's flat index to an element of a tensor.
 
 Most generated functions handle four elements at once. A line that contains `@` is emitted four
 times, with x, y, z and w in place of the `@`. Each step is done for all four elements before the
@@ -90,6 +91,10 @@ class _Writer:
     def _define(
         self, signature: str, opening: Sequence[str] = (), returns_input: bool = False
     ) -> None:
+        """Generate the function: the `opening` lines, then the loads, the ops and the stores.
+
+        With `returns_input`, the function also returns the anchor's input, as a prologue must.
+        """
         body, anchor = self._body, self._group.anchor
         unrounded = {}
         for node in self._group.members:
@@ -123,6 +128,7 @@ class _Writer:
         return self._let(self._opaque(name)) if is_float(node.dtype) else name
 
     def _opaque(self, name: str) -> str:
+        """WGSL for the same float, hidden from the optimiser (see `opaque` in float_ops.wgsl)."""
         return f"opaque({name}, {self._params.word(0, 'zero')})"
 
     def _let(self, expression: str) -> str:
@@ -166,6 +172,7 @@ class _Writer:
         return f"{start} + {position} * {self._params.word(stride)}", f"({position} < {size})"
 
     def _take(self, node: Node, chain: Chain, index: str) -> str:
+        """WGSL for a gathered element. An index out of range gives NaN, or 0 for an integer."""
         source, rows = node.inputs[0]
         starts = self._body.placed(extended(chain, rows.select(len(rows.shape) - 1, 0)))
         offset, in_range = self._indexed(
@@ -175,6 +182,7 @@ class _Writer:
         return f"select({missing}, {self._buffers[source]}_read({offset}), {in_range})"
 
     def _value(self, node: Node, chain: Chain) -> str:
+        """WGSL for the node's element through `chain`. An input is loaded on its first use."""
         if isinstance(node.op, Scalar):
             # Each use gets its own uniform. If equal scalars shared one, the shader's text would
             # depend on their values, and a new value could force a compile.
@@ -334,8 +342,8 @@ def define_reader(shader: Shader, name: str, x: Value) -> None:
 def _shows_nan_payloads(group: Group) -> bool:
     """Whether the kernel must preserve the payload bits of a NaN.
 
-    It must if it has a bit cast. So must a kernel that only moves elements, because it may run
-    between two bit casts.
+    A bit cast makes those bits visible. So they matter in a kernel that has a bit cast, and in a
+    kernel that only moves elements, because that kernel may run between two bit casts.
     """
     members = group.members
     is_move = not group.anchor and not any(isinstance(node.op, Call) for node in members)

@@ -13,11 +13,12 @@ _UNITS = {32: "u32", 64: "vec2<u32>", 128: "vec4<u32>"}
 
 
 class Range(NamedTuple):
-    """One binding of a buffer. A buffer past the device's binding limit takes several."""
+    """One binding of a buffer. A buffer larger than the device's binding limit needs several."""
 
     name: str
     binding: int
-    # The index of the range's first unit, and the WGSL expression for the array item at `unit`.
+    # The buffer is a WGSL array, whose items are called "units". `first` is the index of the
+    # range's first unit. `item` is WGSL for the unit whose index is in the variable `unit`.
     first: int
     item: str
     # The `if` that limits a write to this range; empty if the buffer has only one range. It is
@@ -50,7 +51,7 @@ class Declaration(NamedTuple):
 
     @property
     def is_atomic(self) -> bool:
-        """Whether two invocations may write to one word."""
+        """Whether the array must be atomic, because two invocations may write to one word."""
         return self.keeps_maximum or (self.written and not self.vec4 and self.per_unit > 1)
 
     @property

@@ -1,4 +1,4 @@
-"""The kernel of one step of Gaussian elimination."""
+"""The kernel of one step of Gaussian elimination, which computes determinants."""
 
 from dataclasses import dataclass
 

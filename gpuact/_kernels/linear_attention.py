@@ -14,7 +14,7 @@ from gpuact._ops.node import Node
 @dataclass(frozen=True)
 class StateColumns(Variant):
     invocations: int
-    # How many of them share a column of the state. One needs no barrier.
+    # How many invocations share a column of the state. With 1, the kernel needs no barrier.
     per_column: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -35,6 +35,8 @@ class StateColumns(Variant):
         params.number(op.scale, "scale")
         result = shader.bind(anchor, write=True)
         workgroups = batch * heads * ceil_div(size, columns)
+        # The loop iterations for one token. A long sequence is split into several launches, so that
+        # no invocation exceeds LOOP_BUDGET.
         iterations = (operands.group + 3) * (rows + self.per_column + 2)
         most, launches = LOOP_BUDGET // iterations, []
         for first in range(0, tokens, most):

@@ -76,11 +76,12 @@ class Side(NamedTuple):
     """An operand of a product that is read through strides."""
 
     node: Node
-    # The offset of each matrix.
+    # A view with an element for each matrix, at the offset where that matrix starts.
     starts: View
     line_stride: int
     # The axes that are summed.
     depth: View
+    # A constant factor, applied to each element as it is loaded.
     scale: float = 1.0
     # If the node holds quantised integers: their zero point and their scale.
     decoding: tuple[ByLine, ByLine] | None = None
@@ -103,6 +104,7 @@ class Side(NamedTuple):
         return shader.bind(self.node, vec4=direction is not None and self.has_vec4s(direction))
 
     def declare_decoding(self, shader: Shader, name: str) -> None:
+        """Generate `<name>_decoded`, which applies the side's zero point and scales, if any."""
         result = "x"
         if self.decoding:
             zero_point, scale = self.decoding
@@ -142,11 +144,12 @@ class Side(NamedTuple):
 
 
 class PackedSide(NamedTuple):
-    """A right side that is a weight in the packed layout. product_packed.wgsl loads it."""
+    """A right side that is a packed weight (see _ops/packed.py). product_packed.wgsl loads it."""
 
+    # The weight's arrays: its floats, or its quantised integers, scales and any zero points.
     piece: Piece
     packing: Packing
-    # The piece may hold a stack of matrices, each in panels of its own.
+    # The arrays may hold a stack of matrices, as Winograd's weights do. Each is packed separately.
     matrices: int = 1
     windows: None = None
 
@@ -157,8 +160,8 @@ class PackedSide(NamedTuple):
     def bind(self, shader: Shader, name: str, direction: Direction) -> str:
         """Bind the packed arrays, and generate their loaders.
 
-        The loaders need not wait for the kernel's other bindings, because nothing else in the
-        kernel reads these buffers.
+        The loaders can be generated at once, unlike a `Side`'s accessors. Nothing else in the
+        kernel reads these buffers, so no later binding can rule out vec4 loads.
         """
         bits, block_size = self.packing
         shader.constants(BITS=bits, BLOCK_SIZE=block_size)
@@ -205,7 +208,10 @@ class WindowSide(NamedTuple):
 
 
 def float_reader(function: str, shader: Shader, array: Value) -> tuple[str, str]:
-    """The arguments for `Shader.function` that define a reader of four elements as floats."""
+    """Bind `array`, and return the WGSL for a function that reads four of its elements as floats.
+
+    The result is a signature and an expression, to pass to `Shader.function`.
+    """
     assert array.view.offset == 0
     name = shader.bind(array.node, vec4=True)
     result = f"{name}_read4(offset)"

@@ -100,6 +100,7 @@ class Params:
         return expression
 
     def _layout(self, view: View) -> int:
+        """Add the view's rows to `params.layouts` (see shader.wgsl), and return the first index."""
         outermost = view.strides[0] if view.shape else 1
         first = self._layout_row(view.offset, max(len(view.shape) - 1, 0), outermost, 0)
         for size, stride in zip(view.shape[:0:-1], view.strides[:0:-1]):

@@ -63,6 +63,7 @@ class Tiled(Variant):
         shader.constants(WHOLE_STEPS=product.depth % stage == 0)
         part_depth = round_up(ceil_div(product.depth, self.parts), stage)
         shader.params.words(parts=self.parts, part_depth=part_depth)
+        # The vec4s that each invocation copies to workgroup memory in one stage of the depth.
         loads = tuple(
             (side, block, load)
             for side, blocks in zip("ab", self.block_grid)
@@ -111,9 +112,10 @@ def _sum_of_parts(shader: Shader, group: Group, product: Product, parts: Node) -
 class Thin(Variant):
     """A product with few rows, which reads its operands without staging them."""
 
-    # The rows of a tile: 1 or 4.
+    # The size of a workgroup's output tile. It has 1 or 4 rows.
     rows: int
     columns: int
+    # How many invocations share the depth of each output.
     split_k: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -126,7 +128,11 @@ class Thin(Variant):
 
 @dataclass(frozen=True)
 class Vector(Variant):
-    """A matrix-vector product: each workgroup multiplies one row by a packed weight."""
+    """A matrix-vector product with a packed weight.
+
+    Each workgroup computes `columns` outputs of one row, and `split_k` invocations share the depth
+    of each output.
+    """
 
     columns: int
     split_k: int
@@ -144,9 +150,10 @@ class Vector(Variant):
 class Direct(Variant):
     """A product for software adapters, which keeps its tile in registers and has no barrier."""
 
+    # The rows of a workgroup's output tile, which is 64 columns wide.
     rows: int
     # Whether to run the epilogue as a second kernel. Layers with different epilogues then share the
-    # product's shader, which is the larger of the two to compile.
+    # product's shader, which takes longer to compile than the epilogue's.
     epilogue_apart: bool = False
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -167,7 +174,7 @@ class Direct(Variant):
         """The axis along which to load four elements at once, or None to load them singly.
 
         Only quantised integers and channels-last images get a direction. A packed weight needs
-        none, because it has its own loader.
+        none, because it has its own loader. If `only` is given, no other axis is considered.
         """
         if isinstance(side, WindowSide):
             return "depth"
@@ -194,6 +201,7 @@ def _anchor(group: Group) -> Node:
 
 
 def _declare_norm_and_gate(shader: Shader, anchor: Node) -> None:
+    """Declare what product_vector.wgsl needs for a fused RMS norm and a SwiGLU-style gate."""
     assert isinstance(anchor.op, PackedProduct)
     op = anchor.op if isinstance(anchor.op, RowProduct) else RowProduct(anchor.op.packing)
     shader.constants(NORMALISED=op.eps is not None, GATED=op.gate is not None)

@@ -15,14 +15,14 @@ from gpuact._ops.packed import RowProduct
 _INTEGER = {"gpu": Integer(256), "software": Integer(64)}
 # The (columns, split_k) of each `Thin` variant.
 _THIN_SHAPES = ((256, 1), (32, 8), (32, 32))
-# 52 rows are just enough for the 7 × 7 pixels of an image model's last layers.
+# 52 rows, a multiple of four, are just enough for the 7 × 7 pixels of an image model's last layers.
 _SHORT, _TALL, _TALLEST = Direct(16), Direct(32), Direct(52)
 # A taller tile runs faster, but takes seconds to compile on a software adapter. Use it only if the
 # right operand has at least this many elements.
 _LARGE_SIDE = 2**12
 # At four columns per invocation, this many columns keep a large GPU busy without split-K.
 _ENOUGH_COLUMNS = 2**17
-# From this depth on, split-K saves more steps than adding up the partial sums takes.
+# The least depth (the summed axis, K) at which split-K pays for adding up its partial sums.
 _SPLIT_K_DEPTH = 128
 # Up to this depth, a GPU spends longer storing the results than computing them. Staging tiles in
 # workgroup memory then helps only if the loads would not coalesce without it.
@@ -48,6 +48,7 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
 
 
 def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    """The variants for a product with a packed weight, with the default first."""
     product = as_product(anchor)
     unsplit, split, deeply_split = Vector(64, 1), Vector(32, 8), Vector(32, 32)
     tiled = tiled_variants(product, capabilities)
@@ -59,12 +60,14 @@ def packed_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     else:
         # A GPU reaches its bandwidth only with tens of thousands of invocations loading at once.
         default = split if product.rows * product.columns >= _ENOUGH_COLUMNS // 8 else deeply_split
+    # Only `Vector` implements the norm and the gate that a `RowProduct` fuses.
     wide = [] if isinstance(anchor.op, RowProduct) else [*_direct_variants(product), *tiled]
     return default_first(default, [unsplit, split, deeply_split, *wide])
 
 
 @variants_for(ChannelsLastConv)
 def _convolution_variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
+    # A separate epilogue needs a float32 copy of the output, which should fit in one binding.
     fits = 4 * anchor.size <= capabilities.binding_bytes
     return _by_family([replace(_TALLEST, epilogue_apart=fits), _TALL], anchor, capabilities)
 

@@ -14,8 +14,9 @@ from gpuact._kernels.variant import STEP_COST, Variant, default_first, variants_
 from gpuact._ops.node import Node, Scalar, Value
 from gpuact._ops.recurrence import GATES, Operands, Recurrence
 
-# With up to this many recurrent weights, one workgroup should read them all in less time than an
-# extra dispatch takes, so one workgroup computes all the units. This is an LSTM of 181 units.
+# If a direction has at most this many recurrent weights (an LSTM of 181 units), one workgroup
+# computes all its hidden units. Reading that many weights should take less time than the extra
+# dispatch that each time step would otherwise need.
 _SMALL_STATE = 2**17
 
 
@@ -64,6 +65,7 @@ class Steps(Variant):
         @cache
         def launches(turn: _Turn, parity: int) -> list[Launch]:
             params.words(parity=parity, **turn._asdict())
+            # A launch that only rounds the hidden state needs one workgroup for each direction.
             count = directions if rounds_state and not (turn.starts or turn.updates) else workgroups
             work = cost * max(turn.steps, 1)
             return shader.launches("recurrence.wgsl", count, work, result=result, cell=op.cell)
@@ -77,7 +79,10 @@ class Steps(Variant):
         return [launch for index, turn in enumerate(turns) for launch in launches(turn, index % 2)]
 
     def _steps_in_a_launch(self, op: Recurrence, units: int, hidden: int, rounded: int) -> int:
-        """The most time steps that one launch can run within an invocation's LOOP_BUDGET."""
+        """The most time steps that one launch can run within an invocation's LOOP_BUDGET.
+
+        `rounded` is the number of state elements that each step quantises, or 0 for float weights.
+        """
         rounds = ceil_div(units * self.per_unit, self.invocations)
         in_a_round = ceil_div(hidden, 4 * self.per_unit) + self.items * (self.per_unit + 2) + 4
         iterations = 2 * (rounds * in_a_round + ceil_div(rounded, self.invocations)) + 16
@@ -148,7 +153,8 @@ def variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
         for items in (1, 4)
         if items >= least_items or not is_whole
     ]
-    # With `whole`, a GPU has spare cores until the batch is large, so each item gets a workgroup.
+    # Four items in a workgroup share their loads, but make fewer workgroups. With `whole`, there
+    # are so few workgroups that a GPU has idle cores, so it groups items only in a large batch.
     crowded = batch >= (128 if whole and capabilities.family == "gpu" else 3)
     items = 4 if crowded or least_items > 1 else 1
     return default_first(Steps(*_SIZES[capabilities.family][whole], items, whole), every)

@@ -4,8 +4,8 @@ from gpuact._core.dtypes import FORMATS
 from gpuact._kernels.shader import Shader
 from gpuact._ops.node import Scalar, Value
 
-# The most loop iterations that a routine gives one invocation. Some drivers silently end an
-# invocation's loops after 65,535.
+# The most loop iterations that one invocation of a routine may run. Some drivers silently exit an
+# invocation's loops once they have run 65,535 iterations in total.
 LOOP_BUDGET = 50000
 
 

@@ -39,7 +39,7 @@ class Rows(Variant):
     # How many invocations share a row. With 1, the kernel needs no barrier.
     per_row: int
     # How many vec4s each invocation keeps in registers. The row must fit in `capacity` elements.
-    # With 0, each pass reads the row from memory again.
+    # With 0, the row is read from memory again in each pass, such as softmax's maximum and its sum.
     held: int = 0
     # Whether to reduce with subgroup operations. This requires `per_row == invocations`.
     subgroups: bool = False
@@ -77,6 +77,7 @@ def _lower(shader: Shader, group: Group, rows: int, held: int, subgroups: bool) 
     assert anchor and prologue
     length, span, outputs = _extent(anchor)
     width = 4 if _takes_vec4s(group, anchor) else 1
+    # These ops output a whole row. The epilogue of the others gets one value at a time.
     rewrites = isinstance(anchor.op, Softmax | Standardize)
     writers = (
         RowWriter(shader, group, prologue, width),

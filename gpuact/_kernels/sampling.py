@@ -40,6 +40,8 @@ def _describe_image(shader: Shader, group: Group, items: int, points: int, invoc
 
 @dataclass(frozen=True)
 class AtPoints(Variant):
+    """Interpolates an image at given points, as in GridSample."""
+
     invocations: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -57,6 +59,8 @@ class AtPoints(Variant):
 
 @dataclass(frozen=True)
 class OverBins(Variant):
+    """Pools each bin of each region of an image, as in RoiAlign and RoIPool."""
+
     invocations: int
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:

@@ -51,7 +51,7 @@ class Shader:
         self._uses_f16 = False
 
     def another(self, *workspaces: Node) -> "Shader":
-        """Return an empty shader for another kernel of the same group.
+        """Return an empty shader, for a group of ops that takes more than one kernel.
 
         It can bind `workspaces`, the temporary buffers that pass data between the group's kernels.
         """
@@ -62,6 +62,7 @@ class Shader:
         self._constants.update(values)
 
     def function(self, signature: str, result: str) -> None:
+        """Generate a WGSL function that returns the expression `result`."""
         self.functions.append(_Text(f"fn {signature} {{\n    return {result};\n}}"))
 
     def procedure(self, signature: str, statement: str) -> None:
@@ -74,7 +75,10 @@ class Shader:
         )
 
     def format_of(self, dtype: DType, is_stored: bool) -> Format:
-        """How to load and store `dtype`, using the driver's float16 conversions if exact."""
+        """How to load and store `dtype`. It uses the driver's float16 conversions if exact.
+
+        Pass `is_stored=True` if the shader will call the store function, which may need f16.
+        """
         form = FORMATS[dtype]
         if dtype == FLOAT16 and self._capabilities.native_half_loads:
             form = form._replace(load="native_half_to_float")
@@ -103,7 +107,10 @@ class Shader:
     ) -> str:
         """Bind the node's buffer, and return the prefix of its accessors, such as `buffer0`.
 
-        The accessors work on vec4s only if every call for this buffer passes `vec4=True`.
+        buffers.wgsl declares the accessors. They work on vec4s only if every call for this buffer
+        passes `vec4=True`. With `keep_maximum`, a write is an atomic maximum. A pointwise kernel
+        passes the `chain` of views that it accesses the buffer through, so that each launch can
+        bind just its own part of a large buffer.
         """
         slot = self._memory.slots[node]
         if slot not in self._buffers:

@@ -34,6 +34,8 @@ class Sliding(Variant):
         anchor, params = group.anchor, shader.params
         assert anchor and isinstance(anchor.op, Conv | Pool)
         op, view, (height, width) = anchor.op, anchor.inputs[0].view, anchor.shape[-2:]
+        # The output is a stack of matrices, one for each image and channel group. A matrix has a
+        # row for each of the group's filters, and a column for each pixel.
         rows, channels = (anchor.shape[2], view.shape[2]) if isinstance(op, Conv) else (1, 1)
         matrices, filter_sets = math.prod(anchor.shape[:2]), ceil_div(rows, self.filters)
         planes, vectors = matrices * filter_sets, ceil_div(height, self.lines) * ceil_div(width, 4)
@@ -54,6 +56,7 @@ class Sliding(Variant):
         Windows.of(anchor).describe(shader)
         params.words(rows=rows, columns=height * width, output_width=width, steps=steps)
         params.words(planes=planes, vectors=vectors, image_channel=view.strides[2])
+        # Replace the window's height with the number of image rows that all `lines` windows cover.
         params.words(taps_y=lines_read)
         shader.constants(
             INVOCATIONS=self.invocations,

@@ -68,6 +68,7 @@ class MergePaths(Variant):
         anchor = group.anchor
         assert anchor and isinstance(anchor.op, MergeKeys)
         (rows, length), run = anchor.shape, anchor.op.run
+        # merge_keys.wgsl explains spans and shares.
         span = min(max(self.share // (2 * run), 1) * 2 * run, length)
         spans, shares = ceil_div(length, span), ceil_div(span, self.share)
         share = ceil_div(span, shares)

@@ -30,7 +30,11 @@ def render(
     definitions: tuple[str, ...],
     **structure: Hashable,
 ) -> str:
-    """A whole shader. `definitions` are the functions of users' own activations."""
+    """Return the complete shader for the template `kernel`, linked with the library.
+
+    `constants` become WGSL constants and Jinja variables, and `structure` holds the other Jinja
+    variables. `definitions` is the WGSL source of any user-defined activations.
+    """
     literals = [(name, str(x).lower() if isinstance(x, bool) else f"{x}u") for name, x in constants]
     frame = _environment().get_template("shader.wgsl")
     text = frame.render(dict(constants), kernel=kernel, constants=literals, **structure)

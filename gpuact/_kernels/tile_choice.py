@@ -55,6 +55,7 @@ def tiled_variants(product: Product, capabilities: Capabilities) -> list[Variant
 @lru_cache(maxsize=1024)
 def _offered(job: _Job) -> tuple[Variant, ...]:
     cost, offered = partial(_cost, job), [*_SMALL, *_LARGE]
+    # For each large tile, also offer its cheapest split of K across workgroups.
     for whole in _LARGE:
         splits = [replace(whole, parts=parts) for parts in (2, 4, 8, 16, 32)]
         offered += sorted((x for x in splits if _can_split(job, x)), key=cost)[:1]
@@ -77,6 +78,11 @@ def _can_split(job: _Job, tiled: Tiled) -> bool:
 
 
 def _cost(job: _Job, tiled: Tiled) -> int:
+    """Estimate the work of the busiest compute unit, in instructions.
+
+    `stage` is what one invocation does for 16 steps of the depth, and `each` is its whole work. We
+    assume 64 compute units on a discrete GPU, and 16 on any other.
+    """
     units, (down, across) = 64 if job.is_discrete else 16, tiled.block_grid
     staging = 16 // tiled.side * (down * _STAGE + across * (_GATHER if job.gathers else _STAGE))
     stage = 256 * down * across + 16 * (down + across) * _READ + staging

@@ -18,7 +18,8 @@ STEP_COST = 32
 class Variant(ABC):
     """One way to compute a group of fused ops: a kernel, with values for its tunable sizes.
 
-    Each subclass is a frozen dataclass whose fields are those sizes.
+    Each subclass is a frozen dataclass whose fields are those sizes. A field named `invocations` is
+    the workgroup size.
     """
 
     @abstractmethod
@@ -39,6 +40,8 @@ OFFERS: dict[type[Op], Offer] = {}
 
 
 def variants_for(op: type[Op]) -> Callable[[Offer], Offer]:
+    """A decorator that registers a function in `OFFERS`, as the one that lists `op`'s variants."""
+
     def enter(offer: Offer) -> Offer:
         OFFERS[op] = offer
         return offer
@@ -55,11 +58,12 @@ def workspace(shape: Shape) -> Node:
 
 
 def storing(node: Node) -> Group:
-    """A group whose epilogue only stores what the kernel has computed."""
+    """Return a group for a kernel that stores its result in `node`, with no fused ops."""
     group = make_group([node], [node])
     assert group
     return group
 
 
 class _Workspace(Op):
+    # Not pointwise, so that `storing` treats the node as the result of the kernel's main op.
     kind = Kind.CONTRACTION

@@ -12,7 +12,7 @@ from gpuact._ops.pool import Pool
 
 class Windows(NamedTuple):
     op: Conv | ChannelsLastConv | Pool
-    # Its last two axes are the image's rows and columns.
+    # A view of the input whose last two axes are the image's rows and columns.
     image: View
     output_width: int
 
@@ -24,6 +24,11 @@ class Windows(NamedTuple):
         return Windows(anchor.op, anchor.inputs[0].view, anchor.shape[-1])
 
     def describe(self, shader: Shader) -> None:
+        """Add the uniforms for each axis, with the suffix `_y` or `_x`.
+
+        The window has `taps` (its size), `stride`, `dilation` and `before` (the leading padding).
+        The image has `size`, and `image`, which is its stride in memory.
+        """
         params, op, image = shader.params, self.op, self.image
         for axis, name, window in ((-2, "y", op.rows), (-1, "x", op.columns)):
             for part in ("taps", "stride", "dilation", "before"):

@@ -25,6 +25,7 @@ _INVOCATIONS = 64
 
 @dataclass(frozen=True)
 class Winograd(Variant):
+    # The variant that computes the 16 matrix products.
     products: Variant
 
     def lower(self, shader: Shader, group: Group) -> list[Launch]:
@@ -93,7 +94,8 @@ def _launches(shader: Shader, kernel: str, anchor: Node, stack: Node, first: int
 def _variants(anchor: Node, capabilities: Capabilities) -> list[Variant]:
     """One variant for each product kernel, except those that split K across workgroups.
 
-    Such a split needs a workspace of its own, and the transforms already use the workspaces.
+    Such a split needs another temporary buffer, whose slot would clash with the two that hold the
+    transformed image and the products.
     """
     offered = winograd_variants(_products(anchor, _tiles_at_a_time(anchor)), capabilities)
     return [Winograd(x) for x in offered if not isinstance(x, Tiled) or x.parts == 1]
