@@ -10,7 +10,8 @@ fn atan_value(x: f32) -> f32 {
 }
 
 fn atan_slope(x: f32) -> f32 {
-    // Division is unspecified for divisors above 2^126, where the slope is below 2^-126.
+    // Limit |x|, because WGSL does not specify division by a number above 2^126. Past the limit,
+    // the slope is below 2^-124.
     let size = magnitude_up_to(x, 0x1p62f);
     return keep_nan(x, select(0.0, 1.0 / fma(size, size, 1.0), is_finite(x)));
 }

@@ -7,7 +7,7 @@ fn leaky_relu_slope(x: f32, slope: f32) -> f32 {
     return keep_nan(x, select(slope, 1.0, is_positive(x)));
 }
 
-// For slope >= 0, where the output is positive exactly when the input is.
+// Valid only for slope >= 0, where the output is positive exactly when the input is.
 fn leaky_relu_slope_from_output(y: f32, slope: f32) -> f32 {
     return leaky_relu_slope(y, slope);
 }

@@ -1,6 +1,7 @@
 // relu6(x) = clamp(x, 0, 6)
 fn relu6_value(x: f32) -> f32 {
-    // min would flush a subnormal x to 0, and the slope computed from that output would be wrong.
+    // Avoid min, which may flush a subnormal x to 0. The slope computed from that output would be
+    // wrong.
     return keep_nan(x, select(relu_value(x), 6.0, x > 6.0));
 }
 

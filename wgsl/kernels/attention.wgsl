@@ -7,7 +7,7 @@
 // weighted values relative to that score. When a larger score arrives, the sums are scaled down. A
 // row's "totals" are its largest score and the sum of its weights.
 //
-// Generated:
+// gpuact/_kernels/attention.py generates:
 // - `query_start`, `key_start`, `value_start`, `spans_start` and `mask_start` return the offset to
 //   pass as `start` to the functions below.
 // - `query4(start, d)`, `key4(start, key, d)` and `value4(start, key, d)` read elements d to d + 3.
@@ -47,7 +47,8 @@ struct Row {
     span: vec2<u32>,
 }
 
-// A row past the end of the matrix duplicates the last row, and its result is not stored.
+// Row number `down` of the tile. A row past the end of the matrix duplicates the last row, and its
+// result is not stored.
 fn row_of(tile: Tile, down: u32) -> Row {
     let row = min(tile.row + down, params.rows - 1u);
     let span = span_of(spans_start(tile.matrix, row));

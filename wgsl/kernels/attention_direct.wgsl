@@ -1,8 +1,9 @@
 $ include "attention.wgsl"
 
 // Attention with no barrier, which suits software adapters. Each invocation computes one row,
-// looping over the keys. All invocations of a workgroup read the same key at the same time, so each
-// of its elements is a single scalar load.
+// looping over the keys. A software adapter runs invocations as the lanes of a CPU vector. They all
+// read the same key at the same time, so each of its elements takes one scalar load instead of a
+// gather.
 //
 // The loops over a head's elements are unrolled, because Mesa puts an array in memory if a loop
 // indexes it.

@@ -2,7 +2,8 @@
 // invocation computes four columns of one row. A partial row holds the weighted sums of the values,
 // followed by a vec4 that starts with the largest score and the sum of the weights.
 //
-// Generated: `partial4(offset)`, and `epilogue(matrix, row, column, count, values)`.
+// gpuact/_kernels/attention.py generates `partial4(offset)`, and
+// `epilogue(matrix, row, column, count, values)`.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {

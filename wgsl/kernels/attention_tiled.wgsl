@@ -15,7 +15,7 @@ var<workgroup> weights: array<vec4<f32>, TEAMS * STEP>;
 // sums of weights at the end.
 var<workgroup> of_members: array<vec4<f32>, TEAMS * TEAM>;
 
-// The dot products of four rows with four keys, in a column for each key.
+// The dot products of four rows with four keys. The result has one vector for each key.
 fn dot_products(queries: vec4<u32>, start: u32, keys: vec4<u32>) -> mat4x4<f32> {
     var found = mat4x4<f32>();
     for (var d = 0u; d < HEAD_SIZE; d += 4u) {
@@ -63,8 +63,9 @@ fn add_weighted(sums: mat4x4<f32>, weight: vec4<f32>, value: vec4<f32>) -> mat4x
     );
 }
 
-// The first column of a member's vec4 number `vector`. A member past the last column recomputes the
-// last vec4, and does not store it.
+// The first column of one of the member's OWNED vec4s, the one with index `vector`. If that lies
+// past the end of the row, the member recomputes the row's last vec4 instead, and does not store
+// it.
 fn own_column(member: u32, vector: u32) -> u32 {
     return min((vector * TEAM + member) * 4u, VALUE_SIZE - 4u);
 }

@@ -2,7 +2,8 @@
 // (items, C, points). Each invocation computes one point for four channels, which share the point's
 // offsets and interpolation weights. Adjacent invocations compute adjacent points.
 //
-// Generated: `image_read(offset)`, and `epilogue(i, value)` for the result at flat index i.
+// gpuact/_kernels/sampling.py generates `image_read(offset)`, and `epilogue(i, value)` for the
+// result at flat index i.
 
 struct Task {
     item: u32,

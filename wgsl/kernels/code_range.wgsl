@@ -6,7 +6,7 @@
 // float has the largest bits. Read as u32, the most negative float does, because its sign bit is
 // set. A NaN of either sign wins one of the two maxima, and so is not lost.
 //
-// Generated: `elements4(i)`, for elements i to i + 3.
+// gpuact/_kernels/code_range.py generates `elements4(i)`, for elements i to i + 3.
 
 var<workgroup> highest_bits: atomic<i32>;
 var<workgroup> lowest_bits: atomic<u32>;

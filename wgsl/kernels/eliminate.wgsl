@@ -1,8 +1,8 @@
-// One step of Gaussian elimination, for determinants. Each input matrix has `params.size` + 1 rows
-// and columns, and each output matrix has one fewer and the same determinant. Each invocation
+// One step of Gaussian elimination, for determinants. It turns a square matrix of order
+// `params.size` + 1 into a matrix of order `params.size` with the same determinant. Each invocation
 // writes one column. Every invocation finds the pivot itself, so no barrier is needed.
 //
-// Generated: `element(matrix, row, column)`.
+// gpuact/_kernels/determinant.py generates `element(matrix, row, column)`.
 
 // The row with the largest magnitude in column 0. NaN counts as largest, so that it reaches the
 // result.

@@ -3,7 +3,8 @@
 // numbers, multiplies each by its twiddle factor, and transforms them in registers. A vec2 is a
 // complex number.
 //
-// Generated: `part_of(row, sample, part)`, which reads the real part (0) or the imaginary part (1).
+// gpuact/_kernels/fourier.py generates `part_of(row, sample, part)`, which reads the real part (0)
+// or the imaginary part (1).
 
 fn load_sample(row: u32, sample: u32) -> vec2<f32> {
     var number = vec2(part_of(row, sample, 0u), 0.0);

@@ -1,9 +1,12 @@
 $ include "channels.wgsl"
 
 // Samples an image with RANK spatial axes at arbitrary coordinates. Each point is a weighted sum of
-// TAPS pixels along each axis: 1 for nearest, 2 for linear and 4 for cubic interpolation.
+// TAPS pixels along each axis: 1 for nearest, 2 for linear and 4 for cubic interpolation. A pixel
+// outside the image is 0 if ZEROS, its mirror image if REFLECTS, and otherwise the nearest edge
+// pixel.
 //
-// Generated: `coordinate_at(i)`, by flat index into (items, points, RANK).
+// gpuact/_kernels/sampling.py generates `coordinate_at(i)`, by flat index into
+// (items, points, RANK).
 
 struct Tap {
     offset: u32,
@@ -19,6 +22,7 @@ fn weight_at(d: f32) -> f32 {
     return select(1.0, 1.0 - d, TAPS == 2u);
 }
 
+// Mirrors an index that lies outside the image back into it, for reflection padding.
 fn reflected(index: i32, size: u32) -> u32 {
     let repeats_edge = u32(!ALIGN_CORNERS);
     let period = max(2u * (size - 1u + repeats_edge), 1u);

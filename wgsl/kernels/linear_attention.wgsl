@@ -3,7 +3,8 @@
 // invocations keep one column in registers for the whole launch, with ROWS elements in each
 // invocation.
 //
-// Generated: a reader for each of the op's operands (see gpuact/_ops/linear_attention.py).
+// gpuact/_kernels/linear_attention.py generates a reader for each of the op's operands (see
+// gpuact/_ops/linear_attention.py).
 
 const COLUMNS = INVOCATIONS / PER_COLUMN;
 
@@ -44,6 +45,7 @@ fn state_offset(token: u32, at: Place, row: u32) -> u32 {
     return (outputs + matrix * params.key_size + row) * params.size + at.column;
 }
 
+// An element of the state before `token`: the initial state, or what the previous launch stored.
 fn state_before(token: u32, at: Place, row: u32) -> f32 {
     let kept = {{ result }}_read(state_offset(token - 1u, at, row));
     return select(kept, initial_state(at.item, at.head, row, at.column), token == 0u);

@@ -4,7 +4,7 @@
 // divided into shares, and each invocation writes one share of the output. The invocation finds its
 // starting point in each run by binary search (the "merge path" method), so no barrier is needed.
 //
-// Generated: `key_at(i)`, at a row-major index.
+// gpuact/_kernels/sort.py generates `key_at(i)`, at a row-major index.
 
 // Merges the pair of runs that begins at `start`. It writes only the outputs from `first` up to
 // `stop` or the end of the pair, whichever comes first.

@@ -3,10 +3,11 @@
 // merged run is the number of elements that sort before its element. A binary search of each other
 // run counts those, so no barrier is needed.
 //
-// Generated: `element(row, index)`; `index_at(row, run, place)`, which reads the previous pass's
-// runs; and `is_below(a, b)`.
+// gpuact/_kernels/sort.py generates `element(row, index)`; `index_at(row, run, place)`, which reads
+// the previous pass's runs; and `is_below(a, b)`.
 
-// How many indices a run holds. A run past the end of the row holds none.
+// How many indices a run holds. Each run keeps only its best `params.held`, the row's last run may
+// be shorter, and a run past the end of the row holds none.
 fn held_by(run: u32) -> u32 {
     return select(0u, min(params.held, params.length - run * params.run), run < params.runs);
 }

@@ -1,8 +1,8 @@
 // The kernel for fused pointwise ops. Each workgroup covers a contiguous range of flat indices, and
 // each invocation processes VECTORS vec4s of that range.
 //
-// Generated: `compute4(i)`, which loads, computes and stores elements i to i + 3. All its loads come
-// before its stores, so an output may overwrite an input.
+// gpuact/_kernels/pointwise.py generates `compute4(i)`, which loads, computes and stores elements i
+// to i + 3. All its loads come before its stores, so an output may overwrite an input.
 
 const STRIDE = INVOCATIONS * 4u;
 

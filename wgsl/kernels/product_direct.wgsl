@@ -1,9 +1,9 @@
 $ include "product.wgsl"
 
 // A product with no barrier, which suits software adapters. Each invocation computes four columns
-// of every row of the tile. All invocations of a workgroup need the same elements of `a`, so each
-// of those is a single scalar load. Rows and columns past the edge read garbage and are never
-// stored.
+// of every row of the tile. A software adapter runs invocations as the lanes of a CPU vector. They
+// all need the same elements of `a`, so each of those takes one scalar load instead of a gather.
+// Rows and columns past the edge read garbage and are never stored.
 //
 // The rows are unrolled, because Mesa puts an array in memory if a loop indexes it. They are
 // grouped in bands of four, each behind its own `if`. The `if` skips bands past the edge. It also

@@ -2,7 +2,8 @@
 // matrix `b` is never stored. It has a column for each output pixel, and a row for each channel and
 // tap (position in the window). Four adjacent columns are gathered at once, with one load each.
 //
-// Generated: `dilation_y()`, `dilation_x()` and `image_step()`, the stride along a row of the image.
+// gpuact/_kernels/windows.py generates `dilation_y()`, `dilation_x()` and `image_step()`, the
+// stride along a row of the image.
 
 // The top left corners of four windows. A negative coordinate, in the padding, wraps around to a
 // large u32, so one comparison with the image's size checks both bounds.

@@ -48,7 +48,7 @@ fn {{ side.name }}_line(matrix: Matrix, number: u32) -> Line {
     return Line(matrix, number, matrix.start + number * {{ side.name }}_line_stride());
 }
 
-// Four elements, from depth k of `line` along the {{ side.runs_along or "lines" }}.
+// Loads four elements, starting at depth k of `line` and stepping along the {{ side.runs_along or "lines" }}.
 fn {{ side.name }}_four(line: Line, k: u32) -> Element4 {
 $     if side.vec4
     let four = {{ side.buffer }}_read4(line.start + {{ side.name }}_depth_offset(k));

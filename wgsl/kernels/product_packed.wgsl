@@ -1,10 +1,11 @@
 // Loads the right operand of a product from a packed weight, which holds floats or quantised
 // integers ("codes") of BITS bits. A column of the product is a row of the weight. The columns are
-// interleaved in panels of PANEL; gpuact/_ops/packed.py describes the layout.
+// interleaved in memory, in "panels" of PANEL columns each; gpuact/_ops/packed.py describes the
+// layout.
 //
-// Generated: `columns_in_matrix()`, and either `floats4` or all of `codes4`, `scales4` and
-// `zero_points4`. Each of those four reads one packed array at an offset, for four adjacent
-// columns.
+// gpuact/_kernels/operands.py generates `columns_in_matrix()`, and either `floats4` or all of
+// `codes4`, `scales4` and `zero_points4`. Each of those four reads one packed array at an offset,
+// for four adjacent columns.
 
 // The matrices of a stack are stored side by side, so a matrix's `start` is its first column.
 fn b_matrix(number: u32) -> Matrix {
@@ -35,6 +36,7 @@ fn words_at(column: u32, k: u32) -> vec4<u32> {
     return codes4(in_panels(column, params.depth / PER_WORD, k / PER_WORD)) >> vec4(k % PER_WORD * BITS);
 }
 
+// The offset of the scale and of the zero point that apply to a column at depth k.
 fn block_at(column: u32, k: u32) -> u32 {
     return in_panels(column, params.depth / BLOCK_SIZE, k / BLOCK_SIZE);
 }

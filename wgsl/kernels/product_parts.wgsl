@@ -1,8 +1,10 @@
 // The second kernel of a split-K product. It adds the partial sums in a fixed order, and runs the
-// epilogue. Each invocation handles four adjacent elements of a row.
+// epilogue. With a single part, it serves to run a product's epilogue as a separate kernel. Each
+// invocation handles four adjacent elements of a row.
 //
-// Generated: `epilogue`, as in product.wgsl, and `parts4(offset)`, which reads the partial sums.
-// All the parts of one matrix are stored consecutively, with their rows padded to whole vec4s.
+// gpuact/_kernels/product.py generates `epilogue`, as in product.wgsl, and `parts4(offset)`, which
+// reads the partial sums. All the parts of one matrix are stored consecutively, with their rows
+// padded to whole vec4s.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {

@@ -20,9 +20,10 @@ const TEAM = SIDE * SIDE;
 var<workgroup> a_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, ROW_BLOCKS>, TEAMS>;
 var<workgroup> b_tile: array<array<array<array<vec4<f32>, SIDE>, 16>, COLUMN_BLOCKS>, TEAMS>;
 
-// The position of the block at line 4 * l, for d = 0, 1, 2 and 3. To avoid bank conflicts, eight
-// adjacent invocations must store to eight different positions. When they load along the depth,
-// they hold only two values of l, with four values of d each, so the position is swizzled by d.
+// The last index into `a_tile` or `b_tile` of the blocks at line 4 * l, for d = 0, 1, 2 and 3. Here
+// l is taken modulo SIDE. To avoid bank conflicts, eight adjacent invocations must store to eight
+// different positions. When they load along the depth, they hold only two values of l, with four
+// values of d each, so the position is swizzled by d.
 fn positions(l: u32, along_depth: bool) -> vec4<u32> {
     return vec4(l) ^ select(vec4(0u), 2u * XYZW, along_depth);
 }
@@ -141,6 +142,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let matrix = tile.matrix / params.parts;
     let first = tile.matrix % params.parts * params.part_depth;
     let end = min(first + params.part_depth, params.depth);
+    // For each vec4 that this invocation copies in a stage, find its source and its destination,
+    // and fetch it for the first stage.
 $ for side, block, load in loads
 $   set name = side ~ block ~ load
     let {{ name }}_at = staging(member, {{ load }}u, {{ side | upper }}_ALONG_DEPTH);

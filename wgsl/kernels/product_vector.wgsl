@@ -8,7 +8,8 @@ $ include "product.wgsl"
 // Two neighbouring ops can be fused in. If NORMALISED, the row first goes through an RMS norm. If
 // GATED, each output is gate(one column) * (another column), as in SwiGLU.
 //
-// Generated: `gains4`, the norm's weights, if NORMALISED; and the activation `gate` if GATED.
+// gpuact/_kernels/product.py generates `gains4`, the norm's weights, if NORMALISED; and the
+// activation `gate` if GATED.
 
 const VECTORS = TILE_COLUMNS / 4u;
 

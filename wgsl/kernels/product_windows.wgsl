@@ -1,9 +1,9 @@
-// Loads the left operand of a channels-last convolution that is computed as a product
-// (implicit im2col). The matrix `a` is never stored. It has a row for each output pixel. Along a
-// row come the taps (positions in the window), each with all its channels, so one vec4 load covers
-// four depths.
+// Loads the left operand of a channels-last convolution that is computed as a product (implicit
+// im2col). The matrix `a` is never stored. It has a row for each output pixel. It has a column for
+// each tap (position in the window) and channel. The channel varies fastest, so one vec4 load
+// covers four columns.
 //
-// Generated: `image4(offset)`, `dilation_y()` and `dilation_x()`.
+// gpuact/_kernels/operands.py generates `image4(offset)`, `dilation_y()` and `dilation_x()`.
 
 // The top left corner of a window. A negative coordinate, in the padding, wraps around to a large
 // u32, so one comparison with the image's size checks both bounds.

@@ -8,10 +8,11 @@
 // rounds its state.
 //
 // The cell's file, included at the end, defines `prepare` if the cell needs it. It also defines
-// `update`, which returns a unit's new hidden state from the dot products of its gates.
+// `update`, which returns a unit's new hidden state from the dot products of its gates, and
+// FIRST_UPDATE_GATE, the first gate whose dot product `update` needs.
 //
-// Generated: a reader for each of the op's operands (see gpuact/_ops/recurrence.py);
-// `weights4(direction, row, k)`, which reads four weights of a row; and
+// gpuact/_kernels/recurrence.py generates a reader for each of the op's operands (see
+// gpuact/_ops/recurrence.py); `weights4(direction, row, k)`, which reads four weights of a row; and
 // `activation_f(x, direction)`, with `activation_g` and `activation_h` if the cell has them.
 
 // The result buffer holds the hidden state of every step, then SLOTS scratch states, then two step
@@ -49,6 +50,7 @@ fn set_state(slot: u32, at: Place, value: f32) {
     {{ result }}_write(output_offset(params.all_steps + slot, at), value);
 }
 
+// The slot that holds the hidden state before `step`.
 fn hidden_before(step: u32) -> u32 {
     return HIDDEN + (params.all_steps - step) % 2u;
 }
@@ -77,6 +79,7 @@ fn clipped(x: f32) -> f32 {
     return clip_value(x, -params.clip, params.clip);
 }
 
+// ONNX's Affine activation, which only the generated `activation_f`, `_g` and `_h` call.
 fn affine(x: f32, alpha: f32, beta: f32) -> f32 {
     return alpha * x + beta;
 }
@@ -109,9 +112,9 @@ fn gate_weights(gate: u32, gates: vec2<u32>, at: Place, k: u32) -> vec4<f32> {
     return weights;
 }
 
-// One invocation's partial dot products of a unit's gate weights with the state in `slot`. It
-// covers every PER_UNIT-th vec4 of the state. The result has a vec4 of gates for each item from
-// `at.item` on.
+// This invocation's share of the dot products of a unit's weights with the state in `slot`: the
+// terms in every PER_UNIT-th vec4 of the state. The result has a vec4 for each batch item from
+// `at.item` on, with a component for each gate.
 fn gate_sums(slot: u32, gates: vec2<u32>, at: Place, lane: u32) -> array<vec4<f32>, ITEMS> {
     var sums = array<vec4<f32>, ITEMS>();
     for (var k = 4u * lane; k < params.hidden; k += 4u * PER_UNIT) {
@@ -163,6 +166,8 @@ fn team_total(first: u32) -> vec4<f32> {
     return total;
 }
 
+// Completes a step for one unit, given its gates' dot products. An item whose sequence has ended
+// keeps its state, and outputs 0.
 fn finish(step: u32, at: Place, sums: vec4<f32>, is_last_half: bool) {
     let time = time_of(step, at);
     var hidden = state(hidden_before(step), at);
@@ -180,6 +185,7 @@ $ endif
     {{ result }}_write(output_offset(time, at), select(0.0, hidden, is_live));
 }
 
+// Copies the initial states into their slots.
 fn start(share: Share) {
     let items = min(ITEMS, params.batch - share.first.item);
     let units = min(params.units, params.hidden - share.first.unit);

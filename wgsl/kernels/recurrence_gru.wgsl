@@ -2,8 +2,8 @@
 //
 // If TWO_HALVES, the reset gate scales the hidden state before it is multiplied by the candidate's
 // weights. The update gate is then saved between the halves in the CELL slot, which a GRU does not
-// otherwise use. Without TWO_HALVES (ONNX's linear_before_reset), the reset gate scales the
-// product.
+// otherwise use. Without TWO_HALVES (ONNX's linear_before_reset), the reset gate scales the result
+// of that multiplication instead.
 
 const FIRST_UPDATE_GATE = select(0u, 2u, TWO_HALVES);
 

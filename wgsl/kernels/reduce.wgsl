@@ -2,7 +2,8 @@ $ include "rows.wgsl"
 
 // The sum, product, maximum or minimum of each row.
 //
-// Generated: `identity()`, the result for no elements, `reduce_pair(a, b)` and `combine_subgroup`.
+// gpuact/_kernels/rows.py generates `identity()`, the result for no elements, `reduce_pair(a, b)`
+// and `combine_subgroup`.
 
 alias Total = Element;
 const PASSES = 1u;

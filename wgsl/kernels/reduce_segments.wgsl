@@ -6,7 +6,8 @@
 // the first element of each piece holds the piece's total. This pass makes the same true for pieces
 // cut at multiples of `merged`, which is either a multiple of `span` or the row's length.
 //
-// Generated: `value_at(i)` and `key_at(i)`, by flat index; and `combine(a, b)`.
+// gpuact/_kernels/segments.py generates `value_at(i)` and `key_at(i)`, by flat index; and
+// `combine(a, b)`.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {

@@ -5,8 +5,8 @@ $ include "channels.wgsl"
 // parts, each taking every `parts`-th sample. In the terms of channels.wgsl, an item is one part of
 // one region and a point is a bin. A vec2 is (x, y).
 //
-// Generated: `start_at(i)` and `size_at(i)`, which read the regions by flat index, and
-// `image_at(region)`, the index of a region's image.
+// gpuact/_kernels/sampling.py generates `start_at(i)` and `size_at(i)`, which read the regions by
+// flat index, and `image_at(region)`, the index of a region's image.
 //
 // The including file defines `bin_of(start, extent, index)` and `sample(planes, bin, which)`.
 // `bin_of` returns a `Bin` with the `counts` of samples along each axis and the `divisor` of the

@@ -20,8 +20,8 @@ fn bin_of(start: vec2<f32>, extent: vec2<f32>, index: vec2<f32>) -> Bin {
     var end = grid;
     if params.samples == 0u {
         // The number of samples grows with the region, which may be far larger than the image.
-        // Samples outside the image are 0, so skip all of them but one on each side. A bin with
-        // more than one sample has a step of at least 0.5.
+        // Samples outside the image are 0, so skip all but one on each side, which keeps a 0 in the
+        // maximum. A bin with more than one sample has a step of at least 0.5.
         let spacing = max(step, vec2(0.5));
         first = max(min(floor((-1.0 - corner) / spacing) - 1.0, grid - 1.0), first);
         end = min(max(ceil((image_size() - corner) / spacing) + 1.0, first + 1.0), grid);

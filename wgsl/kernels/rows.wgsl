@@ -2,8 +2,9 @@
 // PER_ROW is 0, one subgroup works on each row instead. An invocation reads WIDTH adjacent elements
 // at a time, which is called a "run".
 //
-// Generated: `prologue(i)` returns the run of the input that starts at element i, after any fused
-// ops. `epilogue(i, value)` applies the fused ops to the output at index i, and stores it.
+// gpuact/_kernels/rows.py generates two functions. `prologue(i)` returns the run of the input that
+// starts at element i, after any fused ops. `epilogue(i, value)` applies the fused ops to the
+// output at index i, and stores it.
 //
 // The file that includes this one defines:
 // - `process_row`, which makes up to PASSES passes over a row by calling `reduce_row`.
@@ -78,6 +79,7 @@ $ endfor
 
 // Makes one pass over a row, and returns the row's total to every invocation that shares it.
 // `known` is a result of the previous pass, such as the row's maximum, and is passed to `term_of`.
+// `across_row`, from the file included below, combines the totals of those invocations.
 fn reduce_row(part: RowPart, pass_number: u32, known: f32) -> Total {
     var total = empty_total(pass_number);
 $ for slot in range(HELD)

@@ -1,7 +1,8 @@
 // A scan along each row, such as a cumulative sum. PER_ROW invocations share a row. They scan
 // PER_ROW elements at a time, and carry the total over to the next PER_ROW.
 //
-// Generated: `prologue` and `epilogue`, as in rows.wgsl, `identity()` and `reduce_pair(a, b)`.
+// gpuact/_kernels/rows.py generates `prologue` and `epilogue`, as in rows.wgsl, `identity()` and
+// `reduce_pair(a, b)`.
 $ if PER_ROW > 1
 
 var<workgroup> totals: array<Element, INVOCATIONS>;

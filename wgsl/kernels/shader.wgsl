@@ -1,4 +1,6 @@
-{# The outer template of every shader: the generated declarations, then the kernel's own file. #}
+{# The outer template of every shader: the generated declarations, then the kernel's own file.
+   A kernel's module in gpuact/_kernels supplies the upper-case constants and the fields of `params`
+   that its file uses. `result`, in the kernels that have it, is the name of the output buffer. #}
 $ if SUBGROUPS is defined and SUBGROUPS
 // wgpu rejects the directive below. Dawn requires it, so uncomment it to run this shader there.
 // enable subgroups;
@@ -38,7 +40,8 @@ fn offsets_of(indices: vec4<u32>, first: u32) -> vec4<u32> {
     return found + rest * header.z;
 }
 
-// Splits the axis in `row` off the flat index (x), and adds its coordinate * stride to the offset
+// One step of mapping a flat index to an offset, for the axis in `params.layouts[row]`. It divides
+// the index (x) by the axis's size, and adds the remainder times the axis's stride to the offset
 // (y).
 fn peel_axis(index_and_offset: vec2<u32>, row: u32) -> vec2<u32> {
     let axis = params.layouts[row];

@@ -5,8 +5,9 @@
 // The output is treated as a stack of matrices, with a row for each filter and a column for each
 // pixel.
 //
-// Generated: `epilogue`, as in product.wgsl; `image_start(matrix)`, `image_read(offset)`,
-// `image_decoded` and `image_step()`, the stride along a line; and `outside()`, the padding's value.
+// gpuact/_kernels/sliding.py generates `epilogue`, as in product.wgsl; `image_start(matrix)`,
+// `image_read(offset)`, `image_decoded` and `image_step()`, the stride along a line; and
+// `outside()`, the padding's value.
 
 // The outputs that an invocation computes, and the top left corner of the first output's window.
 struct Outputs {
@@ -26,7 +27,8 @@ struct Outputs {
 fn outputs_of(workgroup: u32, invocation: u32) -> Outputs {
     let number = params.first_workgroup + workgroup;
 $ if ONE_PLANE
-    // The whole workgroup uses the same filters, so each weight is a single scalar load.
+    // The whole workgroup uses the same filters, so a software adapter loads each weight once, as a
+    // scalar, for all its invocations.
     let workgroups_in_plane = (params.vectors + INVOCATIONS - 1u) / INVOCATIONS;
     let plane = number / workgroups_in_plane;
     let vector = number % workgroups_in_plane * INVOCATIONS + invocation;

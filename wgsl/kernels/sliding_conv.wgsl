@@ -4,7 +4,8 @@ $ include "sliding.wgsl"
 // The filters are grouped in bands of four, each behind its own `if`. The `if` skips bands past the
 // last filter, and stops the compiler from interleaving more sums than fit in registers.
 //
-// Generated: `weights_start(matrix)`, `weights_read(offset)`, `weights_decoded` and `weights_step()`.
+// gpuact/_kernels/sliding.py generates `weights_start(matrix)`, `weights_read(offset)`,
+// `weights_decoded` and `weights_step()`.
 
 fn add_taps(before: vec4<f32>, pixels: array<vec4<f32>, UNROLLED_TAPS>, weights: u32, matrix: u32, number: u32) -> vec4<f32> {
     var sums = before;

@@ -15,8 +15,9 @@ fn whole_row(part: RowPart, pass_number: u32, largest: f32) -> Total {
     for (var span = part.rank * params.rows + part.output % params.rows; span < params.outputs; span += step) {
         var term = term_of(pass_number, span_totals(3u * span), largest);
         if pass_number == POWERS {
-            // The span's sums are relative to the span's own maximum. Rescale them by exp(span's
-            // maximum - row's maximum), which is in `term`.
+            // The span's sums are relative to the span's own maximum. If that is also the row's
+            // maximum (term.x is 1), keep them. Otherwise rescale them by term.y, which is
+            // exp(span's maximum - row's maximum).
             let powers = Total(span_totals(3u * span + 1u), span_totals(3u * span + 2u));
             term = select(Total(0.0, term.y * (powers.x + powers.y)), powers, term.x > 0.0);
         }
@@ -51,6 +52,7 @@ fn process_row(part: RowPart) {
     // The sum is zero only if the whole row is -inf. Its softmax is undefined, so return NaN.
     let sum = select(powers.x + powers.y, not_a_number(), is_zero(powers.x + powers.y));
 $ if LOG
+    // A sum below 2 is 1 + powers.y. Taking the log of that form keeps a tiny powers.y accurate.
     let log_sum = select(log_value(sum), log_one_plus(powers.y), is_finite(sum) & (sum < 2.0));
     write_row(part, Summary(largest, log_sum));
 $ else

@@ -1,5 +1,6 @@
-// The two passes of a softmax. MAXIMUM finds a row's largest element, in Total.x. POWERS sums exp(x
-// - largest): Total.x counts the elements that equal the largest, and Total.y sums the rest.
+// The two passes of a softmax. MAXIMUM finds a row's largest element, in Total.x. POWERS sums
+// exp(x - largest), in two parts: Total.x for the elements that equal the largest, and Total.y for
+// all the others.
 
 alias Total = vec2<f32>;
 const MAXIMUM = 0u;

@@ -5,8 +5,9 @@ $ include "rows_write.wgsl"
 // RMS norm, which divides each row by its root mean square. If CENTRED, the row's mean is
 // subtracted first, which gives layer norm.
 
-// In the MEAN pass, x is the sum of the elements. In the MOMENTS pass, x is the sum of their
-// deviations from the rough mean, and y is the sum of the squared deviations.
+// The MEAN pass sums the elements in Total.x, which gives a first, "rough" mean. The MOMENTS pass
+// sums the deviations from that mean in Total.x, and their squares in Total.y. Unless CENTRED, the
+// first pass is skipped and the rough mean is 0.
 alias Total = vec2<f32>;
 const MEAN = 0u;
 const MOMENTS = 1u;

@@ -11,7 +11,9 @@
 // the candidate is still alive. Afterwards it holds the "rank": the number of survivors up to and
 // including that candidate.
 //
-// Generated, by flat index: `coordinate_at(i)` of the boxes, `order_at(i)` and `count_at(list)`.
+// gpuact/_kernels/suppress.py generates `coordinate_at(i)`, which reads the boxes, and
+// `order_at(i)`, which reads the sorted lists, each of which is `params.depth` box indices. Both
+// take a flat index. It also generates `count_at(list)`, the number of candidates in a list.
 
 // A box is stored as its low corner (xy) and its high corner (zw).
 var<workgroup> survivors: array<vec4<f32>, BLOCK>;

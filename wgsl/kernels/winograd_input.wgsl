@@ -3,7 +3,8 @@ $ include "winograd.wgsl"
 // Winograd's input transform: each 4 × 4 tile d becomes Bᵀ d B. It needs only additions and
 // subtractions.
 //
-// Generated: `image4(offset)`, and `store4(offset, values)`, which writes to the 16 matrices.
+// gpuact/_kernels/winograd.py generates `image4(offset)`, and `store4(offset, values)`, which
+// writes to the 16 matrices.
 
 // Four channels of one input pixel, or zeros in the padding. A negative coordinate wraps around to
 // a large u32, so one comparison checks both bounds.

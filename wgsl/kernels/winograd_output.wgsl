@@ -2,7 +2,8 @@ $ include "winograd.wgsl"
 
 // Winograd's output transform: each 4 × 4 tile m of the products becomes the 2 × 2 outputs Aᵀ m A.
 //
-// Generated: `products4(offset)`, and `epilogue` as in product.wgsl, with one row for each pixel.
+// gpuact/_kernels/winograd.py generates `products4(offset)`, and `epilogue` as in product.wgsl,
+// with one row for each pixel.
 
 fn transformed_row(work: Work, down: u32) -> mat2x4<f32> {
     let first = work.offset + 4u * down * params.matrix_size;
@@ -17,8 +18,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     if !work.exists {
         return;
     }
-    // If UNROLLED, `lines` is a constant, so a GPU's compiler can unroll the loops below and issue
-    // all the loads at once. A software adapter compiles much faster if they stay loops.
+    // `lines` is the number of output rows to compute. If UNROLLED, it is a constant, so a GPU's
+    // compiler can unroll the loops below and issue all the loads at once. A software adapter
+    // compiles much faster if they stay loops.
     let lines = select(min(params.output_height - work.y, 2u), 2u, UNROLLED);
     var top = mat2x4<f32>();
     var bottom = mat2x4<f32>();

@@ -1,8 +1,9 @@
 // Building blocks that stay accurate even though a shader compiler may reassociate float
 // arithmetic, and WGSL's division may be 2.5 ULP off.
 
-// Returns x unchanged, unless it is NaN. This is an optimisation barrier: a compiler cannot
-// reassociate across the integer operation, so the arithmetic on either side rounds as written.
+// Returns x unchanged, except that a NaN may become infinity. This is an optimisation barrier: a
+// compiler cannot reassociate across the integer operation, so the arithmetic on either side rounds
+// as written.
 fn fenced(x: f32) -> f32 {
     return bitcast<f32>(min(bitcast<i32>(x), i32(INFINITY_BITS)));
 }
@@ -18,8 +19,8 @@ fn whole_to_integer(n: f32) -> i32 {
     return bitcast<i32>(n + 0x1.8p23f) - 0x4b400000;
 }
 
-// size * 2^power for size >= 0, by adding to the exponent; 0 where that would be subnormal.
-// The sum of the two exponents must be below 129.
+// size * 2^power for size >= 0, or 0 if that would be subnormal. It adds `power` to the exponent of
+// `size`, and that sum must be below 129. If `size` is 0, `power` must not be positive.
 fn times_power_of_two(size: f32, power: i32) -> f32 {
     let bits = bitcast<i32>(size) + (power << 23u);
     return bitcast<f32>(select(0, bits, bits >= i32(SMALLEST_NORMAL_BITS)));
@@ -36,7 +37,7 @@ struct Scaled {
     power: i32,
 }
 
-// |x|, with a fraction in [1, 2), for any finite x but 0.
+// Splits |x| into a fraction in [1, 2) and a power of two. x must be finite and not 0.
 fn normalized(x: f32) -> Scaled {
     let bits = bitcast<i32>(lifted_magnitude(x));
     let power = (bits >> 23u) - 127;

@@ -18,8 +18,8 @@ fn nearest_quotient(a: f32, b: f32) -> f32 {
     let reciprocal = 1.0 / f32(bottom.x);
     let guess = i32(f32(dividend) * reciprocal * 0x1p23f);
     let rest = i32((u32(dividend) << 23u) - u32(guess) * u32(bottom.x));
-    // Adding 0.25 and rounding down gives the correctly rounded quotient, or one less. The next
-    // line adds that one if needed.
+    // Adding 0.25 and rounding down gives the correctly rounded quotient, or one less. The
+    // comparison in `significand` adds the missing one.
     let steps = i32(floor(f32(rest) * reciprocal + 0.25));
     let significand = guess + steps + i32(2 * (rest - steps * bottom.x) > bottom.x);
     let exponent = top.y - bottom.y - i32(is_less) + 127;

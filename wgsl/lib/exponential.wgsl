@@ -15,7 +15,8 @@ struct ExpParts {
     power: i32,
 }
 
-// e^(high + low), for |high| < 177 and |low| < 1. The sum is never rounded.
+// e^(high + low), for |high| < 177 and |low| < 1. This is more accurate than rounding the sum to
+// float32 and calling `exp_parts`.
 fn exp_parts_of_sum(high: f32, low: f32) -> ExpParts {
     let n = round((high + low) * LOG2_OF_E);
     return exp_parts_reduced(fenced(fma(n, -LN2_HIGH, high)), fma(n, -LN2_LOW, low), n);
@@ -27,6 +28,7 @@ fn exp_parts(x: f32) -> ExpParts {
     return exp_parts_reduced(fenced(fma(n, -LN2_HIGH, x)), n * -LN2_LOW, n);
 }
 
+// 2^n * e^(high + low), for a whole n and |high + low| <= ln(2) / 2.
 fn exp_parts_reduced(high: f32, low: f32, n: f32) -> ExpParts {
     let r = high + low;
     let square = r * r;

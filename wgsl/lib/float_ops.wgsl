@@ -1,4 +1,5 @@
-// Pointwise ops on floats, with NumPy's special values.
+// Pointwise ops on floats. They treat NaN, infinities and signed zeros as NumPy does, except that
+// `floor_divide_float` differs at infinities.
 
 // Returns x unchanged. `zero` must be a uniform that holds 0, so the compiler cannot see through
 // this. Between two fused ops, it stops the compiler from cancelling terms, which would lose a NaN,
@@ -116,7 +117,8 @@ fn minimum_float(a: f32, b: f32) -> f32 {
     return keep_nan(a, keep_nan(b, select(b, a, is_less(a, b))));
 }
 
-// max(a, b) + ln(1 + e^-|a - b|). The two terms cancel where e^a + e^b is near 1.
+// ln(e^a + e^b), computed as max(a, b) + ln(1 + e^-|a - b|). Where e^a + e^b is near 1, the two
+// terms cancel, and the relative error grows.
 fn logaddexp_float(a: f32, b: f32) -> f32 {
     let larger = maximum_float(a, b);
     // exp would magnify the rounding error of a - b, so recover that error and pass it to exp too.
@@ -172,7 +174,8 @@ fn rounded_from(x: f32, whole: f32) -> f32 {
     return select(x, copysign_float(whole, x), is_finite(x));
 }
 
-// The built-in may read a negative subnormal as 0. The 1.0 here becomes -1 with the sign of x.
+// The floor of a negative subnormal is -1, but the built-in may read it as 0. So select 1.0 for
+// such an x, and let `rounded_from` give it the sign of x.
 fn floor_float(x: f32) -> f32 {
     return rounded_from(x, select(floor(x), 1.0, is_below_normal(x) & (bitcast<u32>(x) > SIGN_BIT)));
 }

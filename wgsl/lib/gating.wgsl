@@ -1,4 +1,4 @@
-// x sigmoid(z): the shape of silu, swish and the tanh form of gelu.
+// x * sigmoid(z) and its derivative. silu, swish and the tanh form of gelu are all of this form.
 
 fn times_sigmoid(x: f32, z: f32) -> f32 {
     // Compute x sigmoid(-|z|); for z > 0 the result is x minus that. x is multiplied in before the

@@ -1,5 +1,5 @@
-// The hyperbolic functions and their inverses; tanh is an activation. The built-ins are specified by
-// formulas that cancel near zero and overflow early.
+// The hyperbolic functions and their inverses, except for tanh, which is in wgsl/activations. The
+// built-ins are specified by formulas that cancel near zero and overflow early.
 
 // For x at least this large, x + sqrt(x^2 + 1) and x + sqrt(x^2 - 1) both round to 2 (1 + x).
 const ASYMPTOTE = 0x1p25f;

@@ -4,6 +4,7 @@
 
 alias Int = vec2<u32>;
 
+// Sign-extends a 32-bit integer.
 fn int_from_word(word: u32) -> Int {
     return Int(word, u32(i32(word) >> 31u));
 }
@@ -83,13 +84,13 @@ fn floor_divide_int(a: Int, b: Int) -> Int {
     return select(found.xy, negate_int(rounded_up), is_negative_int(a ^ b));
 }
 
-// Has the sign of a.
+// The remainder of a / b, with the sign of a.
 fn fmod_int(a: Int, b: Int) -> Int {
     let rest = divide_magnitudes(abs_int(a), abs_int(b)).zw;
     return select(rest, negate_int(rest), is_negative_int(a));
 }
 
-// Has the sign of b.
+// The remainder of a / b, with the sign of b.
 fn remainder_int(a: Int, b: Int) -> Int {
     let rest = fmod_int(a, b);
     return select(rest, add_int(rest, b), !is_zero_int(rest) & is_negative_int(rest ^ b));
@@ -233,7 +234,7 @@ fn int_to_float(a: Int) -> f32 {
     return select(magnitude, -magnitude, is_negative_int(a));
 }
 
-// Rounds toward zero, for |x| below 2^64. A negative number wraps.
+// Converts to uint64, rounding toward zero, for |x| below 2^64. A negative number wraps.
 fn truncate_unsigned(x: f32) -> Int {
     let size = trunc(abs(x));
     let high = floor(size * 0x1p-32f);

@@ -2,7 +2,8 @@
 
 const ROOT_OF_HALF_BITS = 0x3f3504f3;
 
-// |x|, with a fraction between sqrt(1/2) and sqrt(2), for any finite x but 0.
+// Splits |x| into a fraction between sqrt(1/2) and sqrt(2), and a power of two. x must be finite
+// and not 0.
 fn scaled_near_one(x: f32) -> Scaled {
     let bits = bitcast<i32>(lifted_magnitude(x));
     let power = (bits - ROOT_OF_HALF_BITS) >> 23u;

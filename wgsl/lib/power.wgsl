@@ -25,14 +25,14 @@ fn small_power(size: f32, count: u32) -> f32 {
     return low * select(1.0, square * square, (count & 4u) != 0u);
 }
 
-// Two centres for `precise_log`, each as (c, high, low). c has few significant bits, high + low is
-// ln c, and high is a multiple of 2^-16.
+// The two points c, besides 1, around which `precise_log` expands its series, each as
+// (c, high, low). c has few significant bits, high + low is ln c, and high is a multiple of 2^-16.
 const CENTRE_BELOW_ONE = vec3(0.796875f, -0.22705078125f, -6.66938535e-06f);
 const CENTRE_ABOVE_ONE = vec3(1.25f, 0.22314453125f, -9.7993579e-07f);
 
 // ln(size) to about 32 bits, as (head, rest), where the head has 12 bits.
 //
-// Write size = m * 2^k, and let c be whichever of 1 and the two centres is nearest to m. Then
+// Write size = m * 2^k, and let c be whichever of 1 and the two centres above is nearest to m. Then
 // ln(size) = k ln 2 + ln c + 2 atanh(s), where s = (m - c) / (m + c) and |s| < 1 / 16.
 fn precise_log(size: f32) -> vec2<f32> {
     let parts = scaled_near_one(size);

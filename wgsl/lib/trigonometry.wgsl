@@ -1,6 +1,6 @@
-// The trigonometric functions and their inverses; atan is with the activations. WGSL specifies the
-// built-in sin and cos only on [-pi, pi], and there only to an absolute error of 2^-11. Fitted
-// coefficients come from tools/fit_polynomials.py.
+// The trigonometric functions and their inverses, except for atan, which is in wgsl/activations.
+// WGSL specifies the built-in sin and cos only on [-pi, pi], and there only to an absolute error of
+// 2^-11. Fitted coefficients come from tools/fit_polynomials.py.
 
 // pi / 2 in two parts, whose sum has twice float32's digits.
 const HALF_PI_HIGH = 1.57079637f;

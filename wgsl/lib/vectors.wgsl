@@ -3,7 +3,7 @@
 // The index of each component.
 const XYZW = vec4<u32>(0u, 1u, 2u, 3u);
 
-// Four integers, whose members are named as those of a vec4.
+// Four 64-bit integers. The members are x, y, z and w, so generated code can treat it like a vec4.
 struct Int4 {
     x: Int,
     y: Int,
@@ -43,8 +43,9 @@ fn zeros_past(four: vec4<f32>, k: u32, depth: u32, along_depth: bool) -> vec4<f3
     return select(vec4(0.0), four, select(vec4(k), k + XYZW, along_depth) < vec4(depth));
 }
 
-// Shifts the block's vectors down one index. A loop can then read block[0] on every iteration.
-// Indexing by a variable would make the compiler move the block from registers to memory.
+// Moves block[1] to block[0], block[2] to block[1], and so on. A loop can then read block[0] on
+// every iteration. Indexing by a variable would make the compiler move the block from registers to
+// memory.
 fn moved_up(block: mat4x4<f32>) -> mat4x4<f32> {
     return mat4x4(block[1], block[2], block[3], block[3]);
 }
