@@ -16,30 +16,34 @@ INTRODUCTION = """\
 <!-- Written by tools/api_docs.py. Run `make docs` instead of editing it. -->
 # API
 
-Every public name, after `import gpuact as ga`. `help()` on each gives more, and most have an
-example. Functions take tensors, or anything that `ga.tensor` takes, and return tensors. Layers
-follow `torch.nn.functional`, with `axis` for its `dim`, and the rest follow the
-[array API standard](arrays.md).
+This page lists the public functions and classes, as you reach them after `import gpuact as ga`.
+Call `help()` on a function to see its type annotations and, for most, an example.
 
-Tensors also have Python's arithmetic and bitwise operators, comparisons, `t[index]`,
-`t[index] = value`, `len`, `float` and `np.asarray`. The pointwise activations, such as
-`ga.leaky_relu(x, negative_slope=0.01, *, out=None)`, are in [their own table](activations.md). So
-are `abs`, `atan`, `clip`, `exp`, `log`, `sign`, `sqrt` and `tanh`. The commands are in
-[Integrations](integrations.md#command-line)."""
+- **Arguments.** Wherever a function takes a tensor, you may also pass anything that `ga.tensor`
+  accepts, such as a NumPy array or a list.
+- **Conventions.** Layers follow `torch.nn.functional`, with `axis` in place of `dim`. Most other
+  functions follow the [array API standard](arrays.md).
+- **Operators.** Tensors support Python's arithmetic, bitwise and comparison operators, and also
+  `t[index]`, `t[index] = value`, `len`, `float` and `np.asarray`.
+
+Two other pages complete the reference. [Activations](activations.md) lists the pointwise
+activations, such as `ga.leaky_relu(x, negative_slope=0.01, *, out=None)`, together with `abs`,
+`atan`, `clip`, `exp`, `log`, `sign`, `sqrt` and `tanh`. [Commands](commands.md) covers the `gpuact`
+command line."""
 
 # Each function goes in the section of the module that defines it.
 SECTIONS = {
     "Making tensors": ("tensor", "interop", "creation"),
     "Layers and other functions": ("functions", "attention", "quantized", "layers"),
     "Elementwise functions": ("elementwise",),
-    "Rearranging and picking": ("manipulation",),
+    "Rearranging and selecting": ("manipulation",),
     "Reductions and running totals": ("statistics",),
     "Searching and sorting": ("searching", "sorting", "sets"),
     "Products": ("linear_algebra",),
     "Random numbers": ("random",),
     "Dtypes": ("data_types", "inspection"),
-    "Activations as values": ("descriptor",),
-    "Transforms": ("compile", "autodiff"),
+    "Activation objects": ("descriptor",),
+    "Compiling and gradients": ("compile", "autodiff"),
     "Devices and batching": ("device", "control"),
     "Profiling": ("profile",),
 }
@@ -63,7 +67,10 @@ ONNX = {f"onnx.{name}": getattr(ga.onnx, name) for name in ga.onnx.__all__ if na
 
 
 def functions_and_constants() -> dict[str, Any]:
-    """`__all__` leaves out those that would shadow a builtin, and those of `ga.random`."""
+    """Returns everything public except the classes, by name.
+
+    `ga.__all__` is not enough: it omits `ga.random`, and the names that would shadow a builtin.
+    """
     unlisted = [name for name in dir(ga) if name in vars(builtins) and not name.startswith("_")]
     names = sorted({*ga.__all__, *unlisted, "__array_namespace_info__"})
     named = {name: getattr(ga, name) for name in names}
@@ -72,7 +79,7 @@ def functions_and_constants() -> dict[str, Any]:
 
 
 def signature(name: str, value: Any) -> str:
-    """The name, and for a function its parameters without their annotations."""
+    """Returns the name, followed for a function by its parameters without annotations."""
     if not callable(value):
         return name
     parameters = inspect.signature(value).parameters.values()
@@ -86,13 +93,18 @@ def members(cls: type) -> dict[str, Any]:
     return {name: getattr(cls, name) for name in names}
 
 
-def summary(value: Any) -> str:
-    return " ".join((value.__doc__ or "").strip().partition("\n\n")[0].split())
+def description(value: Any) -> str:
+    """Returns the docstring's prose, without its doctests and its indented blocks of code."""
+    paragraphs = inspect.cleandoc(value.__doc__ or "").split("\n\n")
+    return "\n\n".join(text for text in paragraphs if not text.startswith((">>>", "    ")))
 
 
 def listing(values: dict[str, Any]) -> str:
-    rows = [[f"`{signature(*item)}`", summary(item[1])] for item in values.items()]
-    return table(["Name", "Meaning"], rows) if rows else ""
+    rows = [
+        [f"`{signature(name, value)}`", " ".join(description(value).split())]
+        for name, value in values.items()
+    ]
+    return table(["Name", "Description"], rows) if rows else ""
 
 
 def page() -> str:
@@ -107,12 +119,15 @@ def page() -> str:
     for title, values in grouped.items():
         parts += [f"## {title}", listing(values)]
     parts += ["## Constants", ", ".join(f"`{name}`" for name in everything if name not in named)]
-    parts += ["## In place of ONNX Runtime", listing({f"ga.{n}": f for n, f in ONNX.items()})]
+    parts += [
+        "## Functions in `ga.onnx`",
+        listing({f"ga.{n}": f for n, f in ONNX.items()}),
+    ]
     for name, cls in CLASSES.items():
-        # A dataclass's fields have no docstrings. Its own says which of them matter.
+        # Skip a dataclass's fields. They have no docstrings, so the class's docstring covers them.
         fields = getattr(cls, "__dataclass_fields__", ())
         own = {f".{member}": x for member, x in members(cls).items() if member not in fields}
-        parts += [f"## `ga.{name}`", summary(cls), listing(own)]
+        parts += [f"## `ga.{name}`", description(cls), listing(own)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
