@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from gpuact._api.signature import public
 from gpuact._core.errors import DTypeError, ParameterError
 from gpuact._core.files import replacing
-from gpuact._core.sources import Sources, wrapped
+from gpuact._core.sources import Source, Sources, wrapped
 from gpuact._runtime.device import Device, default_device
 from gpuact._runtime.profiler import DISPATCH, TRANSFER, Event, Timings, profiling
 
+_LAYERS_SHOWN = 5
 _TRACKS = {DISPATCH: 1, TRANSFER: 2}
 _COLUMNS = f"{'total ms':>10} {'share':>6} {'count':>6} {'mean ms':>10}  "
 
@@ -82,10 +83,9 @@ class Profile:
         lines += ["", *_table("transfer", _ranked(timings.events, TRANSFER))]
         if timings.untimed:
             lines += ["", _warning(timings)]
-        if kernels and kernels[0].sources:
-            # A model's table is longer than a screen, and its first row scrolls out of sight.
-            _, sources, times = kernels[0]
-            lines += ["", f"Slowest kernel: {sources[0]}, {sum(times) * 1e3:.3f} ms"]
+        if any(row.sources for row in kernels):
+            # This comes last, because a model's table of kernels is longer than a screen.
+            lines += ["", *_slowest_layers(kernels)]
         return "\n".join(lines)
 
     __repr__ = __str__
@@ -147,6 +147,18 @@ def _table(heading: str, rows: Sequence[_Row]) -> Iterator[str]:
         first, *others = [*lines[:-1], f"{lines[-1]}  [{label}]"] if lines else [label]
         yield f"{total * 1e3:10.3f} {total / whole:6.1%} {len(times):6} {mean * 1e3:10.3f}  {first}"
         yield from (" " * len(_COLUMNS) + line for line in others)
+
+
+def _slowest_layers(kernels: Sequence[_Row]) -> Iterator[str]:
+    """Adds up the kernels that have the same main node, as an LSTM's or a TopK's kernels do."""
+    totals: defaultdict[Source, float] = defaultdict(float)
+    for _, sources, times in kernels:
+        if sources:
+            totals[sources[0]] += sum(times)
+    whole = sum(sum(row.times) for row in kernels) or 1
+    yield f"{'total ms':>10} {'share':>6}  slowest layers, each with the nodes fused into it"
+    for source, total in sorted(totals.items(), key=lambda item: -item[1])[:_LAYERS_SHOWN]:
+        yield f"{total * 1e3:10.3f} {total / whole:6.1%}  {source}"
 
 
 def _span(event: Event) -> dict[str, Any]:

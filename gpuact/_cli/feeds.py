@@ -16,7 +16,7 @@ from gpuact._cli.sizes import shape_mismatch, sizes_of_axes
 from gpuact._core.errors import ParameterError, did_you_mean
 
 if TYPE_CHECKING:
-    from gpuact._cli.image_files import Photo
+    from gpuact._cli.image_files import PhotoFile
     from gpuact._core.dtypes import Array
     from gpuact._core.view import Shape
     from gpuact._onnx.ports import Port
@@ -28,7 +28,7 @@ class _Loaded(NamedTuple):
     array: Array
 
 
-_Given: TypeAlias = "_Loaded | Photo"
+_Given: TypeAlias = "_Loaded | PhotoFile"
 
 
 class Inputs(NamedTuple):
@@ -82,7 +82,7 @@ def load_inputs(
     named |= _matched(unnamed, waiting, model.inputs, options.layout)
 
     inputs = Inputs({}, {}, {}, [])
-    images: dict[str, list[Photo]] = {}
+    images: dict[str, list[PhotoFile]] = {}
     for name, given in named.items():
         port, loaded = ports[name], [x for x in given if isinstance(x, _Loaded)]
         if len(loaded) == len(given) and (port.is_sequence or len(given) == 1):
@@ -98,7 +98,7 @@ def load_inputs(
         from gpuact._cli.images import image_feed
 
         # An axis that is named in two inputs has one size, as in an image and its mask.
-        shared = {x: n for x, n in sizes_of_axes(model.inputs, inputs.feeds).items() if x != "?"}
+        shared = sizes_of_axes(model.inputs, inputs.feeds)
         feed = image_feed(ports[name], photos, {**shared, **sizes}, options)
         inputs.feeds[name], inputs.batches[name] = feed.array, feed.batch
         inputs.photos[name] = [photo.path for photo in photos]
@@ -147,7 +147,7 @@ def _read(
     return named, unnamed
 
 
-def _read_file(path: str) -> dict[str, Array] | Photo:
+def _read_file(path: str) -> dict[str, Array] | PhotoFile:
     """The content decides whether a file holds arrays or an image. Its name does not."""
     if not path:
         raise FileError("an input's file name is empty. Write NAME=FILE, with no space.")
@@ -156,9 +156,9 @@ def _read_file(path: str) -> dict[str, Array] | Photo:
             raise FileError(f"{path} is empty. Save or copy it again.")
         if holds_arrays(file):
             return read_arrays(file, path)
-        from gpuact._cli.image_files import read_photo
+        from gpuact._cli.image_files import identify
 
-        return read_photo(file, path)
+        return identify(file, path)
 
 
 def _matched(

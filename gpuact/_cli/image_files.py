@@ -42,13 +42,38 @@ class Photo(NamedTuple):
     notes: list[str]
 
 
+class PhotoFile(NamedTuple):
+    """An image that is not decoded yet. A batch of decoded photos could take many gigabytes."""
+
+    path: str
+    # The file's bytes, if it is a pipe and so cannot be opened again.
+    content: bytes | None
+
+    def decode(self) -> Photo:
+        with open(self.path, "rb") if self.content is None else io.BytesIO(self.content) as file:
+            return read_photo(file, self.path)
+
+
+def identify(file: IO[bytes], path: str) -> PhotoFile:
+    """Checks from its header that the file is an image, and not too large."""
+    content = None if file.seekable() else file.read()
+    with _blaming(path):
+        _opened(file if content is None else io.BytesIO(content))
+    return PhotoFile(path, content)
+
+
 def read_photo(file: IO[bytes], path: str) -> Photo:
-    """Raises FileError, with one line that names the cause, if the file is no usable image."""
-    source = file if file.seekable() else io.BytesIO(file.read())
+    with _blaming(path):
+        return _decoded(file, path)
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    """Turns whatever Pillow raises or prints into a FileError of one line that names the cause."""
     try:
         with warnings.catch_warnings(action="ignore"), _without_stderr():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
-            return _decoded(source, path)
+            yield
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise FileError(
             f"{path} is too large: it has more than {Image.MAX_IMAGE_PIXELS:,} pixels. "
@@ -63,12 +88,15 @@ def read_photo(file: IO[bytes], path: str) -> Photo:
         raise FileError(f"{path} is a damaged image ({error}). Save or copy it again.") from error
 
 
-def _decoded(file: IO[bytes], path: str) -> Photo:
+def _opened(file: IO[bytes]) -> Image.Image:
     Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _decoded(file: IO[bytes], path: str) -> Photo:
     # Decoding does not look at a PNG's checksums. `verify` does, but leaves the image unusable.
-    Image.open(file, formats=formats).verify()
-    image = Image.open(file, formats=formats)
+    _opened(file).verify()
+    image = _opened(file)
     mode = _MODE_NAMES.get(image.mode.partition(";")[0], image.mode)
     notes = [f"{image.width}x{image.height} {mode} {image.format}"]
     if getattr(image, "is_animated", False):

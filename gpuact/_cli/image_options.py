@@ -55,13 +55,18 @@ class ImageOptions(NamedTuple):
     layout: str | None = None
     resize: str | None = None
     bgr: bool = False
+    # The width and height from a --size with no name.
+    size: tuple[int, int] | None = None
 
     @staticmethod
     def of(args: argparse.Namespace) -> ImageOptions:
-        return ImageOptions(*(getattr(args, field) for field in ImageOptions._fields))
+        sides = dict(args.size).get("")
+        size = (sides[0], sides[-1]) if sides else None
+        return ImageOptions(args.normalize, args.layout, args.resize, args.bgr, size)
 
     def given_flags(self) -> list[str]:
-        return [f"--{field}" for field, value in self._asdict().items() if value]
+        flags = [f"--{field}" for field, value in self._asdict().items() if value]
+        return ["--size with no NAME=" if flag == "--size" else flag for flag in flags]
 
 
 def add_image_arguments(parser: argparse.ArgumentParser) -> None:

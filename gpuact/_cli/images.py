@@ -10,11 +10,12 @@ from PIL import Image, ImageOps
 
 from gpuact._cli.image_options import NORMALIZATIONS, ImageOptions, Normalization
 from gpuact._cli.layouts import axes_of, describe_port, layout_of
+from gpuact._cli.sizes import is_named
 from gpuact._core.dtypes import Array, is_float
 from gpuact._core.errors import LimitError, ParameterError
 
 if TYPE_CHECKING:
-    from gpuact._cli.image_files import Photo
+    from gpuact._cli.image_files import PhotoFile
     from gpuact._core.view import Shape
     from gpuact._onnx.ports import Port
 
@@ -31,13 +32,16 @@ class ImageFeed(NamedTuple):
 
 
 def image_feed(
-    port: Port, photos: Sequence[Photo], sizes: Mapping[str, Shape], options: ImageOptions
+    port: Port, photos: Sequence[PhotoFile], sizes: Mapping[str, Shape], options: ImageOptions
 ) -> ImageFeed:
     """`photos` as one batch for `port`. `sizes` holds the values of --size."""
     layout = layout_of(port, options.layout)
     axes = _with_sizes(port, layout, sizes)
+    if options.size:
+        axes = _with_image_size(port, axes, options.size)
     batch, channels = _batch_size(port, axes, len(photos)), _fixed(axes.get("C", 1)) or 3
-    size = _width_and_height(axes, photos[0].image.size)
+    photo = photos[0].decode()
+    size = _width_and_height(axes, photo.image.size)
     if batch * channels * size[0] * size[1] > _MOST_VALUES:
         raise LimitError(
             f"input {port.name!r} would hold {batch:,} image(s) of {size[0]}x{size[1]}, which is "
@@ -50,7 +54,8 @@ def image_feed(
 
     assert port.dtype is not None
     array, lines = np.empty((batch, size[1], size[0], channels), port.dtype), []
-    for position, photo in enumerate(photos):
+    for position, file in enumerate(photos):
+        photo = file.decode() if position else photo
         notes = list(photo.notes)
         image = _with_channels(photo.image, channels, notes)
         image = _resized(image, size, options.resize or "crop", notes)
@@ -66,7 +71,13 @@ def image_feed(
     if batch > len(photos):
         summary.append(f"the last image is repeated to fill the batch of {batch}")
     summary.append(f"{normalization} (--normalize {normalization.name}{default})")
-    return ImageFeed(array, batch, [*lines, f"Input {port.name!r}: {'; '.join(summary)}"])
+    lines.append(f"Input {port.name!r}: {'; '.join(summary)}")
+    if not (_fixed(axes["W"]) or _fixed(axes["H"])):
+        lines.append(
+            "The model leaves the image's size open, so the photo sets it. If the model was "
+            "trained on one size, as classifiers are, give that size, as in --size 224."
+        )
+    return ImageFeed(array, batch, lines)
 
 
 def _fixed(size: int | str | None) -> int | None:
@@ -80,6 +91,18 @@ def _with_sizes(port: Port, layout: str, sizes: Mapping[str, Shape]) -> dict[str
     if 0 in (sized.shape or ()):
         raise ParameterError(f"--size leaves no room for an image in input {port.name!r}.")
     return axes_of(sized, layout_of(sized, layout))
+
+
+def _with_image_size(
+    port: Port, axes: Mapping[str, int | str | None], size: tuple[int, int]
+) -> dict[str, int | str | None]:
+    """`axes`, with the width and height that a --size with no name gives."""
+    if any(_fixed(axes[letter]) not in (None, side) for letter, side in zip("WH", size)):
+        raise ParameterError(
+            f"--size asks for {size[0]}x{size[1]}, but input {describe_port(port)} already has "
+            "another size. Leave it out."
+        )
+    return {**axes, "W": size[0], "H": size[1]}
 
 
 def _batch_size(port: Port, axes: Mapping[str, int | str | None], count: int) -> int:
@@ -101,8 +124,7 @@ def _width_and_height(
         return width, height or max(round(width * own[1] / own[0]), 1)
     if height:
         return max(round(height * own[0] / own[1]), 1), height
-    # Some exporters name every free axis "?". Any other shared name means that they are equal.
-    is_square = axes["W"] == axes["H"] and str(axes["W"] or "").isidentifier()
+    is_square = axes["W"] == axes["H"] and is_named(axes["W"])
     return (min(own), min(own)) if is_square else own
 
 

@@ -51,7 +51,15 @@ def layout_of(port: Port, chosen: str | None) -> str:
 
 def no_image_input(ports: list[Port], chosen: str | None, problem: str) -> ParameterError:
     takes = ", ".join(map(describe_port, ports[:4])) + (", ..." if len(ports) > 4 else "")
-    if chosen:
+    fitting = [layout for port in ports for layout in likely_layouts(port, None)]
+    if chosen and fitting:
+        return ParameterError(
+            f"--layout {chosen} does not fit the model, which takes {takes}. "
+            f"That is {' or '.join(dict.fromkeys(fitting))}."
+        )
+    if any(port.dtype == "int8" and len(port.shape or ()) > 2 for port in ports):
+        advice = "How pixels become int8 depends on the model, so give it a .npy file."
+    elif chosen:
         channels = ", with 1, 3 or 4 channels" if "C" in chosen else ""
         advice = f"--layout {chosen} needs {len(chosen)} axes{channels}."
     else:
@@ -68,7 +76,9 @@ def describe_port(port: Port) -> str:
 
 
 def _may_be(port: Port) -> bool:
-    return any(likely_layouts(port, layout) for layout in LAYOUTS)
+    """Whether --layout is worth suggesting. An input of wide integers is more likely token ids."""
+    has_pixels = port.dtype is not None and (is_float(port.dtype) or port.dtype == "uint8")
+    return has_pixels and any(likely_layouts(port, layout) for layout in LAYOUTS)
 
 
 def _can_be(port: Port, layout: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuact._cli.terminal import tell
-from gpuact._core.errors import UnsupportedError
+from gpuact._core.errors import FileError, GpuactError, UnsupportedError
 
 # The commands check their own arguments and files, in their own words. These patterns cover the
 # errors that only the library can detect, and whose wording is meant for a Python caller.
@@ -29,7 +29,9 @@ def complain(problem: object) -> None:
     """Prints an error as one line. Only a list of a model's unsupported operators keeps its own."""
     text = str(problem)
     lines = text.split("\n") if isinstance(problem, UnsupportedError) else [" ".join(text.split())]
-    for pattern, replacement in _REWORDINGS:
+    # An error about a file is the command's own, and a pattern could match the file's name.
+    is_reworded = isinstance(problem, GpuactError) and not isinstance(problem, FileError)
+    for pattern, replacement in _REWORDINGS if is_reworded else ():
         lines = [re.sub(pattern, replacement, line) for line in lines]
     tell("gpuact: " + "\n".join(lines))
 

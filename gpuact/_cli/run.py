@@ -23,6 +23,7 @@ from gpuact._core.errors import DeviceError, GpuactError, ParameterError
 
 if TYPE_CHECKING:
     from gpuact._core.dtypes import Array
+    from gpuact._onnx.ports import Port
 
 _EXAMPLES = """examples:
   gpuact run resnet18.onnx cat.png --normalize imagenet --labels labels.txt
@@ -96,6 +97,8 @@ def run(args: argparse.Namespace) -> int:
     ports, names = session._model.inputs, [output.name for output in session.get_outputs()]
     if args.output is not None and not is_archive(args.output) and len(names) > 1:
         raise FileError(f"the model has {len(names)} outputs. Give -o an .npz file to hold them.")
+    if labels is not None:
+        _check_label_count(session._model.outputs, len(labels))
     inputs = load_inputs(
         session, args.inputs, checked_sizes(ports, args.size), ImageOptions.of(args)
     )
@@ -171,18 +174,35 @@ def _print_classes(
         flag = "--top" if top else "--labels"
         raise ParameterError(f"{flag} needs an output that is a row of scores, and none is.")
     if labels is not None:
-        counts = " or ".join(f"{rows.shape[1]:,}" for rows in scores.values())
+        counts = [rows.shape[1] for rows in scores.values()]
         scores = {name: rows for name, rows in scores.items() if rows.shape[1] == len(labels)}
         if not scores:
-            raise FileError(
-                f"--labels has {len(labels):,} names, and the model scores {counts} classes. "
-                "Give one name for each class, with no title or header."
-            )
+            raise _wrong_labels(len(labels), counts)
     for name, rows in scores.items():
         subjects = photos or [f"row {position}" for position in range(len(rows))]
         for subject, row in zip(subjects, rows):
             about = subject if len(arrays) == 1 else f"{subject} in {_shown(name)}"
             say("\n".join(top_classes(row, about, top or _DEFAULT_TOP, labels or ())))
+
+
+def _check_label_count(outputs: Sequence[Port], labels: int) -> None:
+    """Checks the labels before the model runs, if each output is a row of a declared length."""
+    counts = []
+    for port in outputs:
+        sizes = [size for size in (port.shape or [])[1:] if size != 1]
+        if len(sizes) != 1 or not isinstance(sizes[0], int):
+            return
+        counts.append(sizes[0])
+    if labels not in counts:
+        raise _wrong_labels(labels, counts)
+
+
+def _wrong_labels(labels: int, counts: Sequence[int]) -> FileError:
+    classes = " or ".join(f"{count:,}" for count in dict.fromkeys(counts))
+    return FileError(
+        f"--labels has {labels:,} names, and the model scores {classes} classes. "
+        "Give one name for each class, with no title or header."
+    )
 
 
 def _profile(session: ga.onnx.InferenceSession, feeds: Mapping[str, Any], trace: str) -> None:

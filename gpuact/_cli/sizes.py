@@ -5,13 +5,22 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from gpuact._core.errors import ParameterError
 
 if TYPE_CHECKING:
     from gpuact._core.view import Shape
     from gpuact._onnx.ports import Port
+
+
+# Some exporters give one of these names to every free axis, so they say nothing about its size.
+_ANONYMOUS = ("?", "-1", "None")
+
+
+def is_named(axis: object) -> TypeGuard[str]:
+    """Whether `axis` is a free axis that has the same size as every other axis of its name."""
+    return isinstance(axis, str) and axis not in _ANONYMOUS
 
 
 def add_size_argument(parser: argparse.ArgumentParser, default: str) -> None:
@@ -21,20 +30,26 @@ def add_size_argument(parser: argparse.ArgumentParser, default: str) -> None:
         default=[],
         type=_named_sizes,
         metavar="NAME=N[,N...]",
-        help=f"the size of a named axis, or the shape of an input (default: {default})",
+        help="the size of a named axis, or the shape of an input; with no NAME=, the size of "
+        f"images, as in 224 or 640x480 (default: {default})",
     )
 
 
 def _named_sizes(text: str) -> tuple[str, Shape]:
+    """The name is empty for the size of images, which `ImageOptions` takes."""
     name, _, sizes = text.rpartition("=")
-    if not name or not re.fullmatch(r"([0-9]{1,18}([,x][0-9]{1,18})*)?", sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like batch=8 or input=1,3,224,224")
+    is_shape = name and re.fullmatch(r"([0-9]{1,18}([,x][0-9]{1,18})*)?", sizes)
+    if not (is_shape or re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})?", text)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not like batch=8, input=1,3,224,224 or, for images, 640x480"
+        )
     return name, tuple(map(int, re.findall("[0-9]+", sizes)))
 
 
 def checked_sizes(ports: Sequence[Port], given: Iterable[tuple[str, Shape]]) -> dict[str, Shape]:
     """The values of --size by name. Each must be an input's shape, or a free axis's size."""
-    sizes, inputs = dict(given), {port.name: port for port in ports}
+    sizes = {name: shape for name, shape in given if name}
+    inputs = {port.name: port for port in ports}
     axes = {size for port in ports for size in port.shape or () if isinstance(size, str)}
     for name, shape in sizes.items():
         if name in axes and len(shape) == 1:
@@ -65,7 +80,7 @@ def sizes_of_axes(ports: Sequence[Port], feeds: Mapping[str, Any]) -> dict[str, 
         axis: (size,)
         for port in ports
         for axis, size in zip(port.shape or (), getattr(feeds.get(port.name), "shape", ()))
-        if isinstance(axis, str)
+        if is_named(axis)
     }
 
 

@@ -1,5 +1,6 @@
 """Writes a file so that it is replaced whole or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """
     _require_access(path)
     if _is_stream(path):
-        with _opened(path, "wb", path) as stream:
+        with _naming_a_full_disk(path), _opened(path, "wb", path) as stream:
             yield stream
         return
     target = Path(os.path.realpath(path))
@@ -40,7 +41,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise FileError(f"Cannot write '{path}'. Name a file in a folder that exists.")
     partial = target.with_name(f".gpuact-{os.urandom(8).hex()}.partial")
     try:
-        with _opened(partial, "xb", path) as file:
+        with _naming_a_full_disk(path), _opened(partial, "xb", path) as file:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
@@ -67,6 +68,17 @@ def _require_access(path: str | os.PathLike[str]) -> None:
         raise _unwritable(path, "it is a folder")
     if not os.access(path, os.W_OK):
         raise _unwritable(path, "it is read-only")
+
+
+@contextmanager
+def _naming_a_full_disk(path: object) -> Iterator[None]:
+    """A failed write does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EFBIG):
+            raise _unwritable(path, error.strerror) from None
+        raise
 
 
 def _unwritable(path: object, reason: str | None) -> FileError:

@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import subprocess
@@ -64,3 +65,10 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         with replacing(tmp_path / "pipe") as file:
             file.write(b"new")
         assert reader.read() == b"new"
+
+
+def test_a_full_disk_is_blamed_on_the_output_which_stays_whole(tmp_path):
+    (tmp_path / "out").write_bytes(b"old")
+    with pytest.raises(FileError, match="out': No space"), replacing(tmp_path / "out"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert [x.read_bytes() for x in tmp_path.iterdir()] == [b"old"]

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import struct
+import weakref
 import zlib
 from pathlib import Path
 
@@ -138,6 +139,9 @@ def resized(size, box=None):
         ("12, w", "", resized((16, 12)), "not cropped"),
         ("side, side", "", PIXELS[:, 1:7], "cropped"),
         ("h, w", "--size w=16", resized((16, 12)), "16x12"),
+        ("h, w", "--size 5", resized((5, 5), (1, 0, 7, 6)), "5x5"),
+        ("12, w", "--size 16x12", resized((16, 12)), "16x12"),
+        ("h, w", "", PIXELS, "as in --size 224"),
         ("?, ?", "--size x=1,12,16,3", resized((16, 12)), "16x12"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -152,6 +156,22 @@ def test_several_photos_are_a_batch_with_the_size_of_the_first(fed):
     Image.new("RGB", (30, 20), (1, 2, 3)).save("dog.png")
     x, _ = fed("uint8[n, h, w, 3]", "cat.png dog.png")
     assert_array_equal(x, [PIXELS, np.broadcast_to([1, 2, 3], PIXELS.shape)])
+
+
+def test_a_batch_holds_few_decoded_photos_at_once(fed, monkeypatch):
+    from gpuact._cli import image_files
+
+    decode, images, alive = image_files.read_photo, [], []
+
+    def counting(*arguments):
+        photo = decode(*arguments)
+        images.append(weakref.ref(photo.image))
+        alive.append(sum(image() is not None for image in images))
+        return photo
+
+    monkeypatch.setattr(image_files, "read_photo", counting)
+    x, _ = fed("uint8[n, 12, 16, 3]", "cat.png " * 10)
+    assert len(x) == len(alive) == 10 and max(alive) <= 2
 
 
 @pytest.mark.parametrize(
@@ -249,13 +269,27 @@ def test_labels_that_do_not_fit_are_refused(classified, name, content, cause):
 
 
 @pytest.mark.no_adapter
+def test_labels_are_counted_before_the_model_runs_if_it_declares_its_classes(gpuact):
+    save_model("(float[n, 3, 6, 8] x) => (float[n, 3, 1, 1] y) { y = GlobalAveragePool(x) }")
+    Image.fromarray(PIXELS).save("cat.png")
+    Path("labels.txt").write_text("red\ngreen")
+    done = gpuact("run", "m.onnx", "cat.png", "--labels", "labels.txt")
+    assert done.refused_in_one_line and "2 names, and the model scores 3" in done.err
+
+
+@pytest.mark.no_adapter
 @pytest.mark.parametrize(
     ("form", "line", "cause"),
     [
         ("float[1, 3, 3, 3]", "cat.png", "--layout NCHW or --layout NHWC"),
         ("float[n, c, h, w]", "cat.png", "ambiguous"),
         ("float[]", "cat.png", "--layout"),
-        ("float[1, 3, 6, 8]", "cat.png --layout NHWC", "1, 3 or 4 channels"),
+        ("float[1, 3, 6, 8]", "cat.png --layout NHWC", "That is NCHW"),
+        ("float[1, 64, 6, 8]", "cat.png --layout NHWC", "1, 3 or 4 channels"),
+        ("int8[1, 6, 8, 3]", "cat.png", "How pixels become int8"),
+        ("int64[batch, tokens]", "cat.png", "Give it .npy files."),
+        ("float[1, 3, 6, 8]", "cat.png --size 224", "already has another size"),
+        ("float[1, 3, 6, 8]", "x.npy --size 224", "no NAME= applies to images"),
         ("int64[batch, tokens]", "cat.png", "no image input"),
         ("float[batch, tokens, 768]", "cat.png", "no image input"),
         ("float[1, 1, samples]", "cat.png", "no image input"),

@@ -26,6 +26,7 @@ MODELS = {
     "bools": "(bool[2] x) => (bool[2] y) { y = Tanh(x) }",
     "huge": """(float[1] x) => (float[] y) <int64[2] s = {40000, 40000}> { y = Expand(x, s) }""",
     "unknown": "(float[2] x) => (float[2] y) { a = my.Foo(x) b = my.Foo(a) y = my.Bar(b) }",
+    "unsized": '(float["?", "?"] a, float["?"] b) => (float[] y) { y = Add(a, b) }',
     "double": "(double[2] x) => (double[2] y) { y = Neg(x) }",
 }
 
@@ -114,3 +115,12 @@ def test_a_warning_is_one_plain_line(command):
 @pytest.mark.parametrize(("size", "shape"), [("x=2,3", "(2, 3)"), ("x=", "()")])
 def test_explain_takes_the_shape_that_it_asked_for(command, size, shape):
     assert f"'x' float32 {shape}" in command(f"explain unranked.onnx --size {size}").out
+
+
+def test_axes_that_are_all_named_with_a_question_mark_do_not_share_a_size(command):
+    assert "'b' float32 (1,)" in command("explain unsized.onnx a=wide.npy").out
+
+
+@pytest.mark.no_adapter
+def test_a_file_named_like_a_function_keeps_its_name(command):
+    assert "copy: No such file" in command("apply relu copy -o y.npy").err

@@ -117,14 +117,32 @@ def test_a_profile_names_the_nodes_in_its_table_and_its_trace(device, tmp_path):
     kernels = profile.kernels
     assert {x.nodes: x.dispatches for x in kernels} == dict.fromkeys(expected, 2)
     assert [x.seconds for x in kernels] == sorted((x.seconds for x in kernels), reverse=True)
-    *lines, last = str(profile).splitlines()
-    assert [line for line in lines if "Conv 'stem', BatchNormalization 'norm', Relu 'act'" in line]
-    assert last.startswith("Slowest") and repr(kernels[0].nodes[0]) in last
+    assert "Conv 'stem', BatchNormalization 'norm', Relu 'act'  [" in str(profile)
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     spans = [x for x in events if x.get("cat") == "dispatch"]
     assert [tuple(x["args"]["nodes"]) for x in spans] == expected * 2
     assert sum(x["dur"] for x in spans) == pytest.approx(sum(x.seconds for x in kernels) * 1e6)
+
+
+def test_a_layer_with_several_kernels_is_ranked_by_their_sum(device):
+    feeds = {"x": randoms(3, 1, 4)}
+    text = "[mix] m = MatMul(x, w) [memory] y = RNN <hidden_size=4> (m, r, r)"
+    model = make_model(text, feeds, w=randoms(4, 4), r=randoms(1, 4, 4))
+    session = ga.onnx.InferenceSession(model, device=device)
+    with ga.profile(device) as profile:
+        session.run(None, feeds)
+    # Made-up times, in which the product is the slowest kernel but not the slowest layer.
+    timings = profile._timings
+    timings.events = [
+        x._replace(seconds=3 if x.sources[0].name == "mix" else 2)
+        for x in timings.events
+        if x.sources
+    ]
+    assert profile.kernels[0].nodes == ("mix",)
+    *_, heading, first, second = str(profile).splitlines()
+    assert "slowest layers" in heading and first.endswith("RNN 'memory'")
+    assert second.split()[0] == "3000.000" and second.endswith("MatMul 'mix'")
 
 
 @pytest.mark.parametrize("export", [tiny_decoders.grouped, tiny_decoders.concatenating])
