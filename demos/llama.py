@@ -1,4 +1,4 @@
-"""A language model written by hand: Llama's layers under `ga.compile`, on a safetensors checkpoint.
+"""A language model with no ONNX: Llama's layers under `ga.compile`, on a safetensors checkpoint.
 
 python demos/llama.py "The capital of France is"
 """

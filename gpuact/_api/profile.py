@@ -34,7 +34,7 @@ class _Row(NamedTuple):
 
 
 class Profile:
-    """The times that `ga.profile()` measured. Print it for a table, with the slowest kernel first.
+    """The times that `ga.profile()` measured. Print it for tables of its kernels and layers.
 
     The times are read from the device when the `with` block ends, so use it after the block.
     """

@@ -39,6 +39,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Loads the model, and returns an object whose `run(inputs)` runs it."""
         return BackendRep(InferenceSession(model))
 
     @classmethod
@@ -50,6 +51,7 @@ class Backend(base.Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
+        """Runs one node on `inputs`, as a model of its own, and returns its outputs."""
         names = [name for name in node.input if name]
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
         feeds = {name: np.asarray(array) for name, array in given.items()}
@@ -64,4 +66,5 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Returns whether `device` is "CPU", the only name that this backend takes."""
         return device.partition(":")[0] == "CPU"

@@ -10,7 +10,7 @@ from gpuact._runtime.stream import Stream, batching
 
 @contextmanager
 def batch() -> Iterator[None]:
-    """Submit the work that this thread records inside the block as one command buffer.
+    """Submits the work that this thread records inside the block as one command buffer.
 
     The submit happens when the outermost `batch()` ends. A readback from any thread submits the
     work recorded so far, and so splits the batch.
@@ -30,19 +30,19 @@ def batch() -> Iterator[None]:
 
 
 def synchronize() -> None:
-    """Submit all recorded work, and wait until it is done."""
+    """Submits all recorded work, and waits until it is done."""
     for stream in open_streams():
         stream.synchronize()
 
 
 def empty_cache() -> None:
-    """Free the unused buffers in the pool. Live tensors keep their buffers."""
+    """Frees the unused buffers in the pool. Live tensors keep their buffers."""
     for stream in open_streams():
         stream.empty_cache()
 
 
 def stats() -> Stats:
-    """Return a snapshot of the counters, summed over all devices."""
+    """Returns a snapshot of the counters, summed over all devices."""
     streams = open_streams()
     for stream in streams:
         stream.collect()

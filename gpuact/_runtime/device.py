@@ -60,7 +60,7 @@ class Device:
 
     @classmethod
     def from_wgpu(cls, device: Any) -> Device:
-        """Wrap a `wgpu.GPUDevice` that your own code created, so that buffers can be shared."""
+        """Wraps a `wgpu.GPUDevice` that your own code created, so that buffers can be shared."""
         if not native.is_native(device):
             raise DTypeError(
                 f"Device.from_wgpu takes a wgpu.GPUDevice, not {type(device).__name__}. "
@@ -80,6 +80,7 @@ class Device:
 
     @property
     def name(self) -> str:
+        """The adapter's name, as its driver gives it."""
         return str(self._adapter.info["device"])
 
     @property
@@ -211,7 +212,7 @@ def _runtime_directory() -> Iterator[None]:
 
 
 def devices() -> list[Device]:
-    """Every adapter, best first: discrete, integrated, then software."""
+    """Returns a device for each adapter: discrete GPUs first, then integrated, then software."""
     refuse_forks()
     return _lock.hold(_list_devices)
 
@@ -226,7 +227,7 @@ def _list_devices() -> list[Device]:
 
 
 def default_device() -> Device:
-    """The best device, or the one that GPUACT_ADAPTER picks by index, name or backend."""
+    """Returns the best device, or the one that GPUACT_ADAPTER picks by index, name or backend."""
     global _default
     if _default is None or _default._is_lost:
         _default = pick(devices(), os.environ.get("GPUACT_ADAPTER", ""))
