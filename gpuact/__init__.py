@@ -98,8 +98,9 @@ if TYPE_CHECKING:
     from gpuact._api.array import *  # noqa: F403
     from gpuact._api.array.inspection import __array_namespace_info__ as __array_namespace_info__
 else:
-    # The rest is imported on first use: `onnx` needs an extra, and the others would slow `import`.
-    # `__all__` must list those names too, so it is also built on first use.
+    # `ga.onnx`, `ga.random` and the array API are imported on first use: `onnx` needs an extra, and
+    # the other two would slow `import gpuact`. `__all__` must list the array API's names, so it is
+    # also built on first use.
     _LOADED = globals().pop("__all__")
 
     def __getattr__(name: str) -> object:

@@ -57,6 +57,7 @@ def _scattered(x: Any, dim: int, index: Any, src: Any, reduction: str) -> Any:
     `src` may be larger than `index`, in which case the excess is ignored. `x`, `index` and `src`
     may each be 0-d.
     """
+    # Broadcasting to the shape (1,) turns a 0-d tensor into a vector, and changes no other shape.
     target, places, updates = (op.Expand(each, [1]) for each in (x, index, src))
     ends = op.Shape(places)
     updates = op.Slice(updates, op.Sub(ends, ends), ends)

@@ -40,8 +40,8 @@ def backend(
     """Returns a function that runs `graph` on the default device, with CPU tensors in and out.
 
     Each call checks whether the model's weights have changed, by comparing them with a saved copy.
-    Nothing else can detect a write through `.data`. If your weights never change, skip the check
-    with `options={"frozen_weights": True}`. `mode` has no effect.
+    That is the only way to detect a write through a weight's `.data`. If your weights never change,
+    skip the check with `options={"frozen_weights": True}`. `mode` has no effect.
     """
     settings = dict(options or {})
     frozen = bool(settings.pop("frozen_weights", False))
@@ -114,6 +114,7 @@ class _Specialised(torch.nn.Module):
         # changed as an extra output.
         copies = {i: x.clone() for i, x in [*zip(self.fed, inputs), *self.weights.items()]}
         results = list(self.graph(*(copies.get(i, arg) for i, arg in enumerate(self.args))))
+        # PyTorch increments a tensor's `_version` at each write in place.
         written = [i for i, copy in copies.items() if copy._version]
         self.on_trace(results, written)
         return [y for y in results if torch.is_tensor(y)] + [copies[i] for i in written]
@@ -156,7 +157,7 @@ class _Export:
 
 
 def _to_numpy(x: torch.Tensor) -> Array:
-    """Converts a tensor to an array. PyTorch cannot convert bfloat16, so that goes as int16."""
+    """Converts a tensor to an array. `.numpy()` rejects bfloat16, so its bits pass as int16."""
     is_bfloat16 = x.dtype == torch.bfloat16
     array: Array = (_bits(x.detach()) if is_bfloat16 else x).numpy(force=True)
     return array.view(ml_dtypes.bfloat16) if is_bfloat16 else array

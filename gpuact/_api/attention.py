@@ -62,8 +62,9 @@ def scaled_dot_product_attention(
     key = key if isinstance(key, Tensor) else as_array(key)
     if length is not None and key.ndim >= 2:
         length = _checked_length(length, key.shape[-2])
-    # `dispatch` passes a top-level float option to the kernel at run time. `soft_cap` changes the
-    # kernel's code, so it goes in a nested tuple, which is part of the program's cache key.
+    # `dispatch` leaves each float in `options` out of the cache key, and passes it to the kernel at
+    # run time. `soft_cap` changes the kernel's code, so it goes in a nested tuple, which stays in
+    # the key.
     options = (
         None if scale is None else _finite("scale", scale),
         (bool(is_causal), bool(enable_gqa), window and int(window), float(soft_cap or 0)),
@@ -81,7 +82,7 @@ def _checked_length(length: TensorLike, keys: int) -> TensorLike:
     """Checks that `length` holds integers from 0 to `keys`.
 
     An array is checked at once. A tensor is checked on the device, so its error is raised by the
-    next readback.
+    next readback. That check is the one for indices, so it also accepts −1 down to −(`keys` + 1).
     """
     length = length if isinstance(length, Tensor) else as_array(length)
     if length.dtype.kind not in "iu":
@@ -120,6 +121,7 @@ def _attend(
     heads, key_heads = _heads(query, key, value, shares_heads)
     queries, keys = query.shape[-2], key.shape[-2]
     shape = (*batch, heads, queries, value.shape[-1])
+    # The last of these shapes is the result's first axis, or () if the result has only two axes.
     if length and length.shape not in ((), (1,), shape[-rank:][:-2][:1]):
         raise ShapeError(
             f"{_LABEL}: length has shape {length.shape}. It must be one number, or one for each "

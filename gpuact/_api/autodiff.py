@@ -90,6 +90,7 @@ class _Forward:
     def backward(self, seeds: Sequence[Value]) -> list[Value]:
         """Returns the gradient of each argument, given `seeds`, the gradients of the outputs."""
         found = gradients(self.outputs, seeds, [arg.node for arg in self.args])
+        # A node's axes are in memory order. Permute each gradient back to its argument's order.
         orders = (inverse_order(arg.view.memory_order()) for arg in self.args)
         # Clone each gradient, because the caller may write to it. The original may be a broadcast
         # view, or be shared by two arguments.
@@ -102,6 +103,7 @@ class _Forward:
     def seeds(self, grad: Any) -> list[Tensor]:
         """Converts a pullback's argument to one tensor for each output, and checks the shapes."""
         _, given = _as_tensors(grad, self.device)
+        # A dict may list its keys in another order than the function's result did.
         if isinstance(grad, dict) and self.structure and set(grad) == set(self.structure[1] or ()):
             _, given = _as_tensors({key: grad[key] for key in self.structure[1]}, self.device)
         shapes, wanted = [x.shape for x in given], [x.shape for x in self.outputs]
@@ -149,10 +151,13 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
         raise DTypeError(f"vjp takes a function, not {type(function).__name__}.")
     outer, trace = active.trace, _open_trace(args)
     forward = _Forward(trace, function, args)
+    # Outside a trace, the pullback runs as a separate graph. So compute and save the values of the
+    # forward pass that it will read.
     needed = []
     if outer is None:
         seeds = [placeholder(x.shape, x.dtype) for x in forward.outputs]
         needed = residuals(forward.outputs, forward.backward(seeds))
+    # Take the versions before the graph runs, so that the function's own writes count as changes.
     before = {storage: storage.version for storage in trace.sources.values()}
     handles = _finish(trace, [*forward.outputs, *(n.value for n in needed)], forward.device)
     count = len(forward.outputs)
@@ -170,8 +175,8 @@ def vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], 
                 "the pullback before the write, or write to a .clone() of the tensor."
             )
         trace = active.trace or Trace(forward.device, concrete=True)
-        # Under `ga.compile`, the check above runs only during tracing. Marking the saved tensors as
-        # folded makes a later write to them discard the trace, so that the check runs again.
+        # Under `ga.compile`, the check above runs only during tracing. A later write to a tensor
+        # in `trace.folded` discards the trace, so that the check runs again.
         trace.folded.update(storage for _, storage, _ in saved)
         found = forward.backward([trace.value_of(x._storage, x._view) for x in forward.seeds(grad)])
         if saved:

@@ -15,6 +15,7 @@ from gpuact._ops.node import Node, Value, copy
 
 
 def square(base: pointwise.Operand, kind: type) -> Value:
+    """Builds `base ** 2`. `kind` is the exponent's type, int or float, which affects the dtype."""
     return pointwise.power(base, kind(2))
 
 
@@ -56,7 +57,10 @@ def pairwise(a: pointwise.Operand, b: pointwise.Operand, name: str) -> Value:
 
 
 def choose(mask: Value, a: pointwise.Operand, b: pointwise.Operand, is_number: bool) -> Value:
-    """Builds `ga.where`. `is_number` says that `mask` is a plain number in a vector of length 1."""
+    """Builds `ga.where`.
+
+    A condition that was a plain number arrives as a vector of length 1, with `is_number` set.
+    """
     return pointwise.where(mask.select(0, 0) if is_number else mask, a, b)
 
 

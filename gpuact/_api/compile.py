@@ -47,8 +47,8 @@ class _Call:
         self.leaves: list[Any] = []
         self.structure = flatten((args, kwargs), self.leaves)
         device = device_among(self.leaves)
-        # The position of each distinct storage. Arguments that share a storage must also share one
-        # stand-in in the trace.
+        # Numbers the distinct storages (the memory behind the tensors) in order of appearance.
+        # Arguments that share a storage must also share one stand-in in the trace.
         self.storages: dict[Storage, int] = {}
         lowest: dict[Storage, int] = {}
         for index, leaf in enumerate(self.leaves):
@@ -60,8 +60,8 @@ class _Call:
                 self.storages.setdefault(storage, len(self.storages))
                 start = start_of(storage, leaf._view)
                 lowest[storage] = min(start, lowest.get(storage, start))
-        # By position, the lowest offset that the arguments use in each storage. The trace sees
-        # offsets relative to that one, so the same trace serves a slice at another offset.
+        # Maps a storage's number to the lowest offset that the arguments use in it, unless that is
+        # 0. The trace sees offsets relative to this start, so it serves a slice at any offset.
         self.starts = {position: start for position, start in enumerate(lowest.values()) if start}
         self.key = (self.structure, *map(self._signature, self.leaves))
 
@@ -139,6 +139,8 @@ class _Replay:
             if node in used or storage in trace.arguments
         }
         captured = list(inputs)[len(stand_ins) :]
+        # A temporary is a tensor that the function made from constants and then wrote to. Keep only
+        # a copy of it, so that `_traced` can see whether the user's code kept the original alive.
         self._weights = [_copy_of(x) if trace.is_temporary(x) else x for x in captured]
         self.temporaries = weakref.WeakSet(filter(trace.is_temporary, trace.sources.values()))
         self._writes = bool(writes)
@@ -207,6 +209,7 @@ class Compiled(Generic[P, R]):
             if replay.can_run(call):
                 result: R = replay.run(call)
                 return result
+        # Inside another trace, or if the replay would be wrong, call the original function.
         leaves: list[Any] = []
         structure = flatten((args, kwargs), leaves)
         as_tensors = (tensor(x) if is_array(x) and not isinstance(x, Tensor) else x for x in leaves)
@@ -252,7 +255,9 @@ class Compiled(Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # With `@ga.compile`, the function's name in its module refers to this wrapper, so pickle
-        # cannot find the function itself. In that case, pickle the wrapper by that name.
+        # cannot find the function itself. In that case, pickle the wrapper by that name. A name in
+        # `__main__` is not used, because the process that unpickles may run another script.
+        # cloudpickle then copies the function's code, and plain pickle raises.
         found: Any = sys.modules.get(getattr(self._function, "__module__", ""))
         for part in getattr(self._function, "__qualname__", "?").split("."):
             found = getattr(found, part, None)

@@ -23,6 +23,7 @@ MAX_EXPRESSION_LENGTH = 16384
 # the process.
 _MAX_OPERATORS = 400
 _MAX_DEPTH = 32
+# Matches an operator, a subscript or a member access such as `.x`, but not a decimal point.
 _OPERATOR = re.compile(r"[-+*/%&|^<>=!~[]|(?<!\d)\.(?!\d)|\.(?=[xyzwrgba])")
 # Every line break that WGSL recognises, other than a plain \n. Each of them ends a `//` comment.
 _LINE_BREAK = re.compile("\r\n|[\v\f\r\x85\u2028\u2029]")
@@ -161,6 +162,7 @@ def _located(label: str, text: str, report: str) -> str:
     """Rewrites the compiler's `report` to give a line and column in the user's `text`."""
     said = re.findall(r"(?:error: |^\s*= )(.+)", report, re.MULTILINE)
     problem = "; ".join(dict.fromkeys(part.strip() for part in said if part.strip())) or report
+    # The compiler counts from 1, and its first line is the header of the wrapping function.
     places = [(int(line) - 2, int(col) - 1) for line, col in re.findall(r":(\d+):(\d+)", report)]
     lines = _lines(text)
     line, column = places[-1] if places else (-1, 0)

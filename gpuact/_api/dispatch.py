@@ -2,7 +2,8 @@
 
 An eager call builds a small graph, which is planned into a *program*: the kernel launches that
 compute the graph on one device. Programs are cached, so a repeated call skips the planning. Tensors
-appear here as *handles*, which are pairs of a storage and a view.
+appear here as *handles*, which are pairs of a storage (the memory) and a view (its shape, strides
+and offset).
 """
 
 import itertools
@@ -49,6 +50,7 @@ def dispatch(
         # Constant folding: compute the result now, and keep it with the trace. Skip this if the
         # result is larger than its operands, as it is then cheaper to recompute than to store.
         size = build(*_traced(Trace(device, concrete=True), operands), *options).size
+        # `layout[1]` is a storage's number of elements.
         if size <= sum(storage.layout[1] for storage in storages):
             (folded,) = _run(device, build, operands, options)
             trace.fold(storages, folded[0])
@@ -64,9 +66,9 @@ def write(
     if trace is not None:
         trace.write(storage, build(*_traced(trace, (target, *operands)), *options))
         return
-    # First copy any operand that is a different view of the target's storage. If the two overlap,
-    # the result then matches NumPy's. The copy also keeps the distance between them out of the
-    # program, so one program serves any offsets.
+    # First copy any operand that is a different view of the target's storage. As in NumPy, the op
+    # then reads the old values, even where the two views overlap. The program also does not depend
+    # on the distance between the views, so it serves any offsets.
     apart = [
         _copy_of(x) if isinstance(x, tuple) and x[0] is storage and x[1] != view else x
         for x in operands

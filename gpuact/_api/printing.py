@@ -41,7 +41,8 @@ def _values(storage: Storage, view: View) -> str:
 def _corners(view: View, kept: int) -> View:
     """Returns a view of the first and last `kept` elements along each axis.
 
-    A long axis is split in two: an axis of size 2 that selects the end, and an axis of size `kept`.
+    A long axis becomes two axes: one of size 2 that picks its start or its end, and one of size
+    `kept`.
     """
     corners = View((), (), view.offset)
     for size, stride in zip(view.shape, view.strides):

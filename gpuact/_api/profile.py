@@ -110,7 +110,7 @@ def profile(device: Device | None = None) -> AbstractContextManager[Profile]:
         print(profile)
         profile.save("trace.json")
 
-    It measures `device`, or else the default device. That device needs timestamp queries.
+    It measures `device`, or else the default device. The device must support timestamp queries.
     """
     if not isinstance(device, Device | None):
         raise DTypeError(f"profile: device must be one of gpuact.devices(), not {device!r}.")
@@ -150,7 +150,10 @@ def _table(heading: str, rows: Sequence[_Row]) -> Iterator[str]:
 
 
 def _slowest_layers(kernels: Sequence[_Row]) -> Iterator[str]:
-    """Adds up the kernels that have the same main node, as an LSTM's or a TopK's kernels do."""
+    """Lists the slowest layers. A kernel's time counts toward its main node, `sources[0]`.
+
+    A layer may have several kernels, as an LSTM or a TopK does.
+    """
     totals: defaultdict[Source, float] = defaultdict(float)
     for _, sources, times in kernels:
         if sources:

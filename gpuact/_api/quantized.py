@@ -30,7 +30,7 @@ class QuantizedTensor:
     def __init__(self, shape: Shape, dtype: DType, packing: Packing, arrays: list[Tensor]) -> None:
         self._shape, self._dtype, self._packing = shape, dtype, packing
         # The weight is cut by rows into pieces that any device can bind. This list has three
-        # tensors for each piece: its codes, its scales and its zero points.
+        # tensors for each piece: its codes (the packed integers), its scales and its zero points.
         self._arrays = arrays
 
     @property
@@ -45,7 +45,7 @@ class QuantizedTensor:
 
     @property
     def nbytes(self) -> int:
-        """The total size of the codes, scales and zero points, in bytes."""
+        """The total size of the packed values, scales and zero points, in bytes."""
         return sum(array.size * array.dtype.itemsize for array in self._arrays)
 
     @public

@@ -38,6 +38,7 @@ def _current_key(state: Value) -> Value:
 
 
 def _advanced(state: Value) -> Value:
+    # Adding (0, 1) keeps the key, and increments the count of draws.
     return add(state, arange(2))
 
 
@@ -58,8 +59,8 @@ class RandomState:
     def __init__(self, key: int, draws: int = 0, is_seeded: bool = True) -> None:
         self._start = np.array([key, draws], INT64)
         self._tensors: dict[Device, Tensor] = {}
-        # The trace, if any, in which this generator was made with a seed. Run eagerly, that
-        # function would start the sequence again at each call, so the compiled version must too.
+        # The trace, if any, in which this generator was made with a seed. A function that makes a
+        # seeded generator draws the same numbers at each eager call. Its compiled version must too.
         self._maker = weakref.ref(active.trace) if active.trace and is_seeded else None
 
     def take_key(self, device: Device) -> Tensor:
@@ -84,7 +85,7 @@ class RandomState:
         """Resets the state on every device to `key` and zero draws.
 
         The tensors are overwritten, not replaced, because compiled functions refer to them. Inside
-        a trace, the write for the traced device is recorded, and so is repeated at each call.
+        a trace, the write on the trace's device is recorded, and so is repeated at each call.
         """
         self._start, trace = np.array([key, 0], INT64), active.trace
         traced = self._on(resolve_device("seed", None)) if trace else None

@@ -191,7 +191,7 @@ class Tensor(Resident):
 
     @public
     def expand(self, *shape: int | Sequence[int]) -> Tensor:
-        """Returns a view that broadcasts axes of size 1 to `shape`. A size of −1 keeps an axis."""
+        """Returns a view that broadcasts axes of size 1 to `shape`. −1 keeps an axis's size."""
         sizes = indexing.resolve_expansion(_unpacked(shape), self.shape)
         return Tensor(self._storage, self._view.expand(sizes))
 

@@ -38,7 +38,8 @@ class Trace:
         self.sources: dict[Node, Storage] = {}
         # The node that each storage currently holds. A write in place replaces that node.
         self.contents: weakref.WeakKeyDictionary[Storage, Node] = weakref.WeakKeyDictionary()
-        # For each source, the node of the latest write into its own buffer, or else its input node.
+        # For each source, the node for what its buffer holds: the latest write into the buffer, or
+        # else the input node. This lags behind `contents` when `write` has put off a store.
         self._stored: dict[Storage, Node] = {}
         # The pairs of (index tensor, axis length) that already have a range check in the graph.
         self.checked: set[tuple[Value, int]] = set()
@@ -88,6 +89,8 @@ class Trace:
     def handle_of(self, value: Value, device: Device) -> Handle:
         """Returns a stand-in for a value that an op has just added to the graph."""
         if value.node.op.kind is Kind.GENERATED:
+            # A generated value, such as a fill, is computed wherever it is read. A tensor needs a
+            # node that can have a buffer.
             value = copy(value)
         storage = Storage(device, value.dtype, value.node.size, None)
         self._hold(storage, value.node)
@@ -144,7 +147,7 @@ class Trace:
         return storage in self.contents and self.contents[storage] not in self.sources
 
     def has_gradient(self, storage: Storage) -> bool:
-        """Whether the storage depends on a differentiated argument through a path of floats."""
+        """Whether the storage depends on a differentiated argument through float tensors only."""
         if not (self.varying and is_float(storage.dtype) and storage in self.contents):
             return False
         behind = postorder(

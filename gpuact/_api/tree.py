@@ -5,7 +5,10 @@ from typing import Any
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Hashable:
-    """Appends the leaves of `tree` to `leaves`, and returns a hashable structure for `rebuild`."""
+    """Appends the leaves of `tree` to `leaves`, and returns a hashable structure for `rebuild`.
+
+    The structure is None for a leaf. For a container, it is (type, dict keys or None, children).
+    """
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple([flatten(x, leaves) for x in tree.values()])
     if isinstance(tree, tuple | list):

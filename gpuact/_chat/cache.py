@@ -69,7 +69,7 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _checksums(folder: Path) -> bytes:
-    """Lists each file's SHA-256. Unchecked, damaged weights would load and give nonsense."""
+    """Lists each file's SHA-256. Without it, damaged weights would load and give nonsense."""
     lines = []
     # Skip hidden files, which a file manager may add.
     for path in sorted(set(folder.glob("[!.]*")) - {folder / _CHECKSUMS}):

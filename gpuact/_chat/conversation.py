@@ -62,6 +62,7 @@ class Conversation:
         turn = Turn(ids, self._model.max_length, self._max_new_tokens, len(kept) // 2, dropped // 2)
         tokens = self._model.generate(ids, self._max_new_tokens, **self._sampling)
         answer = {"role": "assistant", "content": ""}
+        # A model with no chat template only continues text, so it keeps no history.
         if self._tokenizer.template:
             self._history = [*kept, question, answer]
         return turn, self._stream(self._timed(tokens, turn), turn, answer)
@@ -69,6 +70,7 @@ class Conversation:
     def _fit(self, question: Message) -> tuple[list[int], int]:
         """Returns the prompt's token ids, and how many of the oldest messages it leaves out."""
         length = self._model.max_length
+        # Leave room for the reply, up to a quarter of the context.
         budget = length - min(self._max_new_tokens, length // 4)
         for dropped in range(0, len(self._history) + 1, 2):
             ids = self._tokenizer.encode([*self._system, *self._history[dropped:], question])

@@ -109,7 +109,11 @@ def _require(label: str, name: str, found: object, wanted: object) -> None:
 
 
 def convert(llama: Llama, shards: Sequence[Path], folder: Path) -> None:
-    """Writes model.onnx and its data file to `folder`, with one matrix in memory at a time."""
+    """Writes model.onnx and its data file to `folder`.
+
+    The weights are read, quantized and written a few at a time, so the checkpoint need not fit in
+    memory.
+    """
     checkpoint = _Checkpoint(shards)
     with open(folder / _DATA_FILE, "wb") as data:
         graph = _Writer(llama, checkpoint, data).decoder()
@@ -179,6 +183,8 @@ class _Writer:
 
         shared = [*self._lengths(), *self._rotary_tables()]
         table = self._vocabulary("model.embed_tokens")
+        # `update` is the output of the latest attention or MLP block. The next norm adds it to
+        # `residual`, because ONNX Runtime has one operator for both steps.
         residual, update = self._embed(table), None
         for layer in tqdm(range(llama.layers), "Converting to 4 bits", unit="layer", disable=None):
             prefix = f"model.layers.{layer}"

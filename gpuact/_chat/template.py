@@ -22,7 +22,7 @@ Message = dict[str, str]
 
 
 class ChatTemplate:
-    """Renders a chat template as the transformers library does, since templates rely on that."""
+    """A chat template, with the Jinja settings and helpers that it would get from transformers."""
 
     def __init__(self, source: str, path: Path, special_tokens: Mapping[str, str]) -> None:
         self._path = path

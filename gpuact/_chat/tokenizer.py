@@ -77,8 +77,9 @@ class Tokenizer:
         text = text.encode(errors="replace").decode()
         ids = self._ids(text)
         if sum(token in self._id_by_alias for token in ids) < text.count(self._secret):
-            # An alias has the matching rules of its token, such as whole words only, and one has
-            # failed to match. It would reach the model as plain text, so use the spare aliases.
+            # An alias inherits its token's matching rules, such as whole words only. Here an alias
+            # failed to match, and would reach the model as plain text. So encode again with the
+            # spare aliases, which have no such rules.
             ids = self._ids(_spare(text, self._secret))
         return [self._id_by_alias.get(token, token) for token in ids]
 
@@ -87,6 +88,8 @@ class Tokenizer:
 
         `after` holds the tokens that come before `ids`, which can affect how the first one decodes.
         """
+        # A token's text can depend on the tokens before it. So decode a sliding window, and yield
+        # only the new text. The window's first `context` tokens are already shown, as `shown`.
         window = list(after[-_CONTEXT:])
         shown = text = self._tokenizer.decode(window)
         context = len(window)

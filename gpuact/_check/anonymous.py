@@ -16,6 +16,7 @@ _PATH = re.compile(rf"""(?<=["'`]){_START}[^"'`\n]*|(?<![\w)\]/]){_START}[^\s"'`
 
 def anonymous(text: str) -> str:
     # Replace the known folders first. They may contain spaces, at which `_PATH` would stop.
+    # Each becomes "/folder", so that `_PATH` then matches it together with the rest of its path.
     for folder in sorted(_folders(), key=len, reverse=True):
         if os.path.dirname(folder) != folder:
             for spelling in (folder, folder.replace("\\", "\\\\"), folder.replace("\\", "/")):

@@ -1,9 +1,10 @@
 """The sweep over all 2^32 float32 inputs, for `gpuact check --exhaustive`.
 
-The device computes every input, and every result is compared. The slow part would be the float64
-reference, so it is interpolated where possible. Over most runs of consecutive floats, the reference
-is a straight line to within 2^-12 ULP. If all of a run's results are close enough to that line, the
-run cannot contain a new worst error. Only the other runs need the full reference.
+The device computes the function at every input, and every result is compared. The slow part would
+be the float64 reference, so it is interpolated where possible. Over most runs of consecutive
+floats, the reference is a straight line to within 2^-12 ULP. If all of a run's results are close
+enough to that line, the run cannot contain a new worst error. Only the other runs need the full
+reference.
 """
 
 from collections.abc import Iterable, Mapping
@@ -29,6 +30,7 @@ BLOCKS = tuple(397 * turn % 1024 for turn in range(1024))
 _RUN_SIZE = 1 << 16
 _STEPS = np.arange(_RUN_SIZE, dtype=np.float64)
 _PROBES = np.linspace(0, _RUN_SIZE - 1, 33).astype(np.intp)
+# The reference counts as straight if its probes are this close to a line, relative to their size.
 _STRAIGHT = 2.0**-36
 
 
@@ -70,10 +72,10 @@ def judge_block(case: Case | FunctionCase, x: Array, got: Array, worst: Worst) -
 
 
 def _is_within(ulp: float, got: Array, probes: Array, scratch: Array) -> bool:
-    """Whether every result in a run is provably within `ulp` of the reference.
+    """Whether every result in a run is within `ulp` of the reference, judging by `probes`.
 
-    `probes` holds the reference at a few evenly spaced inputs. False means that the probes cannot
-    show it, and not that a result is wrong.
+    `probes` holds the reference at a few evenly spaced inputs, and the reference is assumed to be
+    smooth between them. False means only that the run needs the full reference.
     """
     if np.isnan(probes).all():
         return bool(np.isnan(got).all())

@@ -43,13 +43,15 @@ class Measure:
     overflow: float
     """The power of two just past the format's largest number."""
     floor: float = 0.0
+    """Where the truth is smaller than this, a result that is off by at most this has no error."""
 
     def errors(self, got: Array, truth: Array, least: Array | None = None) -> Array:
         """Returns each result's error, in units.
 
-        The error is infinite if just one of the result and the truth is NaN, or if just the truth
-        is infinite. An infinite result counts as the overflow threshold. Where the truth is smaller
-        in magnitude than `least`, the unit is taken at `least` instead.
+        The error is infinite if the result is NaN and the truth is not, or the reverse. It is also
+        infinite for a finite result whose truth is infinite. An infinite result is measured as if
+        it were ±`overflow`. Where the truth is smaller in magnitude than `least`, the unit is taken
+        at `least` instead.
         """
         with np.errstate(all="ignore"):
             wide = got.astype(np.float64)

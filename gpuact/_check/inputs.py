@@ -1,4 +1,4 @@
-"""The inputs that `gpuact check` samples for functions of one operand. Every run uses the same."""
+"""The inputs that `gpuact check` samples for functions of one operand. The seed is fixed."""
 
 import numpy as np
 

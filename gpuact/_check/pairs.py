@@ -1,4 +1,4 @@
-"""The inputs that `gpuact check` samples for functions of two operands. Every run uses the same."""
+"""The inputs that `gpuact check` samples for functions of two operands. The seed is fixed."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -81,7 +81,7 @@ def powers_in_range(random: np.random.Generator, count: int) -> Pairs:
 
 
 def comparable_terms(random: np.random.Generator, count: int) -> Pairs:
-    """Draws hard pairs for log(e^a + e^b), which is about a + e^b when both of those are small.
+    """Draws hard pairs for log(e^a + e^b), which is about a + e^b if a and e^b are small.
 
     In these pairs, e^b has about the magnitude of a, so both affect the result, and may cancel.
     """

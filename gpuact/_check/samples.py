@@ -130,6 +130,8 @@ def _packed_weight(rows: int, depth: int, bits: int, piece: packed.Piece) -> pac
 
 
 def _gated_row(depth: int, columns: int) -> Sample:
+    """An RMS norm, a 4-bit matmul and a SwiGLU gate on one row, as in a language model's MLP."""
+
     def build(x: Value, gain: Value, *piece: Value) -> Value:
         x = norms.layer_norm(x, gain, None, (depth,), 1e-5, centred=False)
         y = packed.packed_product(x, _packed_weight(2 * columns, depth, 4, piece))

@@ -71,6 +71,7 @@ def special_faults(case: Case, act: Any) -> tuple[str, ...]:
         outputs = {
             "plain": act(ga.tensor(SPECIAL_VALUES)).numpy(),
             "in place": overwritten.numpy(),
+            # The negations cancel. They only give the activation other ops to fuse with.
             "fused": -ga.compile(lambda x: -act(-x))(ga.tensor(-SPECIAL_VALUES)).numpy(),
         }
         limits = case.value(SPECIAL_VALUES).astype(np.float32)

@@ -396,7 +396,7 @@ def _spaced(
 
 
 def _diagonal(label: str, k: int) -> int:
-    """Clamps `k` to ±2³², so that it fits int64. No matrix is large enough to notice."""
+    """Clamps `k` to ±2³², so that it fits int64. No matrix has a diagonal that far out."""
     return min(max(as_int(label, "k", k), -(2**32)), 2**32)
 
 

@@ -14,7 +14,7 @@ class NamespaceInfo:
 
     @public
     def capabilities(self) -> dict[str, bool | int]:
-        # The limit on dimensions comes from NumPy, because tensors are read back as NumPy arrays.
+        # Tensors are read back as NumPy arrays, and NumPy 1 allows at most 32 dimensions.
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
 
     @public

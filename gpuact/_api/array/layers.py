@@ -1,4 +1,7 @@
-"""Further layers, with PyTorch's signatures, and `pad`, with NumPy's."""
+"""The layers that are imported on first use. The others are in `_api/functions.py`.
+
+`pad` has NumPy's signature, and the rest have PyTorch's.
+"""
 
 import math
 import numbers
@@ -89,11 +92,11 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Pair = 1,
 ) -> Tensor:
-    """Applies a transposed 2-D convolution, which is the gradient of `conv2d` for its input.
+    """Applies a transposed 2-D convolution, the gradient of `conv2d` with respect to its input.
 
-    `weight` has the shape (C, out_channels / groups, height, width). With a stride, `conv2d` maps
-    several sizes to the size of `input`. `output_padding` chooses among them, by adding rows and
-    columns at the end of the result.
+    `weight` has the shape (C, out_channels / groups, height, width). A strided `conv2d` gives the
+    same output size for several input sizes, so the size of this result is ambiguous.
+    `output_padding` chooses it, by adding rows and columns at the end.
 
     >>> ga.conv_transpose2d(np.ones((1, 3, 8, 8)), np.ones((3, 4, 2, 2)), stride=2).shape
     (1, 4, 16, 16)
@@ -178,6 +181,7 @@ def interpolate(
     for index, axis in sorted(enumerate(axes, 2), key=lambda item: item[1].size / item[1].length):
         taps = _taps(axis, mode, bool(align_corners), bool(antialias))
         times = upsample.repeats_in(taps, axis.length)
+        # An axis that only repeats each element a whole number of times needs no tables.
         tables += [optional(None if times else table) for table in taps]
         steps.append((index, times))
     return call(upsample.resample, (x, *tables), (tuple(steps),))
@@ -216,8 +220,8 @@ def _stretches(shape: Shape, size: Any, scale_factor: Any, recompute: bool) -> l
     each = tuple(given) if is_many else (given,) * len(lengths)
     if len(each) != len(lengths):
         raise ShapeError(
-            f"interpolate: {name} is {given}, and shape {shape} has {len(lengths)} axes after "
-            "(N, C). Give one number, or one for each of those."
+            f"interpolate: {name} is {given}, but shape {shape} has {len(lengths)} axes after "
+            "(N, C). Give one number, or one for each of those axes."
         )
     if scale_factor is None:
         sizes = as_ints("interpolate", "size", each)
@@ -319,7 +323,8 @@ def _fillers(given: Any, ndim: int) -> list[Any]:
     if isinstance(given, Tensor):
         if given.size != 1:
             raise ShapeError(
-                f"pad: constant_values has shape {given.shape}. A tensor must be one number."
+                f"pad: constant_values is a tensor of shape {given.shape}, but a tensor must be "
+                "one number. Pass several values as a list."
             )
         return [given]
     is_one = np.ndim(np.array(given, object)) == 0

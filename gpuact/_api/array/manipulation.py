@@ -236,6 +236,7 @@ def tile(x: TensorLike, repetitions: int | Sequence[int], /) -> Tensor:
     x, times = as_tensor(x), as_shape("tile", repetitions)
     ndim = max(x.ndim, len(times))
     pairs = list(zip(*((1,) * (ndim - len(sizes)) + sizes for sizes in (times, x.shape))))
+    # Put a new axis before each axis of `x`, broadcast it to the count, and then merge the two.
     once = x.reshape([size for _, own in pairs for size in (1, own)])
     often = once.expand([size for pair in pairs for size in pair])
     return call(node.copy, (often,)).reshape([count * own for count, own in pairs])

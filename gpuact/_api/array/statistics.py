@@ -43,8 +43,8 @@ def sum(
 ) -> Tensor:
     """Returns the sum over `axis`, or over all axes.
 
-    Integers and bools give int64, and float16 is summed in float32. If you pass `dtype`, the
-    elements are converted to it first.
+    Integers and bools give int64. float16 gives float16, but is accumulated in float32. If you pass
+    `dtype`, the elements are converted to it first.
 
     >>> ga.sum([[1, 2], [3, 4]], axis=0).numpy()
     array([4, 6])
