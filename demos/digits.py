@@ -62,7 +62,7 @@ def step(
 
 
 def split_digits() -> list[NDArray[np.generic]]:
-    """Returns the training images, the held-out images, and their labels in the same order.
+    """Returns the training images, held-out images, training labels and held-out labels.
 
     Pixels are scaled to lie between −1 and 1.
     """

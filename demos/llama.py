@@ -31,6 +31,7 @@ class Llama:
         self.size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
         speeds = config["rope_theta"] ** -(np.arange(0, self.size, 2) / self.size)
         angles = np.outer(np.arange(CAPACITY), speeds)[:, None]
+        # The sine is negated for the first half of each head, as `rotated` needs it.
         self.cos, self.sin = ga.tensor(np.cos(angles)), ga.tensor(np.sin(angles) * [[-1], [1]])
         empty = np.zeros((2, config["num_key_value_heads"], CAPACITY, self.size), np.float32)
         self.caches = [ga.tensor(empty) for _ in range(config["num_hidden_layers"])]
@@ -82,6 +83,7 @@ class Llama:
         every_id, start = ga.tensor(np.arange(self.config["vocab_size"])), 0
         for _ in range(min(count, CAPACITY - len(ids))):
             logits = self.logits(np.array(ids), np.arange(start, start + len(ids)))
+            # The argmax of the logits, found on the device so that only one number is read back.
             token = ga.where(logits == logits.max(), every_id, 0).max().item()
             if token == self.config["eos_token_id"]:
                 return

@@ -1,7 +1,7 @@
 """Put a chain of activations between two passes of a wgpu program, with no copy.
 
-The program's compute pass writes light into its own buffer, gpuact tone-maps that in place, and
-the program's render pass draws it to a texture.
+The program's compute pass writes HDR colours into its own buffer. gpuact tone-maps the buffer in
+place, and the program's render pass draws it to a texture.
 """
 
 import argparse

@@ -65,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Search sentences by meaning.")
     parser.add_argument("query", nargs="?", default="will it rain tonight?")
     parser.add_argument(
-        "--file", type=Path, help="a sentence on each line (default: eight of ours)"
+        "--file", type=Path, help="a sentence on each line (default: eight examples)"
     )
     parser.add_argument("--top", type=int, default=3, help="how many to show (default: 3)")
     args = parser.parse_args()

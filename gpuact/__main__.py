@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.register(commands)
     args, extras = parser.parse_known_args(argv)
     if hasattr(args, "inputs") and not any(word.startswith("-") for word in extras):
-        # argparse leaves out the input files that follow a flag: `run m.onnx -o y.npy x.npy`.
+        # argparse does not match input files that follow a flag, as in `run m.onnx -o y.npy x.npy`.
         args.inputs = [*args.inputs, *extras]
     elif extras:
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extras)}")

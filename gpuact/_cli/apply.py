@@ -55,7 +55,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "--axis",
         type=whole_number,
         metavar="N",
-        help="the axis for softmax and the like, where a step names none (default: the last)",
+        help="the axis for steps such as softmax, unless they name their own (default: the last)",
     )
     parser.add_argument(
         "--dtype",
@@ -93,9 +93,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _scratch_folder(output: str) -> str | None:
-    """The output's folder, as the system's temporary folder may be small or kept in memory.
+    """Returns the folder for temporary files, or None for the system's temporary folder.
 
-    If the output is a pipe or a device, this returns None, which means the system's folder.
+    The system's folder may be small or kept in memory, so the output's folder is used, unless the
+    output is a pipe or a device.
     """
     is_special = os.path.exists(output) and not os.path.isfile(output)
     return None if is_special else os.path.dirname(os.path.realpath(output))

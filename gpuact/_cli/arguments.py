@@ -1,4 +1,4 @@
-"""Types for argparse whose errors say what is wanted. Its own errors name a Python function."""
+"""Number parsers for argparse, whose default errors would name a Python function."""
 
 import argparse
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from contextlib import suppress
 def number(
     kind: type, wanted: str, is_valid: Callable[[float], bool] = lambda _: True
 ) -> Callable[[str], object]:
-    """Parses an int or a float. `wanted` completes the sentence "it must be ..."."""
+    """Returns a parser of ints or floats. `wanted` completes the sentence "it must be ..."."""
 
     def parse(text: str) -> object:
         with suppress(ValueError):

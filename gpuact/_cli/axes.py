@@ -113,7 +113,7 @@ def _check_slopes(step: AxisStep, count: int, shape: Shape, axis: int, is_defaul
             f"{step.weight} holds {count} slopes for prelu, but axis {axis} of shape {shape} "
             f"has size {shape[axis]}. {advice}"
         )
-    # In PyTorch and in gpuact's own function the default is axis 1, so either may be meant.
+    # This command defaults to the last axis, but PyTorch and `ga.prelu` use axis 1.
     if is_default and axis > 1 and shape[1] == count:
         raise ParameterError(
             f"The {count} slopes for prelu fit both axis 1 and the last axis of shape {shape}. "

@@ -36,7 +36,9 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         epilog="example: gpuact bench relu gelu --dtype float16",
     )
     parser.add_argument(
-        "names", nargs="*", help='activations to measure, or "chain" for eight fused (default: all)'
+        "names",
+        nargs="*",
+        help='activations to measure, or "chain" for eight fused together (default: all)',
     )
     parser.add_argument(
         "--size",
@@ -70,6 +72,7 @@ def _race(first: Callable[[], object], second: Callable[[], object]) -> tuple[fl
 
 
 def _descriptor(name: str) -> ga.Activation:
+    """Returns the activation, with 0.5 for each parameter that has no default."""
     defaults = CATALOGUE[name].defaults
     return ga.activation(name, **{key: 0.5 for key in defaults if defaults[key] is REQUIRED})
 

@@ -32,7 +32,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         "chat",
         help="talk to a language model",
         description="Talk to a language model. Ctrl-C ends a reply, and Ctrl-D leaves.\n"
-        "A model with no chat template continues each line instead.",
+        "A model with no chat template continues your text instead of replying to it.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -132,7 +132,8 @@ def _converse(conversation: Conversation) -> None:
 
 def _typed_lines() -> Iterator[str]:
     with suppress(ImportError):
-        # Importing it gives `input` line editing and a history. Windows has its own.
+        # Importing readline gives `input` line editing and a history. Windows lacks the module, but
+        # its console has both.
         importlib.import_module("readline")
     leave = "Ctrl-Z and Enter" if os.name == "nt" else "Ctrl-D"
     tell(f"Ctrl-C ends a reply. {leave} leaves.")

@@ -7,15 +7,15 @@ import numpy as np
 import gpuact as ga
 from gpuact._core.dtypes import Array, is_float
 
-# How far from 1 a row of probabilities may add up. It allows for float16 and bfloat16.
+# How far the sum of a row of probabilities may be from 1. This allows for 16-bit floats' rounding.
 _SUM_TOLERANCE = 0.01
 
 
 def rows_of_scores(output: Array, batch: int | None) -> Array | None:
     """`output` as a (batch, classes) matrix, or None if it is not a row of scores for each input.
 
-    Axes of size 1 are ignored, as in SqueezeNet's (1, 1000, 1, 1). Wide integers are taken for
-    indices, and 8-bit integers for quantized scores. `batch` is None if it is not known.
+    Axes of size 1 are ignored, as in SqueezeNet's (1, 1000, 1, 1). 8-bit integers count as
+    quantized scores, but wider integers are assumed to be indices. `batch` is None if unknown.
     """
     is_quantized = output.dtype.kind in "iu" and output.dtype.itemsize == 1
     if not (is_float(output.dtype) or output.dtype.kind == "f" or is_quantized):

@@ -1,4 +1,4 @@
-"""File name extensions that promise a format, so that no command writes other bytes under them."""
+"""The extensions of well-known file formats. No command writes one format under another's name."""
 
 import os
 
@@ -18,6 +18,6 @@ KNOWN = IMAGES | frozenset(f"{_TEXT} {_ARRAYS} {_OTHERS}".split())
 
 
 def extension_of(path: str) -> str:
-    """In lower case and with its dot, or "" if the name has none."""
+    """Returns the extension in lower case and with its dot, or "" if the name has none."""
     _, dot, extension = os.path.basename(path).rpartition(".")
     return f".{extension.lower()}" if dot else ""

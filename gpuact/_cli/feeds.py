@@ -74,7 +74,7 @@ def load_inputs(
     sizes: Mapping[str, Shape],
     options: ImageOptions,
 ) -> Inputs:
-    """The feeds for the inputs that `arguments` give files for. Others may be left without."""
+    """Reads the files in `arguments` into feeds. An input that is given no file gets no feed."""
     model = session._model
     ports = {port.name: port for port in (*model.inputs, *model.overridable)}
     named, unnamed = _read(arguments, ports)
@@ -97,7 +97,7 @@ def load_inputs(
     for name, photos in images.items():
         from gpuact._cli.images import image_feed
 
-        # An axis that is named in two inputs has one size, as in an image and its mask.
+        # Axes with the same name have the same size, so a mask that is loaded sets an image's size.
         shared = sizes_of_axes(model.inputs, inputs.feeds)
         feed = image_feed(ports[name], photos, {**shared, **sizes}, options)
         inputs.feeds[name], inputs.batches[name] = feed.array, feed.batch
@@ -119,13 +119,16 @@ def require_every_input(ports: Sequence[Port], feeds: Mapping[str, Any]) -> None
 def _read(
     arguments: Sequence[str], ports: Mapping[str, Port]
 ) -> tuple[dict[str, list[_Given]], list[_Given]]:
-    """The files' contents that name their input, by that name, and then the rest in order."""
+    """Reads the files, and returns the contents that name an input and those that do not.
+
+    A name comes from NAME=FILE, from a key in a .npz file, or from the stem of a .npy file.
+    """
     named: dict[str, list[_Given]] = {}
     unnamed: list[_Given] = []
     for argument in arguments:
         name = max((x for x in ports if argument.startswith(f"{x}=")), key=len, default=None)
         if name is None and "=" in argument and not os.path.exists(argument):
-            raise FileError(f"{argument!r} is no file, and names no input among {list(ports)}.")
+            raise FileError(f"{argument!r} is not a file, and names no input among {list(ports)}.")
         path = argument if name is None else argument[len(name) + 1 :]
         content = _read_file(path)
         if name is not None:
@@ -164,7 +167,7 @@ def _read_file(path: str) -> dict[str, Array] | PhotoFile:
 def _matched(
     unnamed: Sequence[_Given], waiting: Sequence[Port], ports: list[Port], layout: str | None
 ) -> dict[str, list[_Given]]:
-    """Shares out the files that name no input among the `waiting` inputs, which have no file."""
+    """Assigns the `unnamed` files to the `waiting` inputs, which have no file yet."""
     matched: dict[str, list[_Given]] = {}
     photos: list[_Given] = [x for x in unnamed if not isinstance(x, _Loaded)]
     for_images = [port.name for port in waiting if likely_layouts(port, layout)]

@@ -52,7 +52,7 @@ class ArrayFile:
 
     @property
     def can_seek(self) -> bool:
-        # A member of an archive claims that it can, but seeks by reading from the start.
+        # A zip member reports that it is seekable, but it seeks by reading from the start.
         return self._file.seekable() and not isinstance(self._file, zipfile.ZipExtFile)
 
     def read(self, offset: int, count: int) -> NDArray[Any]:
@@ -168,7 +168,7 @@ def _member(archive: zipfile.ZipFile, name: str, path: object) -> Iterator[IO[by
 
 
 def _read_header(file: IO[bytes], label: object) -> Header:
-    """Leaves `file`, which need not be seekable, at the first value."""
+    """Reads and checks a .npy header. `file` need not be seekable, and is left at the data."""
     with _reported_as_damage(label, ".npy"), warnings.catch_warnings(action="ignore"):
         magic = file.read(npy.MAGIC_LEN)
         if magic[:-2] != npy.MAGIC_PREFIX or magic[-2] not in (1, 2, 3):
@@ -209,7 +209,10 @@ def _not_one_array(path: object, count: int) -> FileError:
 
 @contextmanager
 def _reported_as_damage(label: object, kind: str) -> Iterator[None]:
-    """NumPy and zipfile pass on any error of their parser or decompressor, so catch them all."""
+    """Turns an error from reading a file into a FileError.
+
+    It catches every type, because NumPy and zipfile pass on whatever their parsers raise.
+    """
     try:
         yield
     except (GpuactError, MemoryError):

@@ -1,4 +1,4 @@
-"""Decodes an image file with Pillow, turns it upright, and reduces it to a few plain modes."""
+"""Decodes an image file with Pillow, turns it upright, and converts it to RGB, RGBA or grey."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Photo(NamedTuple):
 
 
 class PhotoFile(NamedTuple):
-    """An image that is not decoded yet. A batch of decoded photos could take many gigabytes."""
+    """An image that is decoded only when needed, as a whole decoded batch could take gigabytes."""
 
     path: str
     # The file's bytes, if it is a pipe and so cannot be opened again.
@@ -130,7 +130,7 @@ def _unidentified(path: str) -> str:
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """libtiff prints its own complaints about a damaged file, straight to file descriptor 2."""
+    """Silences file descriptor 2, to which libtiff writes its own complaints about a bad file."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:

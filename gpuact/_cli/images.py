@@ -34,7 +34,7 @@ class ImageFeed(NamedTuple):
 def image_feed(
     port: Port, photos: Sequence[PhotoFile], sizes: Mapping[str, Shape], options: ImageOptions
 ) -> ImageFeed:
-    """`photos` as one batch for `port`. `sizes` holds the values of --size."""
+    """`photos` as one batch for `port`. `sizes` has the known axis sizes and input shapes."""
     layout = layout_of(port, options.layout)
     axes = _with_sizes(port, layout, sizes)
     if options.size:
@@ -85,7 +85,7 @@ def _fixed(size: int | str | None) -> int | None:
 
 
 def _with_sizes(port: Port, layout: str, sizes: Mapping[str, Shape]) -> dict[str, int | str | None]:
-    """The axes of `port`, with the free ones that --size sets replaced by their sizes."""
+    """The axes of `port` by their letter in `layout`, with the free ones in `sizes` filled in."""
     shape = [sizes[x][0] if isinstance(x, str) and x in sizes else x for x in port.shape or ()]
     sized = port._replace(shape=list(sizes.get(port.name, shape)) or None)
     if 0 in (sized.shape or ()):
@@ -118,7 +118,11 @@ def _batch_size(port: Port, axes: Mapping[str, int | str | None], count: int) ->
 def _width_and_height(
     axes: Mapping[str, int | str | None], own: tuple[int, int]
 ) -> tuple[int, int]:
-    """A free axis follows the image: its own size, or its proportions if the other is fixed."""
+    """Returns the size to resize to, given the image's `own` size.
+
+    If the model fixes one side, the other follows the image's proportions. If it fixes neither,
+    the image keeps its size, unless the two axes have the same name and so must be equal.
+    """
     width, height = _fixed(axes["W"]), _fixed(axes["H"])
     if width:
         return width, height or max(round(width * own[1] / own[0]), 1)
@@ -178,8 +182,8 @@ def _resized(image: Image.Image, size: tuple[int, int], how: str, notes: list[st
 
 
 def _normalized(image: Image.Image, channels: int, is_bgr: bool, how: Normalization) -> Array:
-    """float32 of shape (height, width, channels). Alpha gets no mean and no std."""
-    # The filter overshoots at edges, and Pillow clips that only in its 8-bit modes.
+    """Returns normalized float32 pixels in HWC order. The mean and std do not apply to alpha."""
+    # Bicubic resizing overshoots at edges, and Pillow clips that only in its 8-bit modes.
     given = np.atleast_3d(np.asarray(image, np.float32)).clip(0, 255)
     pixels = np.full((*given.shape[:2], channels), 255, np.float32)
     pixels[..., : 4 if image.mode == "RGBA" else 3] = given

@@ -12,7 +12,7 @@ def read_labels(path: str) -> list[str]:
     """The labels in the order of their classes. A text file has one on each line."""
     data = Path(path).read_bytes()
     try:
-        # This tells UTF-8 from UTF-16, with or without a byte order mark, for any text.
+        # json's detector tells UTF-8 from UTF-16 in plain text too, even with no byte order mark.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise FileError(f"--labels {path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -76,7 +76,7 @@ def describe_port(port: Port) -> str:
 
 
 def _may_be(port: Port) -> bool:
-    """Whether --layout is worth suggesting. An input of wide integers is more likely token ids."""
+    """Whether --layout is worth suggesting. Integers wider than uint8 are likely token ids."""
     has_pixels = port.dtype is not None and (is_float(port.dtype) or port.dtype == "uint8")
     return has_pixels and any(likely_layouts(port, layout) for layout in LAYOUTS)
 
@@ -101,7 +101,10 @@ def _evidence(port: Port, layout: str) -> int:
 
 
 def _is_lone_image(axes: dict[str, int | str | None]) -> bool:
-    """Text and audio have three axes too, as in [batch, tokens, 768] or [1, 1, samples]."""
+    """Whether three axes look like one image with no batch axis.
+
+    Text and audio have three axes too, as in [batch, tokens, 768] or [1, 1, samples].
+    """
     sides = (axes["H"], axes["W"])
     if not isinstance(axes["C"], int) or any("batch" in str(side).lower() for side in sides):
         return False

@@ -13,8 +13,8 @@ import numpy as np
 import gpuact as ga
 
 # For each row: its maximum, how many values equal the maximum, and the sum of exp(x - maximum)
-# over the other values. Each of the maxima would add exactly 1 to that sum. Counting them apart
-# keeps the digits of a tiny sum, which log_softmax needs.
+# over the other values. Each of the maxima would add exactly 1 to that sum. Counting them
+# separately keeps a tiny sum from being rounded away, and log_softmax needs that precision.
 Totals: TypeAlias = tuple[ga.Tensor, ga.Tensor, ga.Tensor]
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -22,7 +22,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 def totals_of(tile: ga.Tensor) -> Totals:
     x = tile.astype("float32")
-    # The maximum stays finite in a tile of nothing but -inf, because -inf - -inf is NaN.
+    # Keep the maximum finite even if a row has only -inf here, because -inf - -inf would be NaN.
     largest = ga.maximum(x.max(axis=0), _LOWEST)
     shifted = x - largest
     is_largest = shifted == 0
@@ -48,7 +48,7 @@ class PairwiseMerger:
 
     def __init__(self, merge: Callable[[Totals, Totals], Totals]) -> None:
         self._merge = merge
-        # Finished subtrees, the largest first. Their sizes are the powers of 2 in `_count`.
+        # Finished subtrees, the largest first. There is one for each 1 bit of `_count`.
         self._subtrees: list[Totals] = []
         self._count = 0
 
@@ -70,7 +70,8 @@ def normalized(tile: ga.Tensor, totals: Totals, log: bool) -> ga.Tensor:
     """The softmax or log_softmax of one tile, given the totals of its whole rows."""
     largest, count, others = totals
     shifted = tile.astype("float32") - largest
-    # Only a row of nothing but -inf has no value equal to its maximum, and it has no softmax.
+    # `excess` is the row's sum of exponentials, minus 1. A count of 0 means that the row is all
+    # -inf, and such a row has no softmax.
     excess = ga.where(count == 0, np.nan, (count - 1) + others)
     result = shifted - ga.log1p(excess) if log else ga.exp(shifted) / (excess + 1)
     return result.astype(tile.dtype)

@@ -26,10 +26,10 @@ _REWORDINGS = (
 
 
 def complain(problem: object) -> None:
-    """Prints an error as one line. Only a list of a model's unsupported operators keeps its own."""
+    """Prints an error as one line. A list of unsupported operators keeps its line breaks."""
     text = str(problem)
     lines = text.split("\n") if isinstance(problem, UnsupportedError) else [" ".join(text.split())]
-    # An error about a file is the command's own, and a pattern could match the file's name.
+    # A FileError is already worded for the command line, and a pattern could match the path in it.
     is_reworded = isinstance(problem, GpuactError) and not isinstance(problem, FileError)
     for pattern, replacement in _REWORDINGS if is_reworded else ():
         lines = [re.sub(pattern, replacement, line) for line in lines]

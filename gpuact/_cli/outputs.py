@@ -43,11 +43,12 @@ def is_archive(path: str) -> bool:
 
 def storable(array: Array) -> Array:
     """Converts the types that .npy cannot name, such as bfloat16, to float32, which is exact."""
+    # `isbuiltin` is 2 for a type that another package, here ml_dtypes, has added to NumPy.
     return array if array.dtype.isbuiltin != 2 else array.astype(np.float32)
 
 
 def save_arrays(path: str, arrays: Mapping[str, Array]) -> None:
-    """Writes all of `arrays` to a .npz file, or the only one as .npy under any other name."""
+    """Writes a .npz file if `path` ends in .npz. Otherwise writes the only array as .npy."""
     if not is_archive(path) and len(arrays) != 1:
         raise FileError(f"the model gave {len(arrays)} arrays. Give -o an .npz file to hold them.")
     with replacing(path) as file:

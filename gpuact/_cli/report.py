@@ -36,7 +36,7 @@ GPUACT_ADAPTER picks the adapter."""
 
 # The version of the JSON file's structure.
 _FORMAT = 1
-# JSON is plain text and valid YAML, so these extensions are all truthful.
+# JSON is plain text and valid YAML, so all of these extensions suit it.
 _EXTENSIONS = (".json", ".txt", ".yaml", ".yml")
 _ACTIVATIONS = ("relu", "gelu", "chain")
 _WIDTH = 30
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _gather() -> Record:
-    """Prints each section as it is done, so that something is left if the driver crashes."""
+    """Runs every section. Each is printed when it is done, in case the driver crashes later."""
     found: Record = {"versions": _versions(), "adapter": _attempt(_adapter)}
     say(", ".join(f"{name} {version}" for name, version in found["versions"].items()))
     if "error" in found["adapter"]:

@@ -72,7 +72,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         const="",
         type=_trace_path,
         metavar="TRACE.json",
-        help="print the time of each kernel and its nodes; with a file, also write a Chrome trace",
+        help="print each kernel's time and ONNX nodes; with a file, also write a Chrome trace",
     )
     add_size_argument(parser, "an image's own size")
     add_image_arguments(parser)
@@ -145,7 +145,7 @@ def _require_timestamps(device: ga.Device) -> None:
 
 
 def _run(session: ga.onnx.InferenceSession, inputs: Inputs) -> list[Any]:
-    """If an image chose the size of a free axis and the model rejects it, the error says so."""
+    """Runs the model. If that fails on an image input with a free size, suggests --size."""
     try:
         return session.run(None, inputs.feeds)
     except GpuactError as error:
@@ -206,7 +206,7 @@ def _wrong_labels(labels: int, counts: Sequence[int]) -> FileError:
 
 
 def _profile(session: ga.onnx.InferenceSession, feeds: Mapping[str, Any], trace: str) -> None:
-    # In the first runs, reading back is mostly page faults, as the host has no memory to reuse.
+    # Warm up first. Until the host has memory to reuse, a readback's time is mostly page faults.
     for _ in range(_WARM_UPS):
         session.run(None, feeds)
     with ga.profile() as profile:
@@ -221,6 +221,7 @@ def _as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, x in outputs.items():
         if isinstance(x, list):
+            # Another output may already be named `y.0`, so add dots until the names are free.
             while any(f"{name}.{position}" in outputs for position in range(len(x))):
                 name += "."
             arrays |= {f"{name}.{position}": each for position, each in enumerate(x)}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpuact._onnx.ports import Port
 
 
-# Some exporters give one of these names to every free axis, so they say nothing about its size.
+# Some exporters give one of these names to every free axis, so equal names do not mean equal sizes.
 _ANONYMOUS = ("?", "-1", "None")
 
 
@@ -36,7 +36,7 @@ def add_size_argument(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def _named_sizes(text: str) -> tuple[str, Shape]:
-    """The name is empty for the size of images, which `ImageOptions` takes."""
+    """Parses one --size into a name and sizes. For a bare 224 or 640x480, the name is empty."""
     name, _, sizes = text.rpartition("=")
     is_shape = name and re.fullmatch(r"([0-9]{1,18}([,x][0-9]{1,18})*)?", sizes)
     if not (is_shape or re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})?", text)):
@@ -56,8 +56,8 @@ def checked_sizes(ports: Sequence[Port], given: Iterable[tuple[str, Shape]]) -> 
             continue
         if name not in inputs:
             raise ParameterError(
-                f"--size {name!r} is neither the shape of an input, {list(inputs)}, "
-                f"nor the one size of an axis, {sorted(axes)}."
+                f"--size {name!r} is neither the shape of an input nor one size for a free axis. "
+                f"The inputs are {list(inputs)}, and the free axes are {sorted(axes)}."
             )
         if mismatch := shape_mismatch(inputs[name], shape):
             raise ParameterError(f"--size gives {shape}, but {mismatch}.")

@@ -21,7 +21,8 @@ from gpuact._cli.files import ArrayFile, Header
 from gpuact._cli.steps import GATES
 from gpuact._core.dtypes import Array, DType
 
-# A tile that does not span the inner axis takes one read for each row. This limits their number.
+# A tile that does not span the inner axis takes one file read for each of its rows. Tiles are made
+# wide enough to have only about this many rows.
 _MOST_READS_PER_TILE = 64
 
 
@@ -44,7 +45,7 @@ def plan_stages(
     for stage_size, steps in _split(chain, size, piece_size):
         is_long = _smallest_piece(stage_size, steps) > piece_size
         stages.append((_in_tiles if is_long else _in_order)(steps, stage_size, dtype, piece_size))
-    # A pipe or an archive cannot seek. An empty stage copies it to or from a temporary file.
+    # A pipe or an archive cannot seek. A stage with no steps copies it via a temporary file.
     if stages[0].seeks_source and not source.can_seek:
         stages.insert(0, _in_order([], size, dtype, piece_size))
     if stages[-1].seeks_target and not target.can_seek:
@@ -70,7 +71,7 @@ def run_stages(
 
 
 def _split(chain: Sequence[Step], size: int, piece_size: int) -> Iterator[tuple[int, list[Step]]]:
-    """The number of values that each stage reads, and its steps."""
+    """Cuts the chain into stages. Yields the number of values that each reads, and its steps."""
     steps: list[Step] = []
     for step in chain:
         if (
@@ -132,7 +133,7 @@ def _in_tiles(steps: Sequence[Step], size: int, dtype: DType, piece_size: int) -
 
 
 def _long_gate(step: _LongStep, size: int, piece_size: int) -> Stage:
-    """Each result needs one value from each half of its slab, so a piece takes from both."""
+    """For the GLUs. A result needs a value from each half of a slab, so both are read."""
     before, along, after, dtype = step
     gate = getattr(ga, along.name)
     fused = ga.compile(lambda pair: _through(after, gate(_through(before, pair), axis=0)))

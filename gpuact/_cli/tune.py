@@ -40,7 +40,7 @@ _EXAMPLES = """examples:
 
 The results are kept in GPUACT_CACHE_DIR, or in the platform's cache folder if that is not set."""
 
-# One measurement of the whole model repeats it for at least this long.
+# For one timing of the whole model, it is run repeatedly for at least this long.
 _LEAST_SECONDS = 0.1
 _LABEL_WIDTH = 26
 _ROW = f"{{:{_LABEL_WIDTH}}} {{:16}} {{:>10}} {{:>10}}  {{}}"

@@ -29,7 +29,7 @@ _NO_IMAGE_FLAGS = ImageOptions()
 
 
 class Task(NamedTuple):
-    """Something to time. One call of `run` does the thing that `name` names `times` times."""
+    """Something to time, such as "A token". One call of `run` does it `times` times."""
 
     name: str
     run: Callable[[], object]
@@ -40,7 +40,7 @@ class Workload(NamedTuple):
     description: str
     # Runs every kernel that is to be tuned, at least once.
     exercise: Callable[[], object]
-    # These are timed before and after, to see what the whole model has gained.
+    # These are timed untuned and tuned, to see what the whole model has gained.
     tasks: list[Task]
 
 
@@ -52,7 +52,11 @@ def load_workload(
     tell: Callable[[str], None],
     options: ImageOptions = _NO_IMAGE_FLAGS,
 ) -> Workload:
-    """A decoder's .onnx file is run as a language model, unless it is given inputs or sizes."""
+    """Loads the model called `name`, and returns the work to tune it on.
+
+    A folder or a Hub repository is run as a language model. So is a decoder's .onnx file, unless it
+    is given inputs or sizes.
+    """
     has_inputs = bool(files or sizes or options.given_flags())
     is_repository = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(?<!\.onnx)", name, re.ASCII)
     if os.path.isdir(name) or (is_repository and not os.path.exists(name)):
@@ -110,7 +114,7 @@ def _of_session(
 
 
 def _require_real_values(feeds: Mapping[str, Any]) -> None:
-    """Kernel variants are checked on these inputs. A wrong one would pass on NaN or on no data."""
+    """Refuses empty or all-NaN inputs, on which a faulty kernel variant would pass its check."""
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
     if arrays and not any(x.size for x in arrays.values()):
         raise ParameterError("the inputs have no elements. Give the sizes that you will run.")
@@ -158,7 +162,7 @@ def _made_up(port: Port, shape: Shape, random: np.random.Generator) -> Array | l
 def _language_model(
     name: str, max_length: int, tell: Callable[[str], None]
 ) -> ga.onnx.LanguageModel:
-    """Loads the model as `gpuact chat` does, or directly if the extra or a tokenizer is missing."""
+    """Loads the model as `gpuact chat` does, if the `chat` extra and a tokenizer are there."""
     is_folder = os.path.isdir(name)
     patterns = ("tokenizer.json", "*/tokenizer.json", "*/*/tokenizer.json")
     if not is_folder or any(any(Path(name).glob(pattern)) for pattern in patterns):
@@ -170,7 +174,7 @@ def _language_model(
             return load(name, max_length, tell)[0]
     if not is_folder:
         raise GpuactError(
-            f"{name} is no file or folder. For a Hub repository: pip install 'gpuact[chat]'"
+            f"{name} is not a file or folder. For a Hub repository: pip install 'gpuact[chat]'"
         )
     return ga.onnx.LanguageModel(name, max_length)
 

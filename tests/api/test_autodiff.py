@@ -147,7 +147,7 @@ def _gate(activation):
     return lambda t, x: activation(t.nn.functional)(x.chunk(2, 0)[0]) * x.chunk(2, 0)[1]
 
 
-# Ours, PyTorch's given the module, and the shapes of the arguments.
+# Each case has our function, PyTorch's (which first takes `torch`), and the arguments' shapes.
 AGAINST_TORCH = {
     "prelu": (ga.prelu, lambda t, x, w: t.prelu(x, w), (2, 3, 4), (3,)),
     "prelu, one weight": (ga.prelu, lambda t, x, w: t.prelu(x, w), (2, 3), (1,)),

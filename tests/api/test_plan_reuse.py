@@ -19,7 +19,7 @@ def assigned(t, index, value):
     return t[index]
 
 
-# For each number from 3 on: a call, and the same in NumPy.
+# Each case has a call for any n from 3 on, and its NumPy form, or None if that is the same.
 CALLS = {
     "float": (lambda t, n: t * (n + 0.5), None),
     "integer": (lambda t, n: n - t, None),

@@ -17,7 +17,7 @@ def counting(*shape, dtype="float32"):
 
 
 def random_key(pick, shape, arrays):
-    """With up to that many integer arrays, which may repeat an index."""
+    """A random index with up to `arrays` integer arrays in it, whose values may repeat."""
     picked = pick.choice([(), (1,), (3,), (2, 3)])
     chosen = pick.sample(range(len(shape)), min(arrays, len(shape)))
     key = []

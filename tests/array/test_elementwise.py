@@ -18,7 +18,7 @@ def on_device(array):
 
 
 def integers(dtype):
-    """The edges of the type, the counts that matter to a shift, and numbers of every length."""
+    """The type's limits, the shift counts around each word size, and numbers of all bit lengths."""
     limits, random = np.iinfo(dtype), np.random.default_rng(0)
     drawn = random.integers(-(2**63), 2**63, 30) >> random.integers(0, 63, 30)
     edges = [limits.min, limits.max, 7, 8, 31, 32, 63, 64, *range(-3, 4)]
@@ -26,7 +26,7 @@ def integers(dtype):
 
 
 def assert_same(found, expected):
-    """Dtype, shape and values, and the sign of each zero."""
+    """Compares dtype, shape and values, and the sign of each zero."""
     found, expected = found.numpy(), np.asarray(expected)
     assert_array_equal(found, expected, strict=True)
     assert_array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
@@ -73,7 +73,7 @@ def test_bools():
     truths = np.array([False, True])
     assert_match_numpy([*BITWISE, *LOGICAL], truths[:, None], truths)
     assert_match_numpy(["bitwise_invert", "logical_not", "abs"], truths)
-    # A later step of the same kernel must see 0 or 1 too.
+    # A later op in the same kernel must see an inverted bool as 0 or 1 too.
     assert_same(ga.compile(lambda x: ga.bitwise_invert(x) * 5)(truths), [5, 0])
 
 
@@ -134,7 +134,7 @@ def test_exact_answers_are_exact():
         (lambda: ga.bitwise_or(False, [True, False]), [True, False]),
         (lambda: ga.bitwise_and(2**40 + 6, 3), np.int64(2)),
         (lambda: ga.hypot(3, 4), np.float32(5)),
-        # In float16 the number is 1 too, so there is no step to take.
+        # 1.0001 rounds to 1 in float16, so the first element does not move.
         (lambda: ga.nextafter(np.float16([1, 0]), 1.0001), np.float16([1, 2.0**-24])),
         (lambda: ga.nextafter(np.float16([1]), np.float32([2])), np.float32([1 + 2.0**-23])),
         (lambda: ga.atan2(np.ones((0, 3), np.float32), 1), np.ones((0, 3), np.float32)),

@@ -58,7 +58,8 @@ def test_interpolate_keeps_integers_exact_and_saturates_bytes():
     assert_array_equal(ga.interpolate(large, 5).numpy(), large[..., [0, 0, 1, 1, 2]])
     edge = np.array([[[[0, 0, 255, 255]]]], np.uint8)
     found = ga.interpolate(edge, (1, 8), mode="bicubic").numpy()
-    # Keys' filter with a = -0.75 gives 58/256 of the step a quarter before it, and overshoots.
+    # A quarter of a pixel before the edge, Keys' cubic filter (a = -0.75) gives 58/256 of the step.
+    # Further out it overshoots, so those values must saturate.
     assert_array_equal(found, np.uint8([[[[0, 0, 0, 58, 197, 255, 255, 255]]]]), strict=True)
 
 

@@ -77,7 +77,7 @@ def test_gradients_follow_the_elements():
         moved = ga.concat([ga.roll(x, 1), ga.tile(x, 2), ga.repeat(x, [2, 0, 1]), ga.flip(x)])
         return (moved * ga.arange(15.0)).sum() + ga.einsum("ii", x[:, None] * x)
 
-    # Where each element of x lands, and the 2x of the trace.
+    # An element's gradient is the sum of the positions that it lands at, plus 2x from the einsum.
     expected = [1 + 3 + 6 + 9 + 10 + 14 + 2, 2 + 4 + 7 + 13 + 4, 0 + 5 + 8 + 11 + 12 + 6]
     assert ga.grad(loss)(ga.asarray([1.0, 2.0, 3.0])).tolist() == expected
 

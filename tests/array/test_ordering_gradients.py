@@ -8,7 +8,7 @@ import gpuact as ga
 
 pytestmark = pytest.mark.torch
 
-# Rows with no zero, with one, with two, with one at each end, and of one value. Some have ties.
+# Rows with no zero, with one, with two, with one at each end, and all equal. Some have ties.
 ROWS = np.float32(
     [
         [1.5, -2, 0.5, 3, -2],

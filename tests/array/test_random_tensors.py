@@ -17,7 +17,7 @@ from gpuact.random import default_rng
 from tests.conftest import open_device, shared_device
 
 COUNT = 40_000
-# Kolmogorov's bound on how far the share of COUNT samples strays, but for one time in 1,000.
+# The Kolmogorov-Smirnov distance that COUNT correct samples exceed only once in 1,000 tries.
 STRAY = 1.95 / math.sqrt(COUNT)
 WORD = 2**32 - 1
 

@@ -18,7 +18,7 @@ def squares(x, scale=1.0):
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Grows by one for each graph that is planned."""
+    """A list that grows by one for each graph that is planned."""
     made, plan = [], traced_programs._planned
     monkeypatch.setattr(traced_programs, "_planned", lambda *args: made.append(1) or plan(*args))
     return made

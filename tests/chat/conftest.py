@@ -1,4 +1,4 @@
-"""Imports none of the extra, as pytest loads this file even where it skips the tests beside it."""
+"""Imports nothing from the `chat` extra, as pytest loads this file even if it skips the tests."""
 
 import pytest
 
@@ -13,7 +13,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def scripted(monkeypatch):
-    """Stands in for LanguageModel. Each reply is bytes, ids and exceptions to raise."""
+    """Stands in for LanguageModel. A reply is a list of bytes, ids and exceptions to raise."""
 
     class Scripted:
         replies, calls, paths = [], [], []

@@ -69,7 +69,7 @@ def hub(tmp_path, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
-        # Older clients keep a copy there.
+        # Older versions of huggingface_hub copy these constants into `file_download`.
         monkeypatch.setattr(file_download, name, value, raising=False)
     yield SimpleNamespace(folder=folder, sent=sent, absent=absent, add=add, stop=stop)
     stop()

@@ -66,7 +66,7 @@ def write_tokenizer(folder, template=CHATML, spec=(), **config):
 
 
 def write_checkpoint(folder, shards=1, seed=0, **changes):
-    """Each block of 32 weights lies on its own 16 levels, so that 4 bits can hold it exactly."""
+    """Writes a random Llama. Each block of 32 weights has 16 levels, so 4 bits hold it exactly."""
     rng = np.random.default_rng(seed)
 
     def matrix(rows, columns):

@@ -117,7 +117,7 @@ def test_a_long_log_softmax_keeps_the_digits_of_a_result_near_zero(applied):
 
 
 def test_float16_is_summed_in_float32(applied):
-    # The sum of the powers is past float16's largest number.
+    # The sum of the exponentials is past float16's largest number.
     row = np.zeros(70_000, "f2")
     assert_array_equal(applied("log_softmax", row, 35_000), row - np.float16(math.log(70_000)))
 

@@ -24,7 +24,7 @@ def mutated(rng, sample, words):
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         start = rng.randrange(len(sample) + 1)
         word = rng.choice([*words, sample[:0]])
-        # Half of the edits keep the length, as a file is refused early if its header's changes.
+        # Half of the edits keep the length, as a file whose header changes length is refused early.
         removed = len(word) if rng.random() < 0.5 else rng.randrange(4)
         sample = sample[:start] + word + sample[start + removed :]
     return sample

@@ -205,7 +205,7 @@ def test_explain_takes_an_image(gpuact, fed):
 
 @pytest.fixture
 def classified(gpuact):
-    """The table for a model whose scores are the mean red, green and blue, and then `last`."""
+    """Runs a model that averages each colour and then applies `last`, and parses the table."""
     Image.new("RGB", (8, 6), (1, 3, 2)).save("green.png")
     Image.new("RGB", (8, 6), (9, 0, 0)).save("red.png")
 

@@ -24,7 +24,7 @@ def rapidocr():
 
     page = Image.new("RGB", (256, 128), "white")
     ImageDraw.Draw(page).text((16, 16), "Portable GPU\nInvoice 2048", "black", font_size=32)
-    # The models that it carries, by name, as it would otherwise be free to fetch newer ones.
+    # Name the models that RapidOCR ships with, so that it cannot download newer ones.
     folder = Path(distribution("rapidocr").locate_file("rapidocr/models"))
     settings = {
         f"{stage}.model_path": str(next(folder.glob(f"*_{stage.lower()}_*.onnx")))

@@ -71,7 +71,7 @@ def test_killing_a_worker_loses_no_result(client, tmp_path):
         y = relu(block)
         if marker and not marker.exists():
             marker.write_text(str(os.getpid()))
-            # With work pending on its device, and with finished results in its memory.
+            # Kill this worker while it has work pending on its device, and results in memory.
             psutil.Process().kill()
         return y.numpy()
 

@@ -22,7 +22,7 @@ LIBRARIES = ("piper-tts==1.8.0", "rapidocr==3.10.0", "fastembed==0.10.0", "magik
 
 @pytest.fixture(scope="module")
 def python():
-    """An environment of their own, as fastembed needs an older tokenizers than we test with."""
+    """Runs Python in a separate environment, as fastembed needs an older tokenizers than ours."""
     interpreter = python_with("libraries", *LIBRARIES)
 
     def run(*arguments):

@@ -164,7 +164,7 @@ def outcome(data, feeds):
 
 
 def _with_our_rows(ours, theirs):
-    """Gives an empty scan output our row shape, which ONNX Runtime can only guess by inference."""
+    """Reshapes ONNX Runtime's empty scan output to ours, as it can only guess a row's shape."""
     has_no_rows = all(isinstance(x, np.ndarray) and x.shape[:1] == (0,) for x in (ours, theirs))
     return theirs.reshape(ours.shape) if has_no_rows else theirs
 

@@ -27,7 +27,7 @@ def node_of(op, formal, feeds, attributes="", outputs="y"):
 
 
 def gqa(lengths, count, capacity=None, packed=False, dtype="float32", attributes="", **more):
-    """A GroupQueryAttention node and its feeds. Items have `lengths` after `count` new tokens."""
+    """A GroupQueryAttention node and its feeds. `lengths` include the `count` new tokens."""
     items, total = len(lengths), max(lengths)
     past = (items, SHARED, total - count if capacity is None else capacity, SIZE)
     both = randoms(items, count, (HEADS + 2 * SHARED) * SIZE, dtype=dtype)
@@ -90,7 +90,7 @@ def test_a_sliding_cache(lengths, count, resident):
     model = make_model(nodes, feeds, outputs="y keys values")
     found, expected = ga.onnx.InferenceSession(model).run(None, feeds), on_cpu(model, feeds)
     for cache, (item, rows) in itertools.product(expected[1:], enumerate(resident)):
-        # The rest is unspecified.
+        # The cache's rows past the resident ones are unspecified.
         cache[item, :, rows:] = 0
     assert_agree(found, expected)
 

@@ -1,4 +1,4 @@
-"""Suppression and pooling over regions, against ONNX Runtime."""
+"""Non-maximum suppression and pooling over regions of interest, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ def uniform(low, high, *shape):
 
 
 def scene(images, classes, count, side=30):
-    """Boxes of up to `side`, with their corners in any order, on a canvas of 100."""
+    """Boxes up to `side` wide and high, with their corners in any order, on a 100 × 100 canvas."""
     corners = uniform(0, 100, images, count, 2)
     others = corners + uniform(-side, side, images * count, 2).reshape(corners.shape)
     return {"b": np.concatenate([corners, others], 2), "s": uniform(0, 1, images, classes, count)}
@@ -85,7 +85,7 @@ def test_a_nan_score_is_never_chosen_and_a_nan_box_suppresses_nothing():
 
 
 def regions(count, height, width):
-    """Some are small, some reach past the image, and some have whole corners."""
+    """Random regions: some small, some reaching past the image, some with integer corners."""
     starts = uniform(-0.2, 1, count, 2) * floats(width, height)
     corners = np.hstack([starts, starts + uniform(0, 1, 2, count).T ** 2 * floats(width, height)])
     corners[::3] = corners[::3].round()

@@ -25,7 +25,7 @@ TRUTHS = {
 
 
 def inputs():
-    """Floats of every exponent, those near a switch of formulas, and multiples of π / 2."""
+    """Floats of every exponent, those near a change of formula, and multiples of π / 2."""
     joints = np.float32([2**-26, 0.29289, 0.41421, 0.5, 0.78, 1, 21.14, 88.7228, 89.416, 2**25])
     near = (joints.view(np.int32)[:, None] + np.arange(-500, 500, dtype=np.int32)).view(np.float32)
     spread = np.arange(0, 2**31, 20011, np.uint32).view(np.float32)

@@ -216,7 +216,7 @@ def test_a_decoder_whose_sizes_depend_on_data(tmp_path):
     path = tiny.concatenating(tmp_path) / "model.onnx"
     model = onnx.load(path)
     next(node for node in model.graph.node if "logits" in node.output).output[0] = "all"
-    # A size that depends on the data, as in a mixture of experts. It keeps every token.
+    # Add a size that depends on the data, as a mixture of experts has. The logits do not change.
     routing = """m = ReduceMax<keepdims=0>(all)  k = Equal(m, m)  c = Expand(k, one)
                  logits = Compress<axis=0>(all, c)"""
     more = make_model(routing, {}, one=np.int64([1])).graph

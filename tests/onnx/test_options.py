@@ -34,11 +34,11 @@ def external_product(folder):
 
 
 def on_both(source, configure):
-    """Our session and ONNX Runtime's. `configure` takes the package, and its options."""
+    """Returns our session and ONNX Runtime's, each set up by `configure(package, options)`."""
     sessions = []
     for package in (ga.onnx, onnxruntime):
         options = package.SessionOptions()
-        # ONNX Runtime borrows the values that its options are given.
+        # ONNX Runtime does not copy the values in its options, so keep them alive.
         kept = configure(package, options)
         sessions.append(package.InferenceSession(source, options))
         sessions[-1].kept = kept

@@ -1,4 +1,4 @@
-"""Between floats and codes. The truth is ONNX Runtime's CPU provider, NumPy or ONNX's reference."""
+"""Quantising and dequantising, against ONNX Runtime's CPU provider, NumPy or ONNX's reference."""
 
 import ml_dtypes
 import numpy as np

@@ -1,4 +1,4 @@
-"""Products and convolutions of codes, and whole models as ONNX Runtime's quantiser writes them."""
+"""Quantised products and convolutions, and whole models from ONNX Runtime's quantiser."""
 
 import ml_dtypes
 import numpy as np
@@ -28,7 +28,7 @@ def codes(*shape, dtype="uint8"):
 
 
 def large_codes(*shape):
-    """Codes so large that their sums soon pass 2²⁴, beyond which float32 is inexact."""
+    """Integers so large that their sums soon pass 2²⁴, beyond which float32 is inexact."""
     return codes(*shape) | 0xF0
 
 
@@ -233,7 +233,7 @@ def test_what_the_quantiser_writes(form, tmp_path):
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
         )
-    # Where float sums land beside a tie, a code may differ by one of its 255 steps.
+    # A float sum near a rounding tie may quantise either way, which is 1/255 of the range.
     assert_agree(ga.onnx.InferenceSession(path).run(None, feeds), on_cpu(path, feeds), 1e-2)
 
 

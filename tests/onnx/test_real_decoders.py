@@ -17,8 +17,8 @@ from tools import decoder_exports as exports
 
 pytestmark = [pytest.mark.models, pytest.mark.usefixtures("both_kernel_families")]
 
-# "The capital of France is", and then " Paris. It is known" a token at a time. These are forced, so
-# that a near tie cannot send the two engines down different texts.
+# "The capital of France is", and then " Paris. It is known" a token at a time. The tokens are
+# fixed, so that a near tie cannot send the two engines down different texts.
 STEPS = ((504, 3575, 282, 4649, 314), (7042,), (30,), (657,), (314,), (1343,))
 NEW_TOKENS = 6
 
@@ -72,7 +72,7 @@ def test_a_session_with_a_growing_past_gives_the_logits(export, tolerance):
         # "One, two, three, four, five". The other text has a tie that float16 may break either way.
         (exports.smollm2_int4_half, (2705, 28, 827, 28, 1296, 28, 1876, 28, 2531)),
         (exports.smollm2_plain, STEPS[0]),
-        # The same words in GPT-2's vocabulary.
+        # "The capital of France is" in GPT-2's vocabulary.
         (exports.distilgpt2, (464, 3139, 286, 4881, 318)),
     ],
 )

@@ -29,7 +29,7 @@ SENTENCES = {"input_ids": _IDS, "attention_mask": np.sign(_IDS), "token_type_ids
     ids=["MiniLM", "QDQ", "QOperator"],
 )
 def test_a_quantised_model(fetch, feeds, dispatches):
-    """Up to 11 of ResNet-18's dispatches add up the parts of a GPU's split-K."""
+    """ResNet-18's budget allows 11 dispatches for the `gpu` family to add up split-K sums."""
     path = fetch()
     session = ga.onnx.InferenceSession(path)
     assert_agree(session.run(None, feeds), on_cpu(path, feeds), quantized_models.TOLERANCE)

@@ -41,7 +41,7 @@ def test_minilm_from_the_optimiser_for_transformers():
 
 
 def test_minilm_optimised_and_then_quantised():
-    """Dynamic quantisation rounds each activation, so two right engines differ this much."""
+    """The tolerance is wide, because dynamic quantisation rounds each activation."""
     path = real_models.minilm_optimised_int8()
     assert operators_in(path) >= {"QAttention", "QEmbedLayerNormalization"}
     check_encoder(path, 5e-2)

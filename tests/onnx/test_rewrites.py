@@ -1,4 +1,4 @@
-"""What exporters spell in primitives becomes one op, and what only looks like it does not."""
+"""An op that an exporter wrote as primitives is recognised, and a look-alike pattern is not."""
 
 import numpy as np
 import pytest

@@ -115,7 +115,7 @@ def test_ctrl_c_stops_a_loop_and_the_session_still_works(in_a_finalizer, monkeyp
         return body(*arguments)
 
     monkeypatch.setattr(Run, "body", interrupted)
-    # A job that a shell starts in the background ignores Ctrl-C.
+    # Install the default handler, as a job that a shell starts in the background ignores Ctrl-C.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         session.run(None, FEEDS | {"n": np.array(1000)})

@@ -74,7 +74,7 @@ def _angles():
 
 
 def grouped(folder, bits=4, dtype="float32", attributes="", long_from=None):
-    """As onnxruntime-genai writes a Llama: GroupQueryAttention, with lengths from the mask.
+    """A Llama in onnxruntime-genai's style: GroupQueryAttention, with lengths from the mask.
 
     Past `long_from` tokens it takes other rotary tables, as Phi-3 does.
     """
@@ -103,7 +103,7 @@ def grouped(folder, bits=4, dtype="float32", attributes="", long_from=None):
 
 
 def concatenating(folder, rotary=True, takes_positions=True, computes_angles=False):
-    """As optimum writes a Llama or, with no `rotary`, a GPT-2. Lengths come from shapes."""
+    """A Llama in optimum's style or, with no `rotary`, a GPT-2. Lengths come from shapes."""
     node = _Builder(2 if rotary else HEADS)
     zero, one = np.int64(0), np.int64(1)
     past = node("Gather", node("Shape", "past_0_key"), np.int64(2))
