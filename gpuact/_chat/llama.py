@@ -24,8 +24,8 @@ from gpuact._core.errors import UnsupportedError
 VERSION = 1
 
 _BITS = 4
-# The embedding table and the output layer use 8 bits. On SmolLM2-135M, the error is then a fifth
-# lower than with 4 bits everywhere.
+# The embedding table and the output layer use 8 bits. On SmolLM2-135M, that makes the converted
+# model's error a fifth lower than with 4 bits everywhere.
 _VOCABULARY_BITS = 8
 _DATA_FILE = "model.onnx.data"
 _ALIGNMENT = 64

@@ -92,6 +92,11 @@ def load_inputs(
             raise FileError(f"input {name!r} is given twice. Give it once.")
         else:
             images[name] = [x for x in given if not isinstance(x, _Loaded)]
+    if not images and options.size:
+        raise ParameterError(
+            "--size with no NAME= applies to images, and no input is one. "
+            "Name an axis or an input, as in --size batch=8 or --size input=1,3,224,224."
+        )
     if not images and (flags := options.given_flags()):
         raise ParameterError(f"{flags[0]} applies to images, and no input is one. Leave it out.")
     for name, photos in images.items():

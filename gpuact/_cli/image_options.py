@@ -65,8 +65,7 @@ class ImageOptions(NamedTuple):
         return ImageOptions(args.normalize, args.layout, args.resize, args.bgr, size)
 
     def given_flags(self) -> list[str]:
-        flags = [f"--{field}" for field, value in self._asdict().items() if value]
-        return ["--size with no NAME=" if flag == "--size" else flag for flag in flags]
+        return [f"--{field}" for field, value in self._asdict().items() if value]
 
 
 def add_image_arguments(parser: argparse.ArgumentParser) -> None:

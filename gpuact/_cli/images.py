@@ -171,7 +171,9 @@ def _resized(image: Image.Image, size: tuple[int, int], how: str, notes: list[st
     scales = (size[0] / image.width, size[1] / image.height)
     if how == "crop":
         kept = "x".join(str(max(round(side / max(scales)), 1)) for side in size)
-        notes.append(f"cropped to its central {kept}, resized to {target}")
+        if kept != f"{image.width}x{image.height}":
+            notes.append(f"cropped to its central {kept}")
+        notes.append(f"resized to {target}")
         return ImageOps.fit(image, size, _FILTER)
     width, height = (max(round(side * min(scales)), 1) for side in image.size)
     notes.append(f"resized to {width}x{height}, padded with black to {target}")

@@ -15,7 +15,7 @@ import numpy as np
 import gpuact as ga
 from gpuact._cli.feeds import describe_feeds, load_inputs
 from gpuact._cli.image_options import ImageOptions
-from gpuact._cli.sizes import checked_sizes, shape_for, sizes_of_axes
+from gpuact._cli.sizes import checked_sizes, is_named, shape_for, sizes_of_axes
 from gpuact._core.dtypes import UINT8, Array, is_float
 from gpuact._core.errors import DeviceError, GpuactError, ParameterError
 
@@ -89,7 +89,8 @@ def _of_session(
     missing = [port for port in ports if port.name not in given and not port.is_optional]
     sizes = {**sizes_of_axes(ports, given), **sizes}
     # A free first axis is nearly always the batch. No other size can be guessed.
-    batches = {port.shape[0] for port in ports if port.shape and len(port.shape) > 1} - {None}
+    firsts = [port.shape[0] for port in ports if port.shape and len(port.shape) > 1]
+    batches = set(filter(is_named, firsts))
     for port in missing:
         _require_sizes(port, {*sizes, *batches})
     random = np.random.default_rng(0)
@@ -131,12 +132,11 @@ def _require_sizes(port: Port, known: set[Any]) -> None:
     free = [
         axis
         for position, axis in enumerate(shape)
-        if not (isinstance(axis, int) or axis in known)
-        and not (axis is None and position == 0 and len(shape) > 1)
+        if not (isinstance(axis, int) or axis in known or (position == 0 and len(shape) > 1))
     ]
     if free or port.shape is None:
         options = [f"--size {axis}=N" for axis in dict.fromkeys(free)]
-        if not free or None in free:
+        if not free or not all(map(is_named, free)):
             each = [str(x) if isinstance(x, int) else "N" for x in shape] or ["N", "N", "..."]
             options = [f"--size {port.name}={','.join(each)}"]
         raise ParameterError(

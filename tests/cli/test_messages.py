@@ -68,6 +68,8 @@ def command(gpuact):
         ("explain unranked.onnx", "--size x="),
         ("explain two.onnx --size a=4", "--size"),
         ("tune unranked.onnx", "--size x="),
+        ("tune unsized.onnx", "--size a=N,N"),
+        ("tune two.onnx --size 8", "--size batch=8"),
         ("tune two.onnx --max-length long", "--max-length"),
         ("tune .", "model.onnx"),
         ("apply rellu a.npy -o y.npy", "gpuact apply --help"),
