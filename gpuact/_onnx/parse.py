@@ -142,7 +142,10 @@ class Parser:
             name = node.name or next(iter(node.output), "")
             domain = _domain(node.domain)
             with self.reading(f"{domain}.{node.op_type}" if domain else node.op_type, name):
-                source = Source(next(self._positions), node.op_type, context.callers + name)
+                # Protobuf gives bytes for a name that is not UTF-8. An f-string takes either.
+                source = Source(
+                    next(self._positions), f"{node.op_type}", f"{context.callers}{name}"
+                )
                 step = self._step(node, name, context)
                 step.sources = (source,)
                 if step.op == "Constant":

@@ -98,6 +98,11 @@ def test_a_name_cannot_break_a_line_or_reach_a_shader():
     assert r"'odd\n\x1b[2J*/'" in str(plan) and "odd" not in plan.wgsl()
 
 
+def test_a_name_that_is_not_utf8_runs_and_is_shown_escaped():
+    model = make_model("[cafe] y = Relu(x)", IMAGE).SerializeToString().replace(b"cafe", b"caf\xe9")
+    assert "xe9" in str(ga.onnx.InferenceSession(model).explain(IMAGE))
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_gathers_table_has_its_true_shape(axis):
     ids, table = np.zeros((2, 7), np.int64), randoms(100, 24)
