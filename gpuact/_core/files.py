@@ -10,6 +10,8 @@ from typing import IO
 
 from gpuact._core.errors import FileError
 
+_LONGEST_NAME = 255
+
 
 class _Abandoned(Exception):
     """Leaves a `replacing` block without replacing anything."""
@@ -47,7 +49,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+        try:
+            os.replace(partial, target)
+        except OSError as error:
+            raise _unwritable(path, error.strerror) from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -58,6 +63,9 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
 
 
 def _require_access(path: str | os.PathLike[str]) -> None:
+    # Windows may report a name that is too long as a file that does not exist.
+    if len(os.path.basename(path)) > _LONGEST_NAME:
+        raise _unwritable(path, "the name is too long")
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

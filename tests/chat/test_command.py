@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from tests.chat.tiny import END, START, chatml, write_tokenizer
+from tests.cli.test_messages import PYTHON
 
 pytestmark = pytest.mark.no_adapter
 
@@ -158,7 +159,7 @@ def test_the_tokenizer_may_be_above_the_export(gpuact, scripted, tmp_path, path)
 def test_a_missing_file_is_named(gpuact, chat, tmp_path, path, missing, cause):
     (tmp_path / "export" / missing).unlink()
     done = gpuact("chat", path)
-    assert done.refused_in_one_line and cause in done.err
+    assert done.refused_in_one_line and cause in done.err and not PYTHON.search(done.err)
 
 
 def test_a_missing_extra_is_named(chat, monkeypatch):

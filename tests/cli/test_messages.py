@@ -26,7 +26,7 @@ MODELS = {
     "bools": "(bool[2] x) => (bool[2] y) { y = Tanh(x) }",
     "huge": """(float[1] x) => (float[] y) <int64[2] s = {40000, 40000}> { y = Expand(x, s) }""",
     "unknown": "(float[2] x) => (float[2] y) { a = my.Foo(x) b = my.Foo(a) y = my.Bar(b) }",
-    "unsized": '(float["?", "?"] a, float["?"] b) => (float[] y) { y = Add(a, b) }',
+    "unsized": "(float[Q, Q] a, float[Q] b) => (float[] y) { y = Add(a, b) }",
     "double": "(double[2] x) => (double[2] y) { y = Neg(x) }",
 }
 
@@ -37,7 +37,13 @@ def command(gpuact):
         for name, graph in MODELS.items():
             if f"{name}.onnx" in line:
                 head = '<ir_version: 9, opset_import: ["": 20, "my": 1]>'
-                onnx.save(onnx.parser.parse_model(f"{head} g {graph}"), f"{name}.onnx")
+                model = onnx.parser.parse_model(f"{head} g {graph}")
+                # Older parsers cannot spell an axis that is named "?", so Q stands for one.
+                for port in model.graph.input:
+                    for axis in port.type.tensor_type.shape.dim:
+                        if axis.dim_param == "Q":
+                            axis.dim_param = "?"
+                onnx.save(model, f"{name}.onnx")
         return gpuact(*line.split())
 
     head = '<ir_version: 9, opset_import: ["": 99]>'
@@ -86,7 +92,6 @@ def command(gpuact):
         ("check nothing", "nothing"),
         ("report", "--output"),
         ("chat two.onnx --top-k 0", "--top-k"),
-        ("chat two.onnx", "tokenizer.json"),
     ],
 )
 def test_an_error_names_no_python(command, line, advice):
