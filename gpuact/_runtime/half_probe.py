@@ -10,6 +10,7 @@ from gpuact._core.errors import ShaderError
 from gpuact._core.launch import Capabilities
 from gpuact._core.linker import link
 from gpuact._runtime.pool import DOWNLOAD, STORAGE, Block
+from gpuact._runtime.shutdown import call_unless_exiting
 from gpuact._runtime.stream import Stream
 
 _HALVES, _INVOCATIONS = 2**16, 256
@@ -73,7 +74,7 @@ def _submit(stream: Stream, pipeline: Any) -> Block:
         compute.dispatch_workgroups(1)
         compute.end()
         encoder.copy_buffer_to_buffer(counts.buffer, 0, staging.buffer, 0, _BYTES)
-        device.queue.submit([encoder.finish()])
+        call_unless_exiting(device.queue.submit, [encoder.finish()])
     except wgpu.GPUError as error:
         stream.health.examine(error)
         raise

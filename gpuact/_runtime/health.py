@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuact._core.errors import DeviceError
 from gpuact._core.lock import FORKED
-from gpuact._runtime import fork, native
+from gpuact._runtime import fork, native, shutdown
 
 _LOST = (
     "The device was lost or destroyed, and its tensors are gone. Create the tensors and any "
@@ -61,4 +61,5 @@ def _watch_for_forks() -> None:
 def _after_fork() -> None:
     Health.failure = FORKED
     native.disarm_finalizers()
+    shutdown.forget_threads()
     fork.stand_in_for_threads()

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 import wgpu
 
 from gpuact._core.errors import DeviceError
+from gpuact._runtime.shutdown import call_unless_exiting
 from gpuact._runtime.type_names import parse_only_what_is_named
 
 T = TypeVar("T")
@@ -159,7 +160,9 @@ class Encoding:
         the submit and the append within one instruction.
         """
         arguments = (self._device.queue._internal, 1, [command_buffer._internal])
-        receipts.extend(starmap(self._lib.wgpuQueueSubmitForIndex, [arguments]))
+        call_unless_exiting(
+            receipts.extend, starmap(self._lib.wgpuQueueSubmitForIndex, [arguments])
+        )
 
 
 def create_in_host_memory(device: Any, size: int, usage: int, spare: int) -> Any:
@@ -236,7 +239,7 @@ class Mapper:
         Ctrl-C cannot interrupt the blocking wait. We ignore wgpu's return value: it should mean
         that the device is idle, but it is also true while the device is busy.
         """
-        self._lib.wgpuDevicePoll(self._device._internal, wait, self._ffi.NULL)
+        call_unless_exiting(self._lib.wgpuDevicePoll, self._device._internal, wait, self._ffi.NULL)
 
     def await_submitted(self, wait: Wait) -> None:
         request = _Request(self._ffi, self._lib, "WGPUQueueWorkDoneCallback")
