@@ -83,8 +83,9 @@ def test_threads_keep_working_if_the_exit_handlers_are_dropped_early():
 import atexit, threading
 import gpuact as ga
 
-x = ga.tensor([1.0])
+# Clear them before the device opens, because wgpu-py then registers a handler that it needs.
 atexit._clear()
+x = ga.tensor([1.0])
 worker = threading.Thread(target=lambda: print((x + 1).item()), daemon=True)
 worker.start()
 worker.join(60)
