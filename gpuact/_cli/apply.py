@@ -15,6 +15,7 @@ from gpuact._cli.axes import fit_chain
 from gpuact._cli.progress import with_progress_bar
 from gpuact._cli.streaming import plan_stages, run_stages
 from gpuact._core.errors import ParameterError
+from gpuact._core.files import is_stream
 
 # The most values that are read, and sent to the device, at a time.
 PIECE_SIZE = 1 << 22
@@ -98,5 +99,4 @@ def _scratch_folder(output: str) -> str | None:
     The system's folder may be small or kept in memory, so the output's folder is used, unless the
     output is a pipe or a device.
     """
-    is_special = os.path.exists(output) and not os.path.isfile(output)
-    return None if is_special else os.path.dirname(os.path.realpath(output))
+    return None if is_stream(output) else os.path.dirname(os.path.realpath(output))

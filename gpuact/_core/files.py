@@ -19,7 +19,7 @@ class _Abandoned(Exception):
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raises a FileError if `path` cannot be written. It leaves the path as it is."""
-    if _is_stream(path):
+    if is_stream(path):
         # Opening and closing a pipe would tell its reader that the output has ended.
         _require_access(path)
         return
@@ -34,7 +34,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     A path that cannot be written raises on entry, before the block has done any work.
     """
     _require_access(path)
-    if _is_stream(path):
+    if is_stream(path):
         with _naming_a_full_disk(path), _opened(path, "wb", path) as stream:
             yield stream
         return
@@ -57,7 +57,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _is_stream(path: str | os.PathLike[str]) -> bool:
+def is_stream(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is a pipe or a device, such as /dev/null. Those are written to directly."""
     return os.path.exists(path) and not os.path.isfile(path)
 
