@@ -101,7 +101,7 @@ def description(value: Any) -> str:
 
 def listing(values: dict[str, Any]) -> str:
     rows = [
-        [f"`{signature(name, value)}`", " ".join(description(value).split()).replace("|", r"\|")]
+        [f"`{signature(name, value)}`", " ".join(description(value).split())]
         for name, value in values.items()
     ]
     return table(["Name", "Description"], rows) if rows else ""
