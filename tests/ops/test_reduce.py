@@ -1,4 +1,4 @@
-"""Reductions, running sums argmax and argmin, against NumPy."""
+"""Reductions, running sums, argmax and argmin, against NumPy."""
 
 import random
 
